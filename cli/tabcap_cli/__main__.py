@@ -1,0 +1,3 @@
+from tabcap_cli.main import main
+
+main()

@@ -1,0 +1,53 @@
+"""The entry point. Subcommands import their work late, so that `--help` is instant and extras stay optional."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from tabcap.errors import TabcapError
+from tabcap_cli.console import say
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+_EXTRAS = {
+    "cpu": ("onnxruntime",),
+    "serve": ("pytriton", "tokenizers", "cv2"),
+    "export": ("torch", "onnx", "safetensors", "huggingface_hub"),
+    "train": ("accelerate", "matplotlib", "pycocoevalcap", "pycocotools", "tensorboard"),
+    "geo": ("rasterio",),
+    "video": ("av",),
+}
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tabcap {version('tabcap')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Say what changed between two images, and where."""
+
+
+def main() -> None:
+    """Exit status: 0 done, 1 done but some pairs failed, 2 could not start."""
+    try:
+        app()
+    except TabcapError as error:
+        say(f"error: {error.message}")
+        sys.exit(2)
+    except OSError as error:
+        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        sys.exit(2)
+    except ModuleNotFoundError as error:
+        package = (error.name or "").partition(".")[0]
+        extra = next((extra for extra, packages in _EXTRAS.items() if package in packages), None)
+        if extra is None:
+            raise
+        say(f'error: this needs {package}, from the "{extra}" extra: run pip install ".[{extra}]" in a tabcap clone')
+        sys.exit(2)

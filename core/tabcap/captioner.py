@@ -1,0 +1,33 @@
+"""The one interface that reports and evaluation know. The gRPC client and the in-process pipeline implement it."""
+
+from typing import Protocol
+
+from pydantic import BaseModel
+
+from tabcap.edits import Edit
+from tabcap.images import ImageSource
+from tabcap.results import Result
+
+
+class ModelInfo(BaseModel, frozen=True):
+    name: str
+    version: int
+    fingerprint: str
+    """Identifies the weights and the precision, across repositories."""
+    size: int
+    """Images are resized to this many pixels a side."""
+    grid: int
+    threshold: float
+    editable: bool = True
+    ground_resolution: tuple[float, float] | None = None
+    """The range of metres per pixel, at `size`, of the overhead imagery that it was trained on."""
+
+
+class Captioner(Protocol):
+    """Safe to call from several threads; concurrent calls are batched."""
+
+    def info(self) -> ModelInfo: ...
+
+    def caption(self, before: ImageSource, after: ImageSource, *, edit: Edit | None = None, id: str = "") -> Result:
+        """Describe one pair, or raise a `TabcapError`."""
+        ...

@@ -1,0 +1,58 @@
+"""The answer for one pair, as the service returns it and as `results.jsonl` stores it."""
+
+from pydantic import BaseModel, ConfigDict
+
+Box = tuple[int, int, int, int]
+"""x0, y0, x1, y1 in the after image's pixels; the upper edges are exclusive."""
+
+Grid = list[list[float]]
+
+
+class _Answer(BaseModel):
+    # A client keeps the fields that a newer server adds.
+    model_config = ConfigDict(extra="allow")
+
+
+class Change(_Answer):
+    caption: str
+    box: Box
+    score: float
+    before_box: Box | None = None
+    """Where the before image's part of the region lies. A move has both parts, and `box` spans them."""
+    after_box: Box | None = None
+
+
+class Attention(_Answer):
+    """Patch values before the gate, rows first. What is missing to 1 is the CLS entry."""
+
+    before: Grid
+    after: Grid
+
+
+class ModelRef(_Answer):
+    name: str
+    version: int
+
+
+class Notice(_Answer):
+    """A warning or an error: a stable code and a sentence."""
+
+    code: str
+    message: str
+
+
+class Result(_Answer):
+    format_version: int = 1
+    id: str = ""
+    changed: bool
+    score: float
+    caption: str
+    confidence: float
+    """The geometric mean of the probabilities of the caption's tokens."""
+    changes: list[Change]
+    """Strongest first; empty when nothing changed."""
+    attention: Attention | None = None
+    size: tuple[int, int]
+    """Width and height of the after image, upright."""
+    warnings: list[Notice] = []
+    model: ModelRef

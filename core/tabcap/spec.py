@@ -1,0 +1,113 @@
+"""What a checkpoint says about itself: architecture, preprocessing, decoding and how scores are read."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from tabcap.documents import Document, Strict
+
+NORMALIZATIONS = {
+    "clip": {"mean": (0.48145466, 0.4578275, 0.40821073), "std": (0.26862954, 0.26130258, 0.27577711)},
+    # The authors' last figure really is 0.224, where ImageNet's is 0.225.
+    "imagenet": {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.224)},
+}
+
+
+class Preprocessing(Strict):
+    size: PositiveInt = 224
+    mean: tuple[float, float, float] = NORMALIZATIONS["clip"]["mean"]
+    std: tuple[float, float, float] = NORMALIZATIONS["clip"]["std"]
+
+
+class Decoding(Strict):
+    """Greedy decoding. The defaults are CLIP's tokens."""
+
+    start_id: int = 49406
+    end_id: int = 49407
+    pad_id: int = 0
+    max_tokens: PositiveInt = 32
+    cut_at: str | None = "!"  # how CLIP's padding id is spelt
+
+    def finish(self, text: str) -> str:
+        """The caption, given the text of the tokens before the end token."""
+        return (text.partition(self.cut_at)[0] if self.cut_at else text).strip()
+
+
+class LanguageSpec(Strict):
+    width: PositiveInt = 512
+    heads: PositiveInt = 8
+    hidden: PositiveInt = 2048
+    layers: PositiveInt = 3
+    vocabulary: PositiveInt = 49408
+    positions: PositiveInt = 77
+    dropout: float = 0.1
+
+
+class Tab4idcSpec(Strict):
+    """The paper's model. The defaults are B/16; B/32 differs in `patch` alone."""
+
+    kind: Literal["tab4idc"] = "tab4idc"
+    patch: PositiveInt = 16
+    width: PositiveInt = 768
+    heads: PositiveInt = 12
+    image_blocks: PositiveInt = 9
+    joint_blocks: PositiveInt = 2
+    language: LanguageSpec = LanguageSpec()
+
+
+class Backbone(Strict):
+    """Frozen weights that a checkpoint names instead of storing."""
+
+    source: str = "facebook/dinov2-small"  # a hub id or a folder
+    sha256: str | None = None  # of model.safetensors; filled in when training starts
+    blocks: PositiveInt = 9
+
+
+class CompactSpec(Strict):
+    """A frozen DINOv2 and a position-by-position comparison, before the paper's bottleneck and decoder."""
+
+    kind: Literal["compact"] = "compact"
+    backbone: Backbone = Backbone()
+    patch: PositiveInt = 14
+    width: PositiveInt = 96
+    blocks: PositiveInt = 3
+    appearance_width: PositiveInt = 32
+    language: LanguageSpec = LanguageSpec(width=96, heads=4, hidden=256, layers=2, positions=16, dropout=0.0)
+
+
+class Regions(Strict):
+    """How the attention splits into changes, for checkpoints trained to describe one region at a time."""
+
+    limit: PositiveInt = 12
+    floor: float = 0.2  # a patch belongs to a region from this share of its map's peak
+    peak: float = 0.4  # a region counts if one of its patches reaches this share
+    same_object: float = 0.6  # the cosine of appearance from which two parts are one object that moved
+
+
+class ModelSpec(Document):
+    name: str = Field(pattern=r"^[\w][\w .+-]{0,63}$")
+    architecture: Annotated[Tab4idcSpec | CompactSpec, Field(discriminator="kind")]
+    preprocessing: Preprocessing = Preprocessing()
+    decoding: Decoding = Decoding()
+    threshold: float = Field(0.5, gt=0, lt=1)
+    temperature: PositiveFloat = 1.0
+    regions: Regions | None = None
+    min_similarity: float | None = None  # pairs that are less alike than this carry a warning
+    ground_resolution: tuple[float, float] | None = None  # metres per input pixel seen in training
+
+    @property
+    def grid(self) -> int:
+        """Patches along one side."""
+        return self.preprocessing.size // self.architecture.patch
+
+    @property
+    def tokens(self) -> int:
+        """N: the CLS entry and the patches."""
+        return self.grid**2 + 1
+
+    def score(self, mass: np.ndarray) -> np.ndarray:
+        """Calibrate patch mass by dividing its log-odds by the temperature; 0, 0.5 and 1 stay where they are."""
+        mass = np.clip(np.asarray(mass, np.float64), 0, 1)
+        odds_for, odds_against = mass ** (1 / self.temperature), (1 - mass) ** (1 / self.temperature)
+        return odds_for / (odds_for + odds_against)

@@ -1,0 +1,1 @@
+"""The stages of the service, run in process or inside Triton."""

@@ -1,0 +1,28 @@
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory):
+    """TAB4IDC with a 4×4 grid."""
+    import tiny
+
+    return tiny.write_checkpoint(tiny.tab4idc_spec(), tmp_path_factory.mktemp("tiny") / "checkpoint")
+
+
+@pytest.fixture(scope="session")
+def tiny_backbone(tmp_path_factory):
+    import tiny
+
+    return tiny.write_backbone(tmp_path_factory.mktemp("backbone"))
+
+
+@pytest.fixture(scope="session")
+def tiny_compact_checkpoint(tmp_path_factory, tiny_backbone):
+    """The compact architecture with a 6×6 grid and regions."""
+    import tiny
+
+    return tiny.write_checkpoint(tiny.compact_spec(tiny_backbone), tmp_path_factory.mktemp("compact") / "checkpoint")

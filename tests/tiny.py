@@ -1,0 +1,48 @@
+"""Tiny random models, whose captions are nonsense but depend on the images and on the attention."""
+
+import torch
+
+from tabcap.spec import Backbone, CompactSpec, LanguageSpec, ModelSpec, Preprocessing, Regions, Tab4idcSpec
+from tabcap_training.checkpoint import Checkpoint, save_checkpoint
+from tabcap_training.models import build_model
+from tabcap_training.vocabulary import word_decoding, word_tokenizer
+
+TOKENIZER = word_tokenizer(["there is no change a person vehicle building has appeared disappeared moved left right"])
+LANGUAGE = LanguageSpec(width=32, heads=2, hidden=64, layers=2, vocabulary=TOKENIZER.get_vocab_size(), positions=16)
+
+
+def tab4idc_spec(patch=16):
+    sizes = Tab4idcSpec(patch=patch, width=32, heads=2, image_blocks=2, joint_blocks=1, language=LANGUAGE)
+    return ModelSpec(name="tiny", architecture=sizes, preprocessing=Preprocessing(size=64), decoding=word_decoding(8))
+
+
+def write_backbone(folder):
+    from transformers import Dinov2Config, Dinov2Model
+
+    torch.manual_seed(0)
+    config = Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=56, patch_size=14)
+    Dinov2Model(config).save_pretrained(folder)
+    return folder
+
+
+def compact_spec(backbone_folder):
+    backbone = Backbone(source=str(backbone_folder), blocks=2)
+    return ModelSpec(
+        name="tiny-compact",
+        architecture=CompactSpec(backbone=backbone, width=32, blocks=1, appearance_width=8, language=LANGUAGE),
+        preprocessing=Preprocessing(size=84),
+        decoding=word_decoding(8),
+        regions=Regions(limit=4),
+    )
+
+
+def write_checkpoint(spec, folder, seed=0):
+    torch.manual_seed(seed)
+    model = build_model(spec).eval()
+    with torch.no_grad():
+        model.bottleneck.query.weight *= 8  # peaked maps
+        model.language.word_bias[[0, 1, 3]] = -20  # never padding, start or unknown
+        for layer in model.language.layers:
+            layer.cross_attention.out.weight *= 8  # the images outweigh the previous word
+    save_checkpoint(Checkpoint(model, TOKENIZER), folder)
+    return folder

@@ -1,0 +1,1 @@
+"""Models, training data, the training loop and evaluation."""

@@ -1,0 +1,92 @@
+"""A checkpoint is a folder: `spec.json`, `weights.safetensors` and `tokenizer.json`. Nothing in it is a pickle."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+from tokenizers import Tokenizer
+
+from tabcap.bundled import BUNDLED_CHECKPOINT
+from tabcap.errors import SetupError
+from tabcap.spec import ModelSpec
+from tabcap_training.models import build_model
+from tabcap_training.models.network import Network
+
+SPEC, WEIGHTS, TOKENIZER = FILES = ("spec.json", "weights.safetensors", "tokenizer.json")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    model: Network
+    tokenizer: Tokenizer
+
+    @property
+    def spec(self) -> ModelSpec:
+        return self.model.spec
+
+    def text(self, ids: list[int]) -> str:
+        return self.spec.decoding.finish(self.tokenizer.decode(ids, skip_special_tokens=False))
+
+
+def locate(name: str | Path) -> Path:
+    """A checkpoint's folder; "compact" names the bundled one."""
+    folder = BUNDLED_CHECKPOINT if str(name) == "compact" and not Path(name).exists() else Path(name)
+    if folder.is_file():
+        raise SetupError(
+            f"{folder} is a file, but a checkpoint is a folder; `tabcap import` converts the authors' files"
+        )
+    if not folder.is_dir():
+        raise SetupError(f"the checkpoint {folder} does not exist")
+    if missing := [file for file in FILES if not (folder / file).is_file()]:
+        raise SetupError(f"{folder} is not a checkpoint: it has no {', '.join(missing)}")
+    return folder
+
+
+def load_checkpoint(name: str | Path) -> Checkpoint:
+    """The model on the CPU, in float32 and in evaluation mode."""
+    folder = locate(name)
+    model = build_model(ModelSpec.read(folder / SPEC))
+    try:
+        weights = load_file(folder / WEIGHTS)
+    except SafetensorError as error:
+        raise SetupError(f"{folder / WEIGHTS} is damaged: {error}") from error
+    expected = {key: value.shape for key, value in model.stored_weights().items()}
+    found = {key: value.shape for key, value in weights.items()}
+    if wrong := sorted(key for key in expected | found if expected.get(key) != found.get(key)):
+        raise SetupError(
+            f"{folder / WEIGHTS} does not fit {SPEC}: {len(wrong)} tensors differ, the first is {wrong[0]}"
+        )
+    model.load_state_dict(weights, strict=False)
+    try:
+        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+    except Exception as error:  # tokenizers raises the base class
+        raise SetupError(f"{folder / TOKENIZER} is damaged: {error}") from error
+    return Checkpoint(model.eval(), tokenizer)
+
+
+def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
+    """Write beside `folder` and rename, so that a kill never leaves a mixture of two checkpoints."""
+    if folder.exists() and not (folder.is_dir() and {path.name for path in folder.iterdir()} <= set(FILES)):
+        raise SetupError(f"{folder} exists and holds more than a checkpoint; choose another folder")
+    draft, previous = (folder.with_name(f".{folder.name}.{suffix}") for suffix in ("partial", "previous"))
+    draft.mkdir(parents=True, exist_ok=True)
+    checkpoint.spec.write(draft / SPEC)
+    weights = {key: value.detach().cpu().contiguous() for key, value in checkpoint.model.stored_weights().items()}
+    (draft / WEIGHTS).write_bytes(save(weights))
+    checkpoint.tokenizer.save(str(draft / TOKENIZER))
+    if folder.exists():
+        shutil.rmtree(previous, ignore_errors=True)
+        folder.rename(previous)
+    draft.rename(folder)
+    shutil.rmtree(previous, ignore_errors=True)
+
+
+def checkpoint_hash(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for name in FILES:
+        with (folder / name).open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

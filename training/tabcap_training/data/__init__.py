@@ -1,0 +1,1 @@
+"""Training sets: the pair format, and what makes or converts them."""

@@ -1,0 +1,1 @@
+"""Scoring a captioner against labelled pairs."""

@@ -1,0 +1,17 @@
+"""The networks, built from a `ModelSpec`."""
+
+from collections.abc import Callable
+
+from tabcap.spec import ModelSpec
+from tabcap_training.models import compact, tab4idc
+from tabcap_training.models.network import Network
+
+_BUILDERS: dict[str, Callable[[ModelSpec], Network]] = {
+    "tab4idc": tab4idc.build,
+    "compact": compact.build,
+}
+
+
+def build_model(spec: ModelSpec) -> Network:
+    """A model with fresh weights, apart from a frozen backbone, which is loaded."""
+    return _BUILDERS[spec.architecture.kind](spec)

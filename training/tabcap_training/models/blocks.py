@@ -1,0 +1,55 @@
+"""The pre-norm transformer block of CLIP and DINOv2."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+def quick_gelu(x: Tensor) -> Tensor:
+    return x * torch.sigmoid(1.702 * x)
+
+
+def split_heads(x: Tensor, heads: int) -> Tensor:
+    """[batch, tokens, width] → [batch, heads, tokens, width / heads]."""
+    return x.reshape(x.shape[0], x.shape[1], heads, -1).transpose(1, 2)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    return x.transpose(1, 2).flatten(2)
+
+
+class Mlp(nn.Module):
+    def __init__(self, width: int, hidden: int, activation: Callable[[Tensor], Tensor]) -> None:
+        super().__init__()
+        self.up = nn.Linear(width, hidden)
+        self.down = nn.Linear(hidden, width)
+        self.activation = activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down(self.activation(self.up(x)))
+
+
+class Block(nn.Module):
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        activation: Callable[[Tensor], Tensor] = quick_gelu,
+        eps: float = 1e-5,
+        causal: bool = False,
+    ) -> None:
+        super().__init__()
+        self.heads, self.causal = heads, causal
+        self.attention_norm = nn.LayerNorm(width, eps)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+        self.mlp_norm = nn.LayerNorm(width, eps)
+        self.mlp = Mlp(width, 4 * width, activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = self.qkv(self.attention_norm(x)).split(self.out.in_features, dim=-1)
+        q, k, v = (split_heads(part, self.heads) for part in parts)
+        x = x + self.out(merge_heads(F.scaled_dot_product_attention(q, k, v, is_causal=self.causal)))
+        return x + self.mlp(self.mlp_norm(x))
