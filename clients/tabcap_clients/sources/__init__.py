@@ -1,0 +1,1 @@
+"""Where pairs come from: manifests, folders, rasters and cameras."""
