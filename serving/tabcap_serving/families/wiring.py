@@ -1,0 +1,40 @@
+"""Connecting stages by the names of their tensors."""
+
+from dataclasses import dataclass
+
+from tabcap_serving.repository import ServedModel
+from tabcap_serving.stages.base import Stage
+from tabcap_serving.stages.encoder import Encoder, ImageEncoder, PairEncoder
+from tabcap_serving.stages.preprocess import SIDES, Preprocess
+
+
+@dataclass(frozen=True)
+class Step:
+    """`inputs` and `outputs` map the stage's names to the ensemble's, as Triton's `input_map` and `output_map` do."""
+
+    name: str
+    stage: type[Stage]
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+
+def step(model: ServedModel, name: str, stage: type[Stage], **renamed: str | None) -> Step:
+    """Tensors keep their names in the ensemble unless renamed; None leaves an output unused."""
+    signature = stage.signature(model)
+    inputs, outputs = (
+        {own: shared for own in tensors if (shared := renamed.get(own, own))}
+        for tensors in (signature.inputs, signature.outputs)
+    )
+    return Step(name, stage, inputs, outputs)
+
+
+def encoding_steps(model: ServedModel) -> list[Step]:
+    """From the request to the pair's tokens, which is the same in every family."""
+    preprocess = step(model, "preprocess", Preprocess)
+    if model.backend == "python":
+        return [preprocess, step(model, "encoder", Encoder)]
+    images = [
+        step(model, "image_encoder", ImageEncoder, pixels=f"{side}_image", features=f"{side}_features")
+        for side in SIDES
+    ]
+    return [preprocess, *images, step(model, "pair_encoder", PairEncoder)]

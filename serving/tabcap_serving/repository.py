@@ -1,0 +1,179 @@
+"""A model repository on disk: Triton's layout, with the records of which versions exist and which is active.
+
+    active.json             the version that is served
+    manifest_v2.json        written last by export: a version exists once this file does
+    encoder_v2/             one immutable Triton model for each stage
+        config.pbtxt
+        1/                  model.json, and the stage's graphs, tokenizer and model.py
+    tabcap_v2/config.pbtxt  that version's ensemble
+    tabcap/config.pbtxt     a copy of the active version's
+
+The records are files at the top because Triton takes every folder there for a model.
+"""
+
+import hashlib
+import re
+import shutil
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import PositiveInt
+
+from tabcap.captioner import ModelInfo
+from tabcap.documents import Document, Strict
+from tabcap.errors import SetupError
+from tabcap.spec import ModelSpec
+from tabcap.wire import ENSEMBLE
+from tabcap_serving.tensors import Signature
+
+MODEL_FILE = "model.json"
+
+Precision = Literal["fp32", "fp16", "int8"]
+Runtime = Literal["onnx", "tensorrt"]
+Device = Literal["cpu", "cuda"]
+Backend = Literal["python", "native"]
+
+
+class EngineBuild(Strict):
+    """What TensorRT engines are tied to."""
+
+    package: str
+    version: str
+    gpu: str | None
+
+
+class ServedModel(Document):
+    """What a stage needs to know about its version. Each stage's folder holds a copy."""
+
+    version: PositiveInt
+    fingerprint: str
+    spec: ModelSpec
+    precision: Precision = "fp32"
+    runtime: Runtime = "onnx"
+    device: Device = "cpu"
+    backend: Backend = "python"
+    """With "native", the encoder's graphs and the bottleneck are models for Triton's own backends."""
+    max_batch: PositiveInt = 16
+    graphs: dict[str, Signature]
+    engines: EngineBuild | None = None
+
+    @property
+    def editable(self) -> bool:
+        return "bottleneck" in self.graphs
+
+    def info(self) -> ModelInfo:
+        return ModelInfo(
+            name=self.spec.name,
+            version=self.version,
+            fingerprint=self.fingerprint,
+            size=self.spec.preprocessing.size,
+            grid=self.spec.grid,
+            threshold=self.spec.threshold,
+            editable=self.editable,
+            ground_resolution=self.spec.ground_resolution,
+        )
+
+    def graph_file(self, graph: str) -> str:
+        return f"{graph}.plan" if self.runtime == "tensorrt" else f"{graph}.onnx"
+
+
+class Agreement(Strict):
+    """How the exported pipeline's answers compare with PyTorch's in float32."""
+
+    pairs: int
+    cases: int
+    """Each pair is run as it is and with several edits."""
+    same_decision: float
+    same_caption: float
+    score_difference: float
+    """The mean absolute difference."""
+
+
+class Verification(Strict):
+    ran_on: str
+    differences: dict[str, float]
+    """For each stage and output, the largest relative error against PyTorch on the same inputs."""
+    agreement: Agreement
+
+
+class Manifest(Document):
+    model: ServedModel
+    created: datetime
+    checkpoint_hash: str
+    libraries: dict[str, str]
+    verification: Verification
+    files: dict[str, str]
+    """The SHA-256 of each graph, tokenizer and record. Triton's configurations are left for operators to tune."""
+
+
+class _Active(Document):
+    version: PositiveInt
+
+
+def model_name(stage: str, version: int) -> str:
+    return f"{stage}_v{version}"
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Repository:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+
+    def stage_folder(self, stage: str, version: int) -> Path:
+        """Where a stage's files lie; its config.pbtxt is one level up."""
+        return self.path / model_name(stage, version) / "1"
+
+    def manifest_file(self, version: int) -> Path:
+        return self.path / f"manifest_v{version}.json"
+
+    def ensemble_file(self, version: int) -> Path:
+        return self.path / model_name(ENSEMBLE, version) / "config.pbtxt"
+
+    def versions(self) -> list[int]:
+        names = (re.fullmatch(r"manifest_v([1-9]\d*)\.json", path.name) for path in self.path.glob("manifest_v*"))
+        return sorted(int(match[1]) for match in names if match)
+
+    def active_version(self) -> int:
+        """The recorded version, or the first if nothing has been recorded."""
+        versions = self._some_versions()
+        record = self.path / "active.json"
+        return _Active.read(record).version if record.exists() else versions[0]
+
+    def manifest(self, version: int | None = None) -> Manifest:
+        """A version's manifest; by default the active one's."""
+        version = self.active_version() if version is None else version
+        if version not in (versions := self._some_versions()):
+            raise SetupError(f"{self.path} has no version {version}; it has {', '.join(map(str, versions))}")
+        return Manifest.read(self.manifest_file(version))
+
+    def check(self, version: int | None = None) -> Manifest:
+        """The manifest, once the version's files are known to be the ones that export verified."""
+        manifest = self.manifest(version)
+        for name, expected in manifest.files.items():
+            path = self.path / name
+            if not path.is_file() or file_hash(path) != expected:
+                raise SetupError(
+                    f"version {manifest.model.version} of {self.path} is damaged: {name} "
+                    f"{'has changed since export' if path.is_file() else 'is missing'}; restore it, or export again"
+                )
+        return manifest
+
+    def activate(self, version: int) -> None:
+        """Make this the version that `serve`, a restart and `--repository` use. A running server is not told."""
+        self.manifest(version)
+        ensemble = self.path / ENSEMBLE
+        (ensemble / "1").mkdir(parents=True, exist_ok=True)  # Triton wants a version folder, though it stays empty
+        shutil.copyfile(self.ensemble_file(version), ensemble / ".config.partial")
+        (ensemble / ".config.partial").replace(ensemble / "config.pbtxt")
+        _Active(version=version).write(self.path / "active.json")
+
+    def _some_versions(self) -> list[int]:
+        if versions := self.versions():
+            return versions
+        cause = "holds no exported model" if self.path.exists() else "does not exist"
+        raise SetupError(f"the repository {self.path} {cause}; run `tabcap export --repository {self.path}`")

@@ -1,0 +1,93 @@
+"""ONNX Runtime, on the CPU and on CUDA."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from tabcap.errors import SetupError
+from tabcap_serving.options import Options
+from tabcap_serving.repository import ServedModel
+from tabcap_serving.runtimes.session import Session
+
+CUDA = "CUDAExecutionProvider"
+
+
+class CpuSession(Session):
+    def __init__(self, path: Path, model: ServedModel, options: Options) -> None:
+        self._session = _load(path, options, ["CPUExecutionProvider"])
+        self._outputs = [output.name for output in self._session.get_outputs()]
+        # One image's activations stay in the processor's cache, where a batch's do not. This also gives each image
+        # its own int8 scales, so that an answer never depends on what shares its batch.
+        self.rows_per_call = 1 if path.stem.endswith("encoder") else model.max_batch
+
+    def run_on_device(self, inputs: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
+        return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
+
+
+class CudaSession(Session):
+    def __init__(self, path: Path, model: ServedModel, options: Options) -> None:
+        require_cuda(f"version {model.version}", "or set TABCAP_DEVICE=cpu to run it slowly on the CPU")
+        self._gpu = options.gpu
+        self._session = _load(path, options, [(CUDA, {"device_id": options.gpu, "use_tf32": 0})])
+        # ONNX Runtime only warns when the provider cannot start, and carries on with the CPU.
+        if CUDA not in self._session.get_providers():
+            raise SetupError(
+                f"version {model.version} needs a GPU, but ONNX Runtime could not start CUDA on GPU {options.gpu}; "
+                "check the driver with nvidia-smi, or set TABCAP_DEVICE=cpu to run it slowly on the CPU"
+            )
+        self.rows_per_call = 2 * model.max_batch
+
+    def run_on_device(self, inputs: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
+        return run_bound(self._session, inputs, keep, "cuda", self._gpu)
+
+
+def run_bound(
+    session: ort.InferenceSession, inputs: Mapping[str, Any], keep: Collection[str], device: str, index: int
+) -> dict[str, Any]:
+    """Run with I/O binding, leaving the outputs named in `keep` on the device."""
+    binding = session.io_binding()
+    # The binding borrows the arrays' memory, so they must outlive the run.
+    held = {name: np.ascontiguousarray(value) for name, value in inputs.items() if isinstance(value, np.ndarray)}
+    for name, value in inputs.items():
+        if name in held:
+            binding.bind_cpu_input(name, held[name])
+        else:
+            binding.bind_ortvalue_input(name, value)
+    names = [output.name for output in session.get_outputs()]
+    for name in names:
+        binding.bind_output(name, *((device, index) if name in keep else ("cpu", 0)))
+    session.run_with_iobinding(binding)
+    values = zip(names, binding.get_outputs(), strict=True)
+    return {name: value if name in keep else value.numpy() for name, value in values}
+
+
+def require_cuda(what: str, way_out: str) -> None:
+    if CUDA not in ort.get_available_providers():
+        raise SetupError(
+            f'{what} needs a GPU, but this ONNX Runtime has no CUDA provider; install the "gpu" extra in place of '
+            f'"cpu" on a machine with an NVIDIA GPU, {way_out}'
+        )
+    ort.preload_dlls()  # finds CUDA and cuDNN where pip put them
+
+
+def _load(path: Path, options: Options, providers: list[Any]) -> ort.InferenceSession:
+    settings = ort.SessionOptions()
+    # Left to itself ONNX Runtime counts the host's cores, whatever this process is confined to.
+    settings.intra_op_num_threads = options.threads or _usable_cores()
+    # Sessions that go on spinning after their run take the cores from the next stage.
+    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    settings.log_severity_level = 3
+    try:
+        session = ort.InferenceSession(path, settings, providers=providers)
+    except Exception as error:  # its errors share no base class
+        raise SetupError(f"ONNX Runtime {ort.__version__} cannot load {path}: {error}") from error
+    session.disable_fallback()
+    return session
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0

@@ -1,0 +1,19 @@
+"""What a runtime must offer: one loaded graph."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tabcap_serving.tensors import Tensors, join, row_count, rows
+
+
+class Session(ABC):
+    rows_per_call: int
+
+    @abstractmethod
+    def run_on_device(self, inputs: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
+        """One call. Outputs named in `keep` stay on the device, fit only to be inputs again; the rest are arrays."""
+
+    def run(self, batch: Tensors) -> Tensors:
+        starts = range(0, row_count(batch), self.rows_per_call)
+        return join([self.run_on_device(rows(batch, start, start + self.rows_per_call)) for start in starts])

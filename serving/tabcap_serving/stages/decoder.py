@@ -1,0 +1,109 @@
+"""Greedy decoding with a key/value cache, from which finished rows are dropped.
+
+`decoder_start` runs once and gives `memory_0`, `memory_1`, … `decoder_step` takes those, the cache `past_0`, …, the
+last `token` and its `position`, and gives `next_token`, its `log_probability` and the longer cache `present_0`, …
+The step picks the rows that are still running by itself (`memory_rows`, `past_rows`), so that the cache never has to
+leave the GPU.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from tabcap_serving.options import Options
+from tabcap_serving.repository import ServedModel
+from tabcap_serving.stages.base import Stage
+from tabcap_serving.tensors import NUMPY_TYPES, Signature, Tensors, row_count, tensor, texts
+
+TOKENIZER = "tokenizer.json"
+
+
+@dataclass
+class Sentence:
+    ids: list[int] = field(default_factory=list)
+    """Without the start and end tokens."""
+    steps: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
+    """The step graph's other outputs, such as `log_probability`, at each step; the end token's is included."""
+
+    @property
+    def confidence(self) -> float:
+        return float(np.exp(np.mean(self.steps["log_probability"])))
+
+
+class GreedyDecoder(Stage):
+    """The loop that every model family's decoder stage shares."""
+
+    graphs = ("decoder_start", "decoder_step")
+    needs_tokenizer = True
+
+    def __init__(self, folder: Path, model: ServedModel, options: Options) -> None:
+        super().__init__(folder, model, options)
+        self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        self.counts.update(tokens_generated=0)
+        inputs = model.graphs["decoder_step"].inputs
+        self._past = {name: spec for name, spec in inputs.items() if name.startswith("past_") and name != "past_rows"}
+
+    def text(self, ids: list[int]) -> str:
+        return self.spec.decoding.finish(self.tokenizer.decode(ids, skip_special_tokens=False))
+
+    def generate(self, context: Tensors) -> list[Sentence]:
+        """One sentence for each row of the start graph's inputs."""
+        start, step = (self.sessions[name] for name in self.graphs)
+        decoding, count = self.spec.decoding, row_count(context)
+        memory = start.run_on_device(context, keep=self.model.graphs["decoder_start"].outputs)
+        past = {
+            name: np.zeros((count, *(max(0, length) for length in spec.shape)), NUMPY_TYPES[spec.dtype])
+            for name, spec in self._past.items()
+        }
+        present = {name: name.replace("past", "present") for name in past}
+        sentences = [Sentence() for _ in range(count)]
+        running = survivors = np.arange(count, dtype=np.int64)
+        token = np.full(count, decoding.start_id, np.int64)
+        for position in range(decoding.max_tokens):
+            where = {"position": np.array([position], np.int64), "memory_rows": running, "past_rows": survivors}
+            outputs = step.run_on_device({"token": token, **where, **memory, **past}, keep=present.values())
+            past = {name: outputs.pop(present[name]) for name in past}
+            token = outputs.pop("next_token")
+            self.counts["tokens_generated"] += len(token)
+            for index, (row, word) in enumerate(zip(running.tolist(), token.tolist(), strict=True)):
+                for name, values in outputs.items():
+                    sentences[row].steps[name].append(values[index])
+                if word != decoding.end_id:
+                    sentences[row].ids.append(word)
+            survivors = np.flatnonzero(token != decoding.end_id)
+            if not len(survivors):
+                break
+            running, token = running[survivors], token[survivors]
+        return sentences
+
+
+class Decoder(GreedyDecoder):
+    """One sentence for the whole maps, and one for each region that is not empty."""
+
+    @classmethod
+    def signature(cls, model: ServedModel) -> Signature:
+        vectors = model.graphs["bottleneck"].outputs["vectors"]
+        inputs, outputs = {"vectors": vectors}, {"sentence": tensor("BYTES", 1), "confidence": tensor("FP32", 1)}
+        if regions := model.spec.regions:
+            inputs |= {"region_vectors": vectors, "region_scores": tensor("FP32", regions.limit)}
+            outputs["region_sentences"] = tensor("BYTES", regions.limit)
+        return Signature(inputs=inputs, outputs=outputs)
+
+    def __call__(self, batch: Tensors) -> Tensors:
+        vectors, count = batch["vectors"], row_count(batch)
+        if self.spec.regions:
+            used = batch["region_scores"] > 0
+            vectors = np.concatenate([vectors, batch["region_vectors"].reshape(*used.shape, 2, -1)[used]])
+        sentences = self.generate({"vectors": vectors})
+        words = texts([self.text(sentence.ids) for sentence in sentences])
+        outputs = {
+            "sentence": words[:count, None],
+            "confidence": np.array([[sentence.confidence] for sentence in sentences[:count]], np.float32),
+        }
+        if self.spec.regions:
+            outputs["region_sentences"] = np.full(used.shape, b"", object)
+            outputs["region_sentences"][used] = words[count:]
+        return outputs

@@ -1,0 +1,130 @@
+"""The last stage. All of the ensemble's outputs come from it, since Triton can deadlock on a subset otherwise."""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+
+from tabcap.results import Attention, Change, ModelRef, Notice, Result
+from tabcap_serving.regions import patch_box, strongest_region
+from tabcap_serving.repository import ServedModel
+from tabcap_serving.stages.base import Stage
+from tabcap_serving.tensors import Signature, Tensors, TensorSpec, row_count, tensor, texts
+
+ASPECT_TOLERANCE = 0.03
+DECIMALS = 6
+
+Row = dict[str, np.ndarray]
+
+
+class ResultStage(Stage):
+    """What every family's result shares. A subclass says how a row gives its score and its changes."""
+
+    @classmethod
+    def signature(cls, model: ServedModel) -> Signature:
+        inputs = {
+            "sentence": tensor("BYTES", 1),
+            "confidence": tensor("FP32", 1),
+            "maps": tensor("FP32", -1, model.spec.tokens),
+            "sizes": tensor("INT64", 2, 2),
+        }
+        if similarity := model.graphs["pair_encoder"].outputs.get("similarity"):
+            inputs["similarity"] = similarity
+        return Signature(
+            inputs=inputs | cls.more_inputs(model),
+            outputs={
+                "caption": tensor("BYTES", 1),
+                "attention": tensor("FP32", 2, model.spec.tokens),
+                "score": tensor("FP32", 1),
+                "result": tensor("BYTES", 1),
+            },
+        )
+
+    @classmethod
+    @abstractmethod
+    def more_inputs(cls, model: ServedModel) -> dict[str, TensorSpec]: ...
+
+    @abstractmethod
+    def score(self, row: Row) -> float: ...
+
+    @abstractmethod
+    def changes(self, row: Row, size: tuple[int, int], score: float) -> list[Change]:
+        """Strongest first; asked only of a pair that has changed."""
+
+    def __call__(self, batch: Tensors) -> Tensors:
+        results = [self._result({name: batch[name][index] for name in batch}) for index in range(row_count(batch))]
+        return {
+            "caption": batch["sentence"],
+            "attention": batch["maps"],
+            "score": np.array([[result.score] for result in results], np.float32),
+            "result": texts([result.model_dump_json() for result in results], 1),
+        }
+
+    def _result(self, row: Row) -> Result:
+        score = round(self.score(row), DECIMALS)
+        changed = score >= self.spec.threshold
+        width, height = row["sizes"][1].tolist()
+        grids = row["maps"][:, 1:].reshape(2, self.spec.grid, self.spec.grid)
+        before, after = grids.astype(np.float64).round(DECIMALS).tolist()
+        return Result(
+            changed=changed,
+            score=score,
+            caption=row["sentence"][0].decode(),
+            confidence=round(float(row["confidence"][0]), DECIMALS),
+            changes=self.changes(row, (width, height), score) if changed else [],
+            attention=Attention(before=before, after=after),
+            size=(width, height),
+            warnings=self._warnings(row),
+            model=ModelRef(name=self.spec.name, version=self.model.version),
+        )
+
+    def _warnings(self, row: Row) -> list[Notice]:
+        warnings = []
+        least = self.spec.min_similarity
+        if least is not None and "similarity" in row and row["similarity"][0] < least:
+            message = "the images may show different scenes, or be unlike the training data; do not rely on the caption"
+            warnings.append(Notice(code="unfamiliar_pair", message=message))
+        (w0, h0), (w1, h1) = row["sizes"].tolist()
+        if not math.isclose(w0 / h0, w1 / h1, rel_tol=ASPECT_TOLERANCE):
+            message = f"the images differ in shape ({w0}×{h0} and {w1}×{h1}), so they may not line up; crop them alike"
+            warnings.append(Notice(code="aspect_mismatch", message=message))
+        return warnings
+
+
+class BottleneckResult(ResultStage):
+    """The score is the attention that lies on patches, and the changes are where it lies."""
+
+    @classmethod
+    def more_inputs(cls, model: ServedModel) -> dict[str, TensorSpec]:
+        if (regions := model.spec.regions) is None:
+            return {}
+        return {
+            "region_maps": tensor("FP32", 2 * regions.limit, model.spec.tokens),
+            "region_scores": tensor("FP32", regions.limit),
+            "region_sentences": tensor("BYTES", regions.limit),
+        }
+
+    def score(self, row: Row) -> float:
+        return float(self.spec.score(row["maps"][:, 1:].sum(axis=1).max()))
+
+    def changes(self, row: Row, size: tuple[int, int], score: float) -> list[Change]:
+        grid = self.spec.grid
+        if self.spec.regions is None or not row["region_scores"].any():
+            return [_change(row["sentence"][0], strongest_region(row["maps"], grid), size, score)]
+        patches = row["region_maps"][:, 1:].reshape(-1, 2, grid, grid) > 0
+        return [
+            _change(row["region_sentences"][index], patches[index], size, float(row["region_scores"][index]))
+            for index in np.flatnonzero(row["region_scores"])
+        ]
+
+
+def _change(sentence: bytes, patches: np.ndarray, size: tuple[int, int], score: float) -> Change:
+    box = patch_box(patches.any(axis=0), size)
+    assert box is not None
+    return Change(
+        caption=sentence.decode(),
+        box=box,
+        score=round(score, DECIMALS),
+        before_box=patch_box(patches[0], size),
+        after_box=patch_box(patches[1], size),
+    )

@@ -1,0 +1,56 @@
+"""How graphs and stages declare their tensors."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from tabcap.documents import Strict
+
+Tensors = dict[str, np.ndarray]
+"""Arrays by name, with the batch first."""
+
+DataType = Literal["BYTES", "UINT8", "INT64", "FP16", "FP32"]
+NUMPY_TYPES: dict[DataType, type] = {
+    "BYTES": object,  # a fixed-width bytes array would lose trailing NULs
+    "UINT8": np.uint8,
+    "INT64": np.int64,
+    "FP16": np.float16,
+    "FP32": np.float32,
+}
+
+
+class TensorSpec(Strict):
+    """One row of a tensor, in Triton's terms: the shape leaves out the batch, and -1 is any length."""
+
+    dtype: DataType
+    shape: tuple[int, ...]
+    optional: bool = False
+
+
+class Signature(Strict):
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+
+
+def tensor(dtype: DataType, *shape: int, optional: bool = False) -> TensorSpec:
+    return TensorSpec(dtype=dtype, shape=shape, optional=optional)
+
+
+def row_count(batch: Tensors) -> int:
+    return len(next(iter(batch.values())))
+
+
+def join(batches: Sequence[Tensors]) -> Tensors:
+    if len(batches) == 1:
+        return batches[0]
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def rows(batch: Tensors, start: int, stop: int) -> Tensors:
+    return {name: values[start:stop] for name, values in batch.items()}
+
+
+def texts(values: Sequence[str], *shape: int) -> np.ndarray:
+    """A BYTES tensor with rows of this shape."""
+    return np.array([value.encode() for value in values], object).reshape(-1, *shape)
