@@ -26,3 +26,29 @@ def tiny_compact_checkpoint(tmp_path_factory, tiny_backbone):
     import tiny
 
     return tiny.write_checkpoint(tiny.compact_spec(tiny_backbone), tmp_path_factory.mktemp("compact") / "checkpoint")
+
+
+@pytest.fixture(scope="session")
+def noise_pairs():
+    import numpy as np
+
+    return [tuple(pair) for pair in np.random.default_rng(0).integers(0, 256, (3, 2, 48, 72, 3), dtype=np.uint8)]
+
+
+@pytest.fixture(scope="session")
+def tiny_repository(tmp_path_factory, tiny_checkpoint, noise_pairs):
+    """Shared by all tests: copy it before adding or activating a version."""
+    from tabcap_export import export
+
+    folder = tmp_path_factory.mktemp("tiny-repository")
+    export(tiny_checkpoint, folder, verify_pairs=noise_pairs)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_compact_repository(tmp_path_factory, tiny_compact_checkpoint, noise_pairs):
+    from tabcap_export import export
+
+    folder = tmp_path_factory.mktemp("tiny-compact-repository")
+    export(tiny_compact_checkpoint, folder, verify_pairs=noise_pairs)
+    return folder

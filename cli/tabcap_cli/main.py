@@ -7,15 +7,17 @@ from typing import Annotated
 import typer
 
 from tabcap.errors import TabcapError
+from tabcap_cli import export
 from tabcap_cli.console import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(export.export)
 
 _EXTRAS = {
     "cpu": ("onnxruntime",),
     "serve": ("pytriton", "tokenizers", "cv2"),
     "export": ("torch", "onnx", "safetensors", "huggingface_hub"),
-    "train": ("accelerate", "matplotlib", "pycocoevalcap", "pycocotools", "tensorboard"),
+    "train": ("accelerate", "bert_score", "embreex", "matplotlib", "pycocoevalcap", "pycocotools", "tensorboard"),
     "geo": ("rasterio",),
     "video": ("av",),
 }

@@ -27,6 +27,7 @@ from tabcap.spec import ModelSpec
 from tabcap.wire import ENSEMBLE
 from tabcap_serving.tensors import Signature
 
+ACTIVE_FILE = "active.json"
 MODEL_FILE = "model.json"
 
 Precision = Literal["fp32", "fp16", "int8"]
@@ -83,9 +84,11 @@ class Agreement(Strict):
 
     pairs: int
     cases: int
-    """Each pair is run as it is and with several edits."""
+    """The first pairs are also run with edits."""
     same_decision: float
     same_caption: float
+    same_or_tied: float
+    """Both are the same, or differ only where float32 itself was all but undecided. Export requires this one."""
     score_difference: float
     """The mean absolute difference."""
 
@@ -141,7 +144,7 @@ class Repository:
     def active_version(self) -> int:
         """The recorded version, or the first if nothing has been recorded."""
         versions = self._some_versions()
-        record = self.path / "active.json"
+        record = self.path / ACTIVE_FILE
         return _Active.read(record).version if record.exists() else versions[0]
 
     def manifest(self, version: int | None = None) -> Manifest:
@@ -170,7 +173,7 @@ class Repository:
         (ensemble / "1").mkdir(parents=True, exist_ok=True)  # Triton wants a version folder, though it stays empty
         shutil.copyfile(self.ensemble_file(version), ensemble / ".config.partial")
         (ensemble / ".config.partial").replace(ensemble / "config.pbtxt")
-        _Active(version=version).write(self.path / "active.json")
+        _Active(version=version).write(self.path / ACTIVE_FILE)
 
     def _some_versions(self) -> list[int]:
         if versions := self.versions():

@@ -1,0 +1,77 @@
+"""`tabcap export`."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from tabcap.errors import SetupError
+from tabcap_cli.console import say
+
+
+def export(
+    checkpoint: Annotated[str, typer.Argument(help="A checkpoint's folder; by default the bundled model.")] = "compact",
+    repository: Annotated[Path, typer.Option(metavar="DIR", help="Gets the next version.")] = Path(
+        "build/model_repository"
+    ),
+    precision: Annotated[
+        Literal["fp32", "fp16", "int8"] | None,
+        typer.Option(case_sensitive=False, help="By default int8 for the bundled model, if it agrees, else fp32."),
+    ] = None,
+    runtime: Annotated[Literal["onnx", "tensorrt"], typer.Option(case_sensitive=False)] = "onnx",
+    device: Annotated[
+        Literal["cpu", "cuda"] | None,
+        typer.Option(case_sensitive=False, help="Where it will run; by default cuda for fp16 and TensorRT."),
+    ] = None,
+    backend: Annotated[
+        Literal["python", "native"],
+        typer.Option(case_sensitive=False, help="native needs the backends of NVIDIA's Triton container."),
+    ] = "python",
+    max_batch: Annotated[int | None, typer.Option(help="By default 16 on the CPU and 64 on a GPU.")] = None,
+    verify_pairs: Annotated[
+        Path | None,
+        typer.Option(metavar="MANIFEST", help="Pairs on which to compare with PyTorch; by default the examples."),
+    ] = None,
+    activate: Annotated[bool, typer.Option("--activate", help="Make it the version that is served.")] = False,
+) -> None:
+    """Export a checkpoint, check it against PyTorch, and add it to a model repository."""
+    pairs = None if verify_pairs is None else _read_pairs(verify_pairs)
+
+    import tabcap_export
+    from tabcap_serving.repository import Repository
+
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the draft is cleared away
+    manifest = tabcap_export.export(
+        checkpoint,
+        repository,
+        precision=precision,
+        runtime=runtime,
+        device=device,
+        backend=backend,
+        max_batch=max_batch,
+        verify_pairs=pairs,
+        activate=activate,
+        progress=say,
+    )
+    model, checked = manifest.model, manifest.verification
+    say(
+        f"Checked on {checked.ran_on}: the same caption as PyTorch in {checked.agreement.same_caption:.1%} and the "
+        f"same decision in {checked.agreement.same_decision:.1%} of {checked.agreement.cases} cases."
+    )
+    print(
+        f"{repository}: version {model.version} ({model.spec.name}, {model.precision}, {model.runtime}, {model.device})"
+    )
+    if (active := Repository(repository).active_version()) != model.version:
+        say(f"Version {active} stays active. To switch a server: tabcap deploy {model.version} --url HOST:PORT")
+
+
+def _read_pairs(manifest: Path) -> list[tuple[Path, Path]]:
+    from tabcap_clients.sources.manifest import read_pairs
+
+    pairs = list(read_pairs(manifest))
+    for pair in pairs:
+        if pair.problem:
+            raise SetupError(f"{pair.origin or pair.id}: {pair.problem.message}")
+    return [(pair.before, pair.after) for pair in pairs]

@@ -1,0 +1,143 @@
+"""A checkpoint in, the next version of a model repository out."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+
+import onnx
+import onnxruntime
+import torch
+
+from tabcap.bundled import BUNDLED_CHECKPOINT, example_pairs
+from tabcap.errors import SetupError
+from tabcap_export.parity import MismatchError, Pair, verify
+from tabcap_export.publishing import drafting, publish
+from tabcap_export.target import Target
+from tabcap_export.tuning import tuned_graphs
+from tabcap_serving.families import stage_classes
+from tabcap_serving.options import Options
+from tabcap_serving.pipeline import Ensemble
+from tabcap_serving.repository import (
+    MODEL_FILE,
+    Backend,
+    Device,
+    Manifest,
+    Precision,
+    Repository,
+    Runtime,
+    ServedModel,
+    Verification,
+    file_hash,
+)
+from tabcap_serving.stages.decoder import TOKENIZER
+from tabcap_training.checkpoint import Checkpoint, checkpoint_hash, load_checkpoint, locate
+
+Progress = Callable[[str], None]
+
+
+def export(
+    checkpoint: str | Path,
+    repository: str | Path,
+    *,
+    precision: Precision | None = None,
+    runtime: Runtime = "onnx",
+    device: Device | None = None,
+    backend: Backend = "python",
+    max_batch: int | None = None,
+    verify_pairs: Sequence[Pair] | None = None,
+    activate: bool = False,
+    progress: Progress = lambda message: None,
+) -> Manifest:
+    """Write, verify and publish a version, or raise `SetupError` and leave the repository as it was.
+
+    `precision` is by default int8 for the bundled model on the CPU, if that passes verification, and otherwise fp32.
+    `device` is by default "cuda" for fp16 and for TensorRT. The first version is always activated.
+    """
+    folder = locate(checkpoint)
+    target = Target.choose(precision or "fp32", runtime, device, backend, max_batch)
+    pairs = list(example_pairs().values()) if verify_pairs is None else verify_pairs
+    if not pairs:
+        raise SetupError("cannot verify the export: there are no pairs to verify it on")
+    progress(f"loading {checkpoint}")
+    loaded, source = load_checkpoint(folder), checkpoint_hash(folder)
+
+    def add(target: Target) -> Manifest:
+        destination = Repository(repository)
+        with drafting(destination) as (draft, version):
+            manifest = _write_version(draft, version, loaded, source, target, pairs, progress)
+            publish(draft, destination, manifest, activate=activate)
+        return manifest
+
+    bundled = folder.resolve() == BUNDLED_CHECKPOINT.resolve()
+    if precision is None and bundled and (target.device, target.backend) == ("cpu", "python"):
+        try:
+            return add(target.model_copy(update={"precision": "int8"}))
+        except MismatchError as error:
+            progress(f"using fp32, since {error.message.partition('; nothing')[0]}")
+    return add(target)
+
+
+def _write_version(
+    draft: Repository,
+    version: int,
+    checkpoint: Checkpoint,
+    source: str,
+    target: Target,
+    pairs: Sequence[Pair],
+    progress: Progress,
+) -> Manifest:
+    progress(f"preparing the model for {target.precision}")
+    signatures = {}
+    for name, graph in tuned_graphs(checkpoint.model, target).items():
+        progress(f"writing {name}")
+        proto, signatures[name] = graph.trace()
+        (draft.path / f"{name}.onnx").write_bytes(proto.SerializeToString())
+    model = ServedModel(
+        version=version,
+        fingerprint=hashlib.sha256(f"{source} {target.precision}".encode()).hexdigest()[:16],
+        spec=checkpoint.spec,
+        graphs=signatures,
+        **target.model_dump(),
+    )
+    for name, stage in stage_classes(model).items():
+        folder = draft.stage_folder(name, version)
+        folder.mkdir(parents=True)
+        for graph_name in stage.graphs:
+            (draft.path / f"{graph_name}.onnx").rename(folder / f"{graph_name}.onnx")
+        if stage.needs_tokenizer:
+            (folder / TOKENIZER).write_text(checkpoint.tokenizer.to_str(), encoding="utf-8")
+
+    progress(f"comparing with PyTorch on {len(pairs)} pairs")
+    verification = _verify(draft, model, checkpoint, pairs)
+    for name in stage_classes(model):
+        model.write(draft.stage_folder(name, version) / MODEL_FILE)
+    files = {path.relative_to(draft.path).as_posix(): file_hash(path) for path in sorted(draft.path.glob("*/1/*"))}
+    if (Path(__file__).parent / "triton_config.py").exists():
+        from tabcap_export import triton_config
+
+        triton_config.write_version(draft, model)
+    else:
+        draft.ensemble_file(version).parent.mkdir()
+        draft.ensemble_file(version).touch()
+    return Manifest(
+        model=model,
+        created=datetime.now(UTC),
+        checkpoint_hash=source,
+        libraries={
+            "tabcap": metadata.version("tabcap"),
+            **{library.__name__: library.__version__ for library in (torch, onnx, onnxruntime)},
+        },
+        verification=verification,
+        files=files,
+    )
+
+
+def _verify(draft: Repository, model: ServedModel, checkpoint: Checkpoint, pairs: Sequence[Pair]) -> Verification:
+    return verify(
+        Ensemble(draft, model, Options(device="cpu", threads=Options.from_environment().threads)),
+        checkpoint,
+        pairs,
+        "onnxruntime, cpu",
+    )

@@ -1,0 +1,161 @@
+"""A graph declares its inputs, outputs and dynamic axes once; ONNX, Triton and TensorRT all get them from here."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import onnx
+import torch
+from torch import Tensor, nn
+
+from tabcap_serving.tensors import DataType, Signature, TensorSpec
+from tabcap_training.models.network import Network
+
+OPSET = 20
+EXAMPLE_ROWS = 2  # tracing would take an axis of length 1 for a constant
+
+_TYPES: dict[torch.dtype, DataType] = {
+    torch.uint8: "UINT8",
+    torch.int64: "INT64",
+    torch.float16: "FP16",
+    torch.float32: "FP32",
+}
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`module` takes the values of `example` in order, and returns a tuple that `outputs` names."""
+
+    module: nn.Module
+    example: dict[str, Tensor]
+    outputs: tuple[str, ...]
+    axes: dict[str, dict[int, str]] = field(default_factory=dict)
+    """The dynamic axes of the tensors that have other than just the batch first."""
+
+    def axes_of(self, name: str) -> dict[int, str]:
+        return self.axes.get(name, {0: "batch"})
+
+    @torch.no_grad()
+    def run(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        """In PyTorch, with the inputs cast to this graph's precision."""
+        values = self.module(*(inputs[name].to(example.dtype) for name, example in self.example.items()))
+        return dict(zip(self.outputs, values, strict=True))
+
+    def trace(self) -> tuple[onnx.ModelProto, Signature]:
+        results = self.run(self.example)
+        file = io.BytesIO()
+        # The TorchScript exporter takes a fraction of the time of torch.export's, which a first run would wait for.
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            torch.onnx.export(
+                self.module.eval(),
+                tuple(self.example.values()),
+                file,  # type: ignore[arg-type]
+                input_names=list(self.example),
+                output_names=list(self.outputs),
+                dynamic_axes={name: self.axes_of(name) for name in (*self.example, *self.outputs)},
+                opset_version=OPSET,
+                dynamo=False,
+            )
+        model = onnx.load_from_string(file.getvalue())
+        # The exporter leaves fixed axes symbolic, and Triton's native backends then refuse the configuration.
+        for output in model.graph.output:
+            shape = [self.axes_of(output.name).get(axis, size) for axis, size in enumerate(results[output.name].shape)]
+            output.type.CopyFrom(onnx.helper.make_tensor_type_proto(output.type.tensor_type.elem_type, shape))
+        return model, Signature(inputs=self._specs(self.example), outputs=self._specs(results))
+
+    def _specs(self, tensors: dict[str, Tensor]) -> dict[str, TensorSpec]:
+        return {
+            name: TensorSpec(
+                dtype=_TYPES[value.dtype],
+                shape=tuple(-1 if axis in self.axes_of(name) else value.shape[axis] for axis in range(1, value.ndim)),
+            )
+            for name, value in tensors.items()
+        }
+
+
+class _ImageEncoder(nn.Module):
+    def __init__(self, model: Network) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor]:
+        return (self.model.encode_image(pixels),)
+
+
+class _PairEncoder(nn.Module):
+    def __init__(self, model: Network) -> None:
+        super().__init__()
+        self.encoder = model.pair_encoder
+
+    def forward(self, before: Tensor, after: Tensor) -> tuple[Tensor, ...]:
+        # Only the tokens are large enough to be worth passing on in float16.
+        return tuple(
+            value if name == "tokens" else value.float() for name, value in self.encoder(before, after).items()
+        )
+
+
+@torch.no_grad()
+def encoder_graphs(model: Network) -> tuple[dict[str, Graph], Tensor]:
+    """The per-image and per-pair graphs, which every family has, and an example of their `tokens`."""
+    size = model.spec.preprocessing.size
+    pixels = torch.zeros(EXAMPLE_ROWS, size, size, 3, dtype=torch.uint8)
+    features = model.encode_image(pixels)
+    encoded = model.encode_pair(features, features)
+    pair = {"before_features": features, "after_features": features.clone()}
+    graphs = {
+        "image_encoder": Graph(_ImageEncoder(model), {"pixels": pixels}, ("features",)),
+        "pair_encoder": Graph(_PairEncoder(model), pair, tuple(encoded)),
+    }
+    return graphs, encoded["tokens"]
+
+
+def numbered(prefix: str, count: int) -> tuple[str, ...]:
+    return tuple(f"{prefix}_{index}" for index in range(count))
+
+
+class DecoderStep(nn.Module):
+    """The graph that `GreedyDecoder` loops over. A family supplies `step`."""
+
+    extra_outputs: tuple[str, ...] = ()
+
+    def step(
+        self, token: Tensor, position: Tensor, past: list[Tensor], memory: list[Tensor]
+    ) -> tuple[Sequence[Tensor], list[Tensor]]:
+        """The next token, its log-probability and any `extra_outputs`; and the longer cache."""
+        raise NotImplementedError
+
+    def forward(
+        self, token: Tensor, position: Tensor, memory_rows: Tensor, past_rows: Tensor, *state: Tensor
+    ) -> tuple[Tensor, ...]:
+        layers = len(state) // 2
+        memory = [layer.index_select(0, memory_rows) for layer in state[:layers]]
+        past = [layer.index_select(0, past_rows) for layer in state[layers:]]
+        outputs, present = self.step(token, position, past, memory)
+        return *outputs, *present
+
+    def graph(self, memory: Sequence[Tensor]) -> Graph:
+        """`memory` is what the start graph gives: for each layer, [batch, 2, heads, tokens, width / heads]."""
+        memories, pasts, presents = (numbered(prefix, len(memory)) for prefix in ("memory", "past", "present"))
+        example = {
+            "token": torch.zeros(EXAMPLE_ROWS, dtype=torch.int64),
+            "position": torch.tensor([2]),
+            "memory_rows": torch.arange(EXAMPLE_ROWS),
+            "past_rows": torch.arange(EXAMPLE_ROWS),
+            **dict(zip(memories, memory, strict=True)),
+            **{name: layer[:, :, :, :2].clone() for name, layer in zip(pasts, memory, strict=True)},
+        }
+        axes = {
+            "position": {},
+            **{name: {0: "started"} for name in memories},
+            **{name: {0: "running", 3: "length"} for name in pasts},
+            **{name: {0: "batch", 3: "longer"} for name in presents},
+        }
+        return Graph(self, example, ("next_token", "log_probability", *self.extra_outputs, *presents), axes)
+
+
+def best_word(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """The greedy choice and its log-probability, so that the logits never leave the graph."""
+    logits = logits.float()
+    return logits.argmax(-1), logits.log_softmax(-1).amax(-1)

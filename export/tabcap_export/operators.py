@@ -1,0 +1,69 @@
+"""ONNX Runtime's own operators, as functions that PyTorch can both run and export.
+
+TensorRT does not parse them, so its graphs are traced from the model as it is.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tabcap_training.models.blocks import merge_heads, split_heads
+
+
+def _shaped_like(result: Any, source: Any, width: int) -> Any:
+    """Tell the exporter, which knows nothing of these operators, the type and rank of the result."""
+    return result.setType(source.type().with_sizes([None] * (source.type().dim() - 1) + [width]))
+
+
+class FusedAttention(torch.autograd.Function):
+    """Flash attention on the CPU and on CUDA: the scores are never written out, nor the heads transposed."""
+
+    @staticmethod
+    def forward(_: Any, query: Tensor, key: Tensor, value: Tensor, heads: int, width: int) -> Tensor:
+        return merge_heads(F.scaled_dot_product_attention(*(split_heads(x, heads) for x in (query, key, value))))
+
+    @staticmethod
+    def symbolic(graph: Any, query: Any, key: Any, value: Any, heads: int, width: int) -> Any:
+        mixed = graph.op("com.microsoft::MultiHeadAttention", query, key, value, num_heads_i=heads)
+        return _shaped_like(mixed, query, width)
+
+
+class DynamicInt8Product(torch.autograd.Function):
+    """int8 weights [in, out] with a scale per column. The input is quantised at run time, with one scale per call."""
+
+    @staticmethod
+    def forward(_: Any, x: Tensor, weight: Tensor, scales: Tensor, bias: Tensor, width: int) -> Tensor:
+        return x @ (weight * scales) + bias
+
+    @staticmethod
+    def symbolic(graph: Any, x: Any, weight: Any, scales: Any, bias: Any, width: int) -> Any:
+        zero = graph.op("Constant", value_t=torch.tensor(0, dtype=torch.int8))
+        return _shaped_like(graph.op("com.microsoft::DynamicQuantizeMatMul", x, weight, scales, zero, bias), x, width)
+
+
+class BlockProduct(torch.autograd.Function):
+    """Weights packed by `pack_blocks`. The input is quantised row by row, so the rows of a batch stay independent."""
+
+    @staticmethod
+    def forward(
+        _: Any, x: Tensor, packed: Tensor, scales: Tensor, bits: int, block: int, shape: tuple[int, int]
+    ) -> Tensor:
+        levels = packed if bits == 8 else torch.stack([packed % 16, packed // 16], dim=-1).flatten(2)
+        return x @ ((levels.float() - 2 ** (bits - 1)) * scales[..., None]).flatten(1).T
+
+    @staticmethod
+    def symbolic(graph: Any, x: Any, packed: Any, scales: Any, bits: int, block: int, shape: tuple[int, int]) -> Any:
+        sizes = {"N_i": shape[0], "K_i": shape[1], "bits_i": bits, "block_size_i": block}
+        product = graph.op("com.microsoft::MatMulNBits", x, packed, scales, **sizes, accuracy_level_i=4)
+        return _shaped_like(product, x, shape[0])
+
+
+def pack_blocks(weight: Tensor, bits: int, block: int) -> tuple[Tensor, Tensor]:
+    """[out, in] → bytes [out, in / block, block × bits / 8], and a scale for each block."""
+    middle = 2 ** (bits - 1)
+    blocks = weight.detach().unflatten(1, (-1, block))
+    scales = blocks.abs().amax(-1).clamp_min(1e-12) / (middle - 1)
+    levels = ((blocks / scales[..., None]).round() + middle).to(torch.uint8)
+    return levels if bits == 8 else levels[..., 0::2] + 16 * levels[..., 1::2], scales

@@ -1,0 +1,40 @@
+"""Choosing the next word. With CLIP's vocabulary, reading the 100 MB output matrix is most of a decoding step."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tabcap_export.graphs import best_word
+from tabcap_export.int8 import BLOCK, BlockLinear
+
+CANDIDATES = 64
+LARGE_VOCABULARY = 4096
+
+
+class WordChoice(nn.Module):
+    """Hidden states [batch, width] → the best word and its log-probability."""
+
+    def __init__(self, table: Tensor, bias: Tensor) -> None:
+        super().__init__()
+        self.table, self.bias = table, bias
+        self.rough: BlockLinear | None = None
+
+    def use_shortlist(self, bits: int) -> None:
+        """Rank a large vocabulary with a small copy of the table, and score only the best words in float32."""
+        if len(self.table) >= LARGE_VOCABULARY and self.table.shape[1] % BLOCK == 0:
+            # What all words share shifts every logit alike, and would only use up the few levels there are.
+            self.centre = nn.Buffer(self.table.detach().mean(0))
+            self.rough = BlockLinear(self.table - self.centre, self.bias, bits)
+
+    def forward(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
+        if self.rough is None:
+            return best_word(F.linear(hidden, self.table, self.bias))
+        rough = self.rough(hidden)
+        candidates = rough.topk(CANDIDATES, sorted=False).indices
+        exact = ((F.embedding(candidates, self.table) - self.centre) @ hidden.unsqueeze(-1))[..., 0] + self.bias[
+            candidates
+        ]
+        winner = exact.argmax(-1, keepdim=True)
+        logs = rough.scatter(1, candidates, exact).log_softmax(-1)
+        word = candidates.gather(1, winner)
+        return word[:, 0], torch.gather(logs, 1, word)[:, 0]
