@@ -7,15 +7,22 @@ from typing import Annotated
 import typer
 
 from tabcap.errors import TabcapError
-from tabcap_cli import export
+from tabcap_cli import caption, data, import_, deploy, export, serve, status, train
 from tabcap_cli.console import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(caption.caption)
 app.command()(export.export)
+app.command()(serve.serve)
+app.command()(deploy.deploy)
+app.command()(status.status)
+app.command()(train.train)
+app.add_typer(data.data, name="data")
+app.command("import")(import_.import_)
 
 _EXTRAS = {
     "cpu": ("onnxruntime",),
-    "serve": ("pytriton", "tokenizers", "cv2"),
+    "serve": ("pytriton", "aiohttp", "psutil", "tokenizers", "cv2"),
     "export": ("torch", "onnx", "safetensors", "huggingface_hub"),
     "train": ("accelerate", "bert_score", "embreex", "matplotlib", "pycocoevalcap", "pycocotools", "tensorboard"),
     "geo": ("rasterio",),

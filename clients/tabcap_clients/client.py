@@ -1,0 +1,112 @@
+"""The gRPC client."""
+
+import os
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from tritonclient.grpc import service_pb2
+
+from tabcap import Edit, InputError, ModelInfo, Result
+from tabcap.images import ImageSource, image_size, read_file, read_image, resize
+from tabcap.wire import ENSEMBLE, bytes_tensor, pack_pixels, read_results
+from tabcap_clients.channel import Channel
+
+_INFO_SECONDS = 20
+
+
+class Client:
+    """A `Captioner` that calls `tabcap serve`. Share one between threads: the server batches their calls.
+
+    `url` is `HOST:PORT`, a DNS name of several replicas, or a comma-separated list. `timeout` is each call's
+    deadline in seconds. `api_key` defaults to $TABCAP_API_KEY. TLS is used with `tls_ca` (default $TABCAP_TLS_CA),
+    a PEM file of the authority that signed the server's certificate, or with `grpcs://HOST:PORT` for a public one.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        timeout: float = 120,
+        api_key: str | None = None,
+        tls_ca: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self._channel = Channel(url, api_key or os.environ.get("TABCAP_API_KEY"), tls_ca)
+        self._timeout = timeout
+        self._info: ModelInfo | None = None
+
+    def info(self) -> ModelInfo:
+        """The model that is being served now."""
+        request = service_pb2.ModelConfigRequest(name=ENSEMBLE)
+        config = self._channel.call("ModelConfig", request, min(self._timeout, _INFO_SECONDS)).config
+        self._info = ModelInfo.model_validate_json(config.parameters["info"].string_value)
+        return self._info
+
+    def caption(self, before: ImageSource, after: ImageSource, *, edit: Edit | None = None, id: str = "") -> Result:
+        """Describe one pair. `InputError` blames the pair; after a `ServiceError` the same call may succeed."""
+        pair = _Image.of(before, "before image"), _Image.of(after, "after image")
+        if edit is None and all(isinstance(image.content, bytes) for image in pair):
+            return self._infer(pair, None, None, id)
+        # Edits and pixels are cut to the model's measure, which a deployment may have changed since the last call.
+        info = self._info or self.info()
+        try:
+            result = self._infer(pair, edit, info, id)
+            if result.model.version == info.version or not self._measure_changed(info):
+                return result
+        except InputError:
+            if edit is None or not self._measure_changed(info):
+                raise
+        return self._infer(pair, edit, self._info, id)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _measure_changed(self, known: ModelInfo) -> bool:
+        current = self.info()
+        return (current.size, current.grid) != (known.size, known.grid)
+
+    def _infer(self, pair: tuple["_Image", "_Image"], edit: Edit | None, info: ModelInfo | None, id: str) -> Result:
+        request = service_pb2.ModelInferRequest(model_name=ENSEMBLE)
+        request.outputs.add(name="result")
+        for name, image in zip(("before", "after"), pair, strict=True):
+            request.inputs.add(name=name, datatype="BYTES", shape=[1, 1])
+            request.raw_input_contents.append(bytes_tensor(image.payload(info)))
+        if edit and info:
+            for name, values in edit.tensors(info.grid, image_size(pair[1].content, pair[1].name)).items():
+                request.inputs.add(name=name, datatype="FP32", shape=[1, *values.shape])
+                request.raw_input_contents.append(values.astype("<f4").tobytes())
+        try:
+            response = self._channel.call("ModelInfer", request, self._timeout)
+        except InputError as error:  # the server knows no file names
+            message = error.message.replace("before image", pair[0].name, 1).replace("after image", pair[1].name, 1)
+            raise InputError(message, error.code) from None
+        (result,) = read_results(response.raw_output_contents[0])
+        result.id = id
+        return result
+
+
+@dataclass(frozen=True)
+class _Image:
+    content: bytes | np.ndarray
+    name: str
+
+    @classmethod
+    def of(cls, source: ImageSource, name: str) -> Self:
+        if isinstance(source, np.ndarray):
+            return cls(read_image(source, name), name)
+        if isinstance(source, bytes):
+            return cls(source, name)
+        return cls(read_file(source, name), f'{name} "{source}"')
+
+    def payload(self, info: ModelInfo | None) -> bytes:
+        if isinstance(self.content, bytes):
+            return self.content
+        height, width = self.content.shape[:2]
+        pixels = resize(self.content, info.size) if info and height * width > info.size**2 else self.content
+        return pack_pixels(pixels, (width, height))

@@ -1,0 +1,97 @@
+"""One picture of a result: both images with their attention, a box for each change, and the captions."""
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from tabcap.images import ImageSource, read_image
+from tabcap.results import Box, Grid, Result
+
+_PAPER, _INK, _MUTED = "#12161d", "#f4f6f8", "#9aa5b1"
+_CHANGED, _UNCHANGED, _BOX = "#ffb224", "#4cc38a", "#5ce1ff"
+_HEAT = np.array([(120, 28, 160), (235, 60, 80), (255, 150, 30), (255, 235, 110)])  # weak to strong
+_PANEL = (560, 560)
+_NARROWEST = 300  # a panel's room, so that text fits under a tall image
+_MARGIN = 20
+_LINE = 30
+
+
+def draw_heat(image: Image.Image, grid: Grid, opacity: float = 0.55) -> Image.Image:
+    """Tint each patch by its share of the map's peak, with no smoothing: the model knows nothing finer.
+
+    The tint fades with the map's sum, so that a map resting on CLS leaves the image as it is.
+    """
+    values = np.asarray(grid, np.float64).clip(min=0)
+    share = values / max(values.max(), 1e-12)
+    stops = np.linspace(0, 1, len(_HEAT))
+    colour = [np.interp(share, stops, channel) for channel in _HEAT.T]
+    alpha = 255 * opacity * np.sqrt(share) * min(1, values.sum())
+    heat = Image.fromarray(np.rint(np.dstack([*colour, alpha])).astype(np.uint8))
+    heat = heat.resize(image.size, Image.Resampling.NEAREST)
+    return Image.alpha_composite(image.convert("RGBA"), heat).convert("RGB")
+
+
+def draw_overlay(before: ImageSource, after: ImageSource, result: Result) -> Image.Image:
+    """Both images side by side, in the after image's proportions, as the model compares them."""
+    scale = min(_PANEL[0] / result.size[0], _PANEL[1] / result.size[1])
+    width, height = (max(1, round(side * scale)) for side in result.size)
+    column = max(width, _NARROWEST) + _MARGIN
+    top = _MARGIN + 26
+    listed = [change.caption for change in result.changes] if len(result.changes) > 1 else []
+    text_top = top + height + _MARGIN + 14
+    lines = len(listed) + len(result.warnings)
+    page = Image.new("RGB", (2 * column + _MARGIN, text_top + 44 + lines * _LINE + _MARGIN), _PAPER)
+    draw = ImageDraw.Draw(page)
+
+    for index, (side, source) in enumerate((("before", before), ("after", after))):
+        panel = Image.fromarray(read_image(source, f"{side} image")).resize((width, height), Image.Resampling.LANCZOS)
+        if result.attention:
+            panel = draw_heat(panel, getattr(result.attention, side))
+        for number, change in enumerate(result.changes, 1):
+            is_move = change.before_box and change.after_box
+            box = getattr(change, f"{side}_box") if is_move else change.box
+            _draw_box(panel, box, scale, number if listed else None)
+        left = _MARGIN + index * column
+        page.paste(panel, (left, top))
+        draw.text((left, top - 10), side.upper(), _MUTED, _font(15), anchor="ls")
+
+    room = page.width - 2 * _MARGIN
+    _write(draw, (_MARGIN, text_top), result.caption, _INK, 28, room)
+    verdict, colour = ("changed", _CHANGED) if result.changed else ("unchanged", _UNCHANGED)
+    y = text_top + 34
+    draw.ellipse((_MARGIN, y - 5, _MARGIN + 10, y + 5), colour)
+    details = f"{verdict}  ·  score {result.score:.2f}  ·  {result.model.name}, version {result.model.version}"
+    _write(draw, (_MARGIN + 20, y), details, _MUTED, 16, room - 20)
+    for number, caption in enumerate(listed, 1):
+        y += _LINE
+        _draw_number(draw, _MARGIN, y - 11, number)
+        _write(draw, (_MARGIN + 32, y), caption, _INK, 18, room - 32)
+    for warning in result.warnings:
+        y += _LINE
+        _write(draw, (_MARGIN, y), warning.message, _CHANGED, 16, room)
+    return page
+
+
+def _draw_box(panel: Image.Image, box: Box, scale: float, number: int | None) -> None:
+    draw = ImageDraw.Draw(panel)
+    x0, y0, x1, y1 = (round(edge * scale) for edge in box)
+    x1, y1 = max(x0, x1 - 1), max(y0, y1 - 1)
+    draw.rectangle((x0 - 1, y0 - 1, x1 + 1, y1 + 1), outline=_PAPER, width=4)
+    draw.rectangle((x0, y0, x1, y1), outline=_BOX, width=2)
+    if number:
+        _draw_number(draw, x0, max(0, y0 - 22), number)
+
+
+def _draw_number(draw: ImageDraw.ImageDraw, x: int, y: int, number: int) -> None:
+    draw.rectangle((x, y, x + 22, y + 22), _BOX)
+    draw.text((x + 11, y + 11), str(number), _PAPER, _font(16), anchor="mm")
+
+
+def _write(draw: ImageDraw.ImageDraw, start: tuple[int, int], text: str, colour: str, size: int, room: int) -> None:
+    """One line, in smaller type if it would not fit."""
+    text = " ".join(text.split())
+    fitting = size * min(1, room / max(1, _font(size).getlength(text)))
+    draw.text(start, text, colour, _font(max(6, int(fitting))), anchor="lm")
+
+
+def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
+    return ImageFont.load_default(size)

@@ -1,0 +1,125 @@
+"""Loading, probing and unloading versions in one Triton process."""
+
+import asyncio
+import re
+from contextlib import suppress
+from typing import Any
+
+import grpc
+import numpy as np
+import psutil
+from google.protobuf import json_format, text_format
+from tritonclient.grpc import model_config_pb2, service_pb2, service_pb2_grpc
+
+from tabcap.errors import SetupError
+from tabcap.wire import ENSEMBLE, bytes_tensor, pack_pixels, parse_error, read_results
+from tabcap_serving.families import stage_classes
+from tabcap_serving.repository import Repository, ServedModel, model_name
+from tabcap_serving.server.watchdog import Watchdog
+from tabcap_serving.triton import TritonProcess
+
+LOAD_SECONDS = 300
+
+_OPTIONS = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.enable_retries", 0),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 100),
+]
+
+
+class Models:
+    def __init__(self, triton: TritonProcess, repository: Repository) -> None:
+        self.triton = triton
+        self.channel = grpc.aio.insecure_channel(triton.grpc_target, _OPTIONS)
+        self.max_rows = 0
+        self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
+        self._repository = repository
+
+    async def connect(self) -> None:
+        connected, ended = map(asyncio.ensure_future, (self.channel.channel_ready(), self.triton.process.wait()))
+        try:
+            await asyncio.wait((connected, ended), timeout=LOAD_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+            if not connected.done():
+                raise SetupError(f"Triton did not start: {' '.join(self.triton.last_words)}")
+        finally:
+            connected.cancel()
+            ended.cancel()
+
+    async def prepare(self, model: ServedModel) -> None:
+        """Load a version's stages beside any others, and have them caption a pair, which also warms them."""
+        candidate = model_name(ENSEMBLE, model.version)
+        try:
+            # Stages that are loaded by name stay when an ensemble that uses them is replaced.
+            loads = await asyncio.gather(*map(self._load, _stage_models(model)), return_exceptions=True)
+            if failure := next((load for load in loads if isinstance(load, BaseException)), None):
+                raise failure
+            await self._load(candidate)
+            response = await self._stub.ModelInfer(_probe(candidate), timeout=LOAD_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            raise self._refusal(model, _cause(error)) from None
+        finally:
+            await self._unload(candidate)
+        (result,) = read_results(response.raw_output_contents[0])
+        if result.model.version != model.version:
+            raise self._refusal(model, f"its ensemble answers as version {result.model.version}")
+
+    async def switch_to(self, model: ServedModel) -> None:
+        """Replace the ensemble in one step. A request that has begun keeps the steps that it began with."""
+        config = text_format.Parse(
+            self._repository.ensemble_file(model.version).read_bytes(), model_config_pb2.ModelConfig(name=ENSEMBLE)
+        )
+        as_json = json_format.MessageToJson(config, preserving_proto_field_name=True)
+        try:
+            await self._load(ENSEMBLE, config=service_pb2.ModelRepositoryParameter(string_param=as_json))
+        except grpc.aio.AioRpcError as error:
+            raise self._refusal(model, _cause(error)) from None
+        self.max_rows = config.max_batch_size
+
+    async def retire(self, model: ServedModel) -> None:
+        await asyncio.gather(*map(self._unload, _stage_models(model)))
+
+    def watchdog(self, model: ServedModel) -> Watchdog:
+        """Over Triton and this version's stubs. One that is gone already is reported at the first tick."""
+        stubs = [name for name in _stage_models(model) if (self._repository.path / name / "1" / "model.py").exists()]
+        watched: dict[str, psutil.Process | None] = dict.fromkeys(["Triton", *stubs])
+        with suppress(psutil.NoSuchProcess):
+            watched["Triton"] = server = psutil.Process(self.triton.process.pid)
+            for child in server.children():
+                with suppress(psutil.NoSuchProcess):
+                    command = " ".join(child.cmdline())
+                    watched |= {name: child for name in stubs if f"/{name}/1/model.py" in command}
+        return Watchdog(watched)
+
+    async def _load(self, name: str, **parameters: Any) -> None:
+        request = service_pb2.RepositoryModelLoadRequest(model_name=name, parameters=parameters)
+        await self._stub.RepositoryModelLoad(request, timeout=LOAD_SECONDS)
+
+    async def _unload(self, name: str) -> None:
+        with suppress(grpc.aio.AioRpcError):  # if Triton has gone, so has the model
+            await self._stub.RepositoryModelUnload(
+                service_pb2.RepositoryModelUnloadRequest(model_name=name), timeout=30
+            )
+
+    def _refusal(self, model: ServedModel, cause: str) -> SetupError:
+        return SetupError(f"version {model.version} of {self._repository.path} is damaged or cannot run here: {cause}")
+
+
+def _stage_models(model: ServedModel) -> list[str]:
+    return [model_name(stage, model.version) for stage in stage_classes(model)]
+
+
+def _probe(ensemble: str) -> Any:
+    request = service_pb2.ModelInferRequest(model_name=ensemble)
+    request.outputs.add(name="result")
+    for name, pixels in zip(("before", "after"), np.random.default_rng(0).integers(0, 256, (2, 8, 8, 3)), strict=True):
+        request.inputs.add(name=name, datatype="BYTES", shape=[1, 1])
+        request.raw_input_contents.append(bytes_tensor(pack_pixels(pixels.astype(np.uint8), (8, 8))))
+    return request
+
+
+def _cause(error: grpc.aio.AioRpcError) -> str:
+    """Triton wraps a stage's own words in its own, and adds a traceback."""
+    line = (error.details() or "").partition("\n")[0]
+    return parse_error(re.sub(r".*(?=\[setup\] )", "", line))[1]

@@ -1,0 +1,55 @@
+"""What the stages measure. Each stub writes to a memory-mapped file of its own, and the launcher reads them all."""
+
+from pathlib import Path
+
+from prometheus_client import Counter, Gauge, Histogram, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+
+SECONDS_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60)
+
+_TOTALS = {
+    "tokens_generated": "Tokens that the decoder has produced, end tokens included.",
+    "overrides_used": "Pairs whose attention was forced.",
+    "masks_used": "Pairs with patches hidden.",
+}
+
+
+class StageMetrics:
+    def __init__(self, stage: str, version: int) -> None:
+        labels = {"stage": stage, "version": version}
+        common = {"labelnames": list(labels), "namespace": "tabcap", "registry": None}
+        self.busy = Gauge(
+            "stage_busy", "1 while a stage's process holds a batch.", multiprocess_mode="liveall", **common
+        ).labels(**labels)
+        self._seconds = Histogram(
+            "stage_seconds", "Time that a stage spends on one batch.", buckets=SECONDS_BUCKETS, **common
+        ).labels(**labels)
+        self._rows = Histogram(
+            "stage_batch_rows", "Pairs that a stage ran together.", buckets=(1, 2, 4, 8, 16, 32, 64), **common
+        ).labels(**labels)
+        self._totals = {name: Counter(name, text, **common).labels(**labels) for name, text in _TOTALS.items()}
+        self._lookups = Counter("tabcap_cache_lookups", "Look-ups in each cache.", ["cache", "outcome"], registry=None)
+        self._counted: dict[str, int] = {}
+
+    def record(self, rows: int, seconds: float, counters: dict[str, int]) -> None:
+        """`counters` are the stage's totals since loading."""
+        self._rows.observe(rows)
+        self._seconds.observe(seconds)
+        for name, total in counters.items():
+            added = total - self._counted.get(name, 0)
+            cache, is_cache, outcome = name.partition("_cache_")
+            if is_cache:
+                self._lookups.labels(cache, "hit" if outcome == "hits" else "miss").inc(added)
+            elif name in self._totals:
+                self._totals[name].inc(added)
+        self._counted = counters
+
+
+def read_stage_metrics(folder: Path, pattern: str = "*.db") -> list[Metric]:
+    # A stub that is starting has an empty file for a moment.
+    return list(MultiProcessCollector.merge([str(file) for file in folder.glob(pattern) if file.stat().st_size]))
+
+
+def busy_processes(folder: Path) -> set[int]:
+    gauges = read_stage_metrics(folder, "gauge_*.db")
+    return {int(sample.labels["pid"]) for gauge in gauges for sample in gauge.samples if sample.value}

@@ -1,0 +1,166 @@
+"""Finding and running NVIDIA's `tritonserver`, from its container or from the `nvidia-pytriton` wheel."""
+
+import asyncio
+import importlib.util
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from tabcap.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+SHARED_MEMORY = Path("/dev/shm")
+LEAST_SHARED_MEMORY = 512 * 2**20
+_CONTAINER_HOME = Path("/opt/tritonserver")
+_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_STUB = "triton_python_backend_stub"
+_NOISE = ("NODELAY NOT SUPPORTED", "unable to create stream for")  # said of any unix socket, and with no GPU
+
+# Leads Triton's process group and waits on a pipe from the launcher. However the launcher ends, the pipe closes.
+_KEEPER = f'read _; rm -rf "$1" {SHARED_MEMORY}/"$2"*; kill -KILL 0'
+
+
+def has_triton() -> bool:
+    """Whether `tabcap serve` has a server to start on this machine."""
+    return _find_home() is not None
+
+
+def check_machine() -> None:
+    """Refuse, in words, what would otherwise show as wrong answers or a crash under load."""
+    if not has_triton():
+        raise SetupError(
+            'Triton is not installed: it comes with the "serve" extra, on Linux with glibc 2.35 or later and a Python '
+            "3.11 to 3.13 built with a shared library. Elsewhere, leave out --url to caption in process"
+        )
+    check_numpy()
+    free = shutil.disk_usage(SHARED_MEMORY).free
+    if free < LEAST_SHARED_MEMORY:
+        raise SetupError(
+            f"shared memory ({SHARED_MEMORY}) has {free // 2**20} MiB free, and the stages need at least "
+            f"{LEAST_SHARED_MEMORY // 2**20} MiB to pass tensors: start the container with --shm-size=2g"
+        )
+
+
+def check_numpy() -> None:
+    if not np.__version__.startswith("1."):
+        raise SetupError(
+            f"the server has numpy {np.__version__}, under which Triton silently zeroes tensors: "
+            'run pip install "numpy<2" there (clients may keep numpy 2)'
+        )
+
+
+class TritonProcess:
+    """A server with no model loaded yet. It listens only on sockets in a folder that other users cannot enter."""
+
+    def __init__(self, folder: Path, keeper: subprocess.Popen[bytes], process: asyncio.subprocess.Process) -> None:
+        self.folder = folder
+        self.process = process
+        self.grpc_target = f"unix:{folder}/grpc:1"  # Triton appends its port, even to a path
+        self.http_socket = folder / "http"
+        self.metrics_socket = folder / "metrics"
+        self.stage_metrics = folder / "stages"
+        self.last_words: deque[str] = deque(maxlen=3)
+        self.relaying = False
+        self._keeper = keeper
+        self._reader = asyncio.create_task(self._read_log())
+
+    @classmethod
+    async def start(cls, repository: Path) -> Self:
+        home = _find_home()
+        assert home is not None
+        # A socket's path holds about 100 bytes, which $TMPDIR alone may exceed.
+        folder = Path(tempfile.mkdtemp(prefix="tabcap-", dir=SHARED_MEMORY))
+        prefix = f"{folder.name}-"
+        keeper = subprocess.Popen(["sh", "-c", _KEEPER, "sh", folder, prefix], stdin=subprocess.PIPE, process_group=0)
+        (folder / "stages").mkdir()
+        process = await asyncio.create_subprocess_exec(
+            home / "bin" / "tritonserver",
+            f"--model-repository={repository}",
+            f"--backend-directory={_backends(home, folder)}",
+            f"--backend-config=python,shm-region-prefix-name={prefix}",
+            "--model-control-mode=explicit",
+            "--disable-auto-complete-config",
+            f"--grpc-address=unix:{folder}/grpc",
+            "--grpc-port=1",
+            f"--http-address=unix:{folder}/http",
+            "--http-thread-count=1",
+            f"--metrics-address=unix:{folder}/metrics",
+            "--log-info=false",
+            "--exit-timeout-secs=5",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=_environment(folder / "stages"),
+            process_group=keeper.pid,
+            limit=2**24,
+        )
+        return cls(folder, keeper, process)
+
+    async def stop(self, patience: float) -> None:
+        """Ask the server to end, then kill whatever is left of it and free its shared memory."""
+        if patience:
+            with suppress(ProcessLookupError, TimeoutError):
+                self.process.terminate()
+                await asyncio.wait_for(self.process.wait(), patience)
+        with suppress(ProcessLookupError):
+            os.killpg(self._keeper.pid, 9)
+        self._keeper.communicate()
+        await self.process.wait()
+        await self._reader
+        shutil.rmtree(self.folder, ignore_errors=True)
+        for region in SHARED_MEMORY.glob(f"{self.folder.name}-*"):
+            region.unlink(missing_ok=True)
+
+    async def _read_log(self) -> None:
+        assert self.process.stdout is not None
+        async for raw in self.process.stdout:
+            line = raw.decode(errors="replace").rstrip()
+            if line and not any(noise in line for noise in _NOISE):
+                self.last_words.append(line)
+                # Until the models are up, the log holds complaints about CUDA and echoes of an error that we report.
+                log.log(logging.WARNING if self.relaying else logging.DEBUG, "triton: %s", line)
+
+
+def _find_home() -> Path | None:
+    if (_CONTAINER_HOME / "bin" / "tritonserver").exists():
+        return _CONTAINER_HOME
+    wheel = importlib.util.find_spec("pytriton")
+    if wheel is None or wheel.origin is None:
+        return None
+    home = Path(wheel.origin).parent / "tritonserver"
+    library = Path(sysconfig.get_config_var("LIBDIR")) / f"libpython{_PYTHON}.so.1.0"
+    return home if (home / "python_backend_stubs" / _PYTHON).is_dir() and library.exists() else None
+
+
+def _backends(home: Path, folder: Path) -> Path:
+    if home == _CONTAINER_HOME:
+        return home / "backends"
+    # The wheel keeps one stub for each Python version, away from the backend that looks for it.
+    python = folder / "backends" / "python"
+    python.mkdir(parents=True)
+    for file in [*(home / "backends" / "python").glob("*.*"), home / "python_backend_stubs" / _PYTHON / _STUB]:
+        (python / file.name).symlink_to(file)
+    return python.parent
+
+
+def _environment(stage_metrics: Path) -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_KEY")}
+    # The stub finds its packages through the first python on PATH, and needs that Python's own library.
+    for name, first in (("PATH", Path(sys.executable).parent), ("LD_LIBRARY_PATH", sysconfig.get_config_var("LIBDIR"))):
+        environment[name] = os.pathsep.join(filter(None, (str(first), environment.get(name))))
+    return environment | {
+        "PROMETHEUS_MULTIPROC_DIR": str(stage_metrics),
+        "PYTHONDONTWRITEBYTECODE": "1",  # Triton reloads a model whose folder has changed
+        "OPENBLAS_NUM_THREADS": "1",  # each stage would otherwise keep a spinning pool beside ONNX Runtime's
+    }
