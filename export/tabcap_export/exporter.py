@@ -12,6 +12,8 @@ import torch
 
 from tabcap.bundled import BUNDLED_CHECKPOINT, example_pairs
 from tabcap.errors import SetupError
+from tabcap_export import triton_config
+from tabcap_export.engines import EngineBuilder
 from tabcap_export.parity import MismatchError, Pair, verify
 from tabcap_export.publishing import drafting, publish
 from tabcap_export.target import Target
@@ -31,6 +33,8 @@ from tabcap_serving.repository import (
     Verification,
     file_hash,
 )
+from tabcap_serving.runtimes.gpu import gpu_name
+from tabcap_serving.runtimes.onnx import CUDA
 from tabcap_serving.stages.decoder import TOKENIZER
 from tabcap_training.checkpoint import Checkpoint, checkpoint_hash, load_checkpoint, locate
 
@@ -88,39 +92,39 @@ def _write_version(
     pairs: Sequence[Pair],
     progress: Progress,
 ) -> Manifest:
+    builder = EngineBuilder(checkpoint.spec, target.max_batch) if target.runtime == "tensorrt" else None
     progress(f"preparing the model for {target.precision}")
     signatures = {}
     for name, graph in tuned_graphs(checkpoint.model, target).items():
         progress(f"writing {name}")
         proto, signatures[name] = graph.trace()
         (draft.path / f"{name}.onnx").write_bytes(proto.SerializeToString())
+        if builder:
+            builder.build(draft.path / f"{name}.onnx", graph)
     model = ServedModel(
         version=version,
         fingerprint=hashlib.sha256(f"{source} {target.precision}".encode()).hexdigest()[:16],
         spec=checkpoint.spec,
         graphs=signatures,
+        engines=builder.record if builder else None,
         **target.model_dump(),
     )
     for name, stage in stage_classes(model).items():
         folder = draft.stage_folder(name, version)
         folder.mkdir(parents=True)
         for graph_name in stage.graphs:
-            (draft.path / f"{graph_name}.onnx").rename(folder / f"{graph_name}.onnx")
+            for file in list(draft.path.glob(f"{graph_name}.*")):
+                file.rename(folder / file.name)
         if stage.needs_tokenizer:
             (folder / TOKENIZER).write_text(checkpoint.tokenizer.to_str(), encoding="utf-8")
 
     progress(f"comparing with PyTorch on {len(pairs)} pairs")
-    verification = _verify(draft, model, checkpoint, pairs)
+    ensemble, ran_on = _load_draft(draft, model, progress)
+    verification = verify(ensemble, checkpoint, pairs, ran_on)
     for name in stage_classes(model):
         model.write(draft.stage_folder(name, version) / MODEL_FILE)
     files = {path.relative_to(draft.path).as_posix(): file_hash(path) for path in sorted(draft.path.glob("*/1/*"))}
-    if (Path(__file__).parent / "triton_config.py").exists():
-        from tabcap_export import triton_config
-
-        triton_config.write_version(draft, model)
-    else:
-        draft.ensemble_file(version).parent.mkdir()
-        draft.ensemble_file(version).touch()
+    triton_config.write_version(draft, model)
     return Manifest(
         model=model,
         created=datetime.now(UTC),
@@ -134,10 +138,14 @@ def _write_version(
     )
 
 
-def _verify(draft: Repository, model: ServedModel, checkpoint: Checkpoint, pairs: Sequence[Pair]) -> Verification:
-    return verify(
-        Ensemble(draft, model, Options(device="cpu", threads=Options.from_environment().threads)),
-        checkpoint,
-        pairs,
-        "onnxruntime, cpu",
-    )
+def _load_draft(draft: Repository, model: ServedModel, progress: Progress) -> tuple[Ensemble, str]:
+    """On the device that it is for if this machine has one, and otherwise its ONNX graphs on the CPU."""
+    threads = Options.from_environment().threads
+    if model.device == "cuda":
+        gpu = gpu_name()
+        if gpu and CUDA in onnxruntime.get_available_providers():
+            return Ensemble(draft, model, Options(threads=threads)), f"{model.runtime}, {gpu}"
+        progress(
+            f"no usable GPU here: the ONNX graphs are checked on the CPU{'; the engines are not run' if model.engines else ''}"
+        )
+    return Ensemble(draft, model, Options(device="cpu", threads=threads)), "onnx, cpu"

@@ -1,6 +1,8 @@
 """Checking a draft against PyTorch in float32: each graph on the inputs that it really got, then whole answers."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,7 +57,8 @@ def verify(ensemble: Ensemble, checkpoint: Checkpoint, pairs: Sequence[Pair], ra
     """Measure, and raise `MismatchError` if the draft is not fit to publish."""
     precision, model = ensemble.model.precision, checkpoint.model
     family = FAMILIES[checkpoint.spec.architecture.kind]
-    differences = _compare_graphs(ensemble, family.graphs(model), pairs[:DETAILED_PAIRS])
+    with _within_float16(model) if precision == "fp16" else nullcontext():
+        differences = _compare_graphs(ensemble, family.graphs(model), pairs[:DETAILED_PAIRS])
     worst = max(differences, key=lambda key: differences[key])
     if differences[worst] > TOLERANCES[precision]:
         raise MismatchError(
@@ -92,6 +95,22 @@ def verify(ensemble: Ensemble, checkpoint: Checkpoint, pairs: Sequence[Pair], ra
             f"nothing was published{_way_out(precision)}"
         )
     return Verification(ran_on=ran_on, differences=differences, agreement=agreement)
+
+
+@contextmanager
+def _within_float16(model: torch.nn.Module) -> Iterator[None]:
+    """On the CPU, ONNX Runtime computes most of a float16 graph in float32, and so would hide an overflow."""
+
+    def check(name: str, _: object, inputs: object, output: object) -> None:
+        if isinstance(output, torch.Tensor) and (largest := output.abs().max()) > torch.finfo(torch.float16).max:
+            raise MismatchError(
+                f"{name} reaches {largest:.3g}, which overflows float16; nothing was published{_way_out('fp16')}"
+            )
+
+    with ExitStack() as hooks:
+        for name, module in model.named_modules():
+            hooks.enter_context(module.register_forward_hook(partial(check, name)))
+        yield
 
 
 def _compare_graphs(ensemble: Ensemble, graphs: dict[str, Graph], pairs: Sequence[Pair]) -> dict[str, float]:

@@ -28,7 +28,7 @@ def drafting(repository: Repository) -> Iterator[tuple[Repository, int]]:
             draft.mkdir()
             yield Repository(draft), max(repository.versions(), default=0) + 1
         except OSError as error:
-            cause = error.strerror or error
+            cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
             raise SetupError(f"cannot export to {repository.path}: {cause}; nothing was published") from error
         finally:
             shutil.rmtree(draft, ignore_errors=True)

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from tabcap_export.families import FAMILIES
 from tabcap_export.graphs import Graph
+from tabcap_export.int8 import quantise
 from tabcap_export.operators import FusedAttention
 from tabcap_export.target import Target
 from tabcap_export.words import WordChoice
@@ -31,6 +32,8 @@ def tuned_graphs(trained: Network, target: Target) -> dict[str, Graph]:
         model.half()
         if hasattr(trained, "bottleneck"):
             model.bottleneck = trained.bottleneck
+    elif target.precision == "int8":
+        quantise(model)
     if target.runtime == "onnx":
         for name, module in list(model.named_modules()):
             if isinstance(module, Block):

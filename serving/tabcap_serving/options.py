@@ -13,7 +13,6 @@ from tabcap_serving.repository import Device
 class Options(Strict):
     device: Device | None = None
     """By default, the one that the model was exported for."""
-    gpu: NonNegativeInt = 0
     threads: PositiveInt | None = None
     """By default, the cores that this process may use."""
     cache_mb: NonNegativeInt = 192
@@ -21,7 +20,7 @@ class Options(Strict):
 
     @classmethod
     def from_environment(cls) -> Self:
-        """Read TABCAP_DEVICE, TABCAP_GPU, TABCAP_THREADS and TABCAP_CACHE_MB."""
+        """Read TABCAP_DEVICE, TABCAP_THREADS and TABCAP_CACHE_MB."""
         given = {name: os.environ.get(f"TABCAP_{name.upper()}") for name in cls.model_fields}
         try:
             return cls.model_validate({name: value.lower() for name, value in given.items() if value})

@@ -10,11 +10,11 @@ __all__ = ["Session", "open_session"]
 
 
 def open_session(folder: Path, graph: str, model: ServedModel, options: Options) -> Session:
-    path = folder / model.graph_file(graph)
-    if model.runtime == "tensorrt":
+    on_gpu = (options.device or model.device) == "cuda"
+    if on_gpu and model.runtime == "tensorrt":
         from tabcap_serving.runtimes.tensorrt import EngineSession
 
-        return EngineSession(path, model, options)
+        return EngineSession(folder / model.graph_file(graph), model)
     from tabcap_serving.runtimes.onnx import CpuSession, CudaSession
 
-    return (CudaSession if (options.device or model.device) == "cuda" else CpuSession)(path, model, options)
+    return (CudaSession if on_gpu else CpuSession)(folder / f"{graph}.onnx", model, options)

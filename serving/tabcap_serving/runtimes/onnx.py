@@ -14,6 +14,7 @@ from tabcap_serving.repository import ServedModel
 from tabcap_serving.runtimes.session import Session
 
 CUDA = "CUDAExecutionProvider"
+_WAY_OUT = "or set TABCAP_DEVICE=cpu to run it on the CPU"
 
 
 class CpuSession(Session):
@@ -30,23 +31,22 @@ class CpuSession(Session):
 
 class CudaSession(Session):
     def __init__(self, path: Path, model: ServedModel, options: Options) -> None:
-        require_cuda(f"version {model.version}", "or set TABCAP_DEVICE=cpu to run it slowly on the CPU")
-        self._gpu = options.gpu
-        self._session = _load(path, options, [(CUDA, {"device_id": options.gpu, "use_tf32": 0})])
+        require_cuda(model.version)
+        self._session = _load(path, options, [(CUDA, {"use_tf32": 0})])
         # ONNX Runtime only warns when the provider cannot start, and carries on with the CPU.
         if CUDA not in self._session.get_providers():
             raise SetupError(
-                f"version {model.version} needs a GPU, but ONNX Runtime could not start CUDA on GPU {options.gpu}; "
-                "check the driver with nvidia-smi, or set TABCAP_DEVICE=cpu to run it slowly on the CPU"
+                f"version {model.version} needs a GPU, but ONNX Runtime could not start CUDA; "
+                f"check the driver with nvidia-smi, {_WAY_OUT}"
             )
         self.rows_per_call = 2 * model.max_batch
 
     def run_on_device(self, inputs: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
-        return run_bound(self._session, inputs, keep, "cuda", self._gpu)
+        return run_bound(self._session, inputs, keep, "cuda")
 
 
 def run_bound(
-    session: ort.InferenceSession, inputs: Mapping[str, Any], keep: Collection[str], device: str, index: int
+    session: ort.InferenceSession, inputs: Mapping[str, Any], keep: Collection[str], device: str
 ) -> dict[str, Any]:
     """Run with I/O binding, leaving the outputs named in `keep` on the device."""
     binding = session.io_binding()
@@ -59,17 +59,17 @@ def run_bound(
             binding.bind_ortvalue_input(name, value)
     names = [output.name for output in session.get_outputs()]
     for name in names:
-        binding.bind_output(name, *((device, index) if name in keep else ("cpu", 0)))
+        binding.bind_output(name, device if name in keep else "cpu")
     session.run_with_iobinding(binding)
     values = zip(names, binding.get_outputs(), strict=True)
     return {name: value if name in keep else value.numpy() for name, value in values}
 
 
-def require_cuda(what: str, way_out: str) -> None:
+def require_cuda(version: int) -> None:
     if CUDA not in ort.get_available_providers():
         raise SetupError(
-            f'{what} needs a GPU, but this ONNX Runtime has no CUDA provider; install the "gpu" extra in place of '
-            f'"cpu" on a machine with an NVIDIA GPU, {way_out}'
+            f"version {version} needs a GPU, but this ONNX Runtime has no CUDA provider; "
+            f'on a machine with an NVIDIA GPU install the "gpu" extra in place of "cpu", {_WAY_OUT}'
         )
     ort.preload_dlls()  # finds CUDA and cuDNN where pip put them
 

@@ -1,0 +1,70 @@
+"""TensorRT engines. Their buffers are ONNX Runtime's, which spares a second CUDA library."""
+
+import importlib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnxruntime import OrtValue
+
+from tabcap.errors import SetupError, TabcapError
+from tabcap_serving.repository import EngineBuild, ServedModel
+from tabcap_serving.runtimes.gpu import gpu_name
+from tabcap_serving.runtimes.onnx import require_cuda
+from tabcap_serving.runtimes.session import Session
+from tabcap_serving.tensors import NUMPY_TYPES
+
+
+class EngineSession(Session):
+    def __init__(self, path: Path, model: ServedModel) -> None:
+        assert model.engines is not None
+        trt = require_match(model.engines, model.version)
+        require_cuda(model.version)
+        self._logger = trt.Logger(trt.Logger.ERROR)
+        self._runtime = trt.Runtime(self._logger)  # both must outlive the engine
+        self._engine = self._runtime.deserialize_cuda_engine(path.read_bytes())
+        self._context = None if self._engine is None else self._engine.create_execution_context()
+        if self._context is None:
+            raise SetupError(f"TensorRT cannot load {path} on {gpu_name()}; export again on this machine")
+        self._name, self._outputs = path.stem, model.graphs[path.stem].outputs
+        self._order = [self._engine.get_tensor_name(index) for index in range(self._engine.num_io_tensors)]
+        self.rows_per_call = model.max_batch
+
+    def run_on_device(self, inputs: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
+        assert self._context is not None
+        buffers = {}
+        for name, value in inputs.items():
+            shape = value.shape if isinstance(value, np.ndarray) else tuple(value.shape())
+            if not self._context.set_input_shape(name, shape):
+                raise TabcapError(f"{name} of shape {list(shape)} is outside what {self._name} was built for")
+            buffers[name] = _upload(value) if isinstance(value, np.ndarray) else value
+        for name, spec in self._outputs.items():
+            shape = list(self._context.get_tensor_shape(name))
+            buffers[name] = OrtValue.ortvalue_from_shape_and_type(shape, NUMPY_TYPES[spec.dtype], "cuda", 0)
+        if not self._context.execute_v2([buffers[name].data_ptr() for name in self._order]):
+            raise TabcapError(f"TensorRT failed to run {self._name}")
+        return {name: buffers[name] if name in keep else buffers[name].numpy() for name in self._outputs}
+
+
+def require_match(built: EngineBuild, version: int) -> Any:
+    """The TensorRT module, if the engines can run here. TensorRT's own refusal would not say what differs."""
+    try:
+        trt = importlib.import_module(built.package)
+    except ImportError:
+        trt = None
+    gpu = gpu_name()
+    same_gpu = built.gpu == gpu or built.package == "tensorrt_rtx"  # whose engines are compiled for the GPU on loading
+    if trt is None or gpu is None or trt.__version__ != built.version or not same_gpu:
+        library = f"no {built.package}" if trt is None else f"{built.package} {trt.__version__}"
+        raise SetupError(
+            f"version {version} needs a GPU and holds engines built by {built.package} {built.version} on "
+            f"{built.gpu or 'a machine without one'}, but this machine has {library} and {gpu or 'no GPU'}; "
+            "export again where it will be served, or set TABCAP_DEVICE=cpu to run its ONNX graphs slowly on the CPU"
+        )
+    return trt
+
+
+def _upload(values: np.ndarray) -> OrtValue:
+    # The cache is empty at the first step, and TensorRT wants an address even for an empty tensor.
+    return OrtValue.ortvalue_from_numpy(np.ascontiguousarray(values) if values.size else np.zeros(1), "cuda", 0)
