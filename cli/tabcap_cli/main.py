@@ -7,16 +7,20 @@ from typing import Annotated
 import typer
 
 from tabcap.errors import TabcapError
-from tabcap_cli import caption, data, import_, deploy, export, serve, status, train
+from tabcap_cli import caption, data, demo, deploy, evaluate, export, import_, serve, status, train
 from tabcap_cli.console import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(demo.demo)
 app.command()(caption.caption)
 app.command()(export.export)
 app.command()(serve.serve)
 app.command()(deploy.deploy)
 app.command()(status.status)
 app.command()(train.train)
+app.command()(evaluate.evaluate)
+data.data.command()(datasets.scenes)
+data.data.command()(datasets.public)
 app.add_typer(data.data, name="data")
 app.command("import")(import_.import_)
 

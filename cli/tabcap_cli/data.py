@@ -1,0 +1,80 @@
+import textwrap
+from collections import Counter
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tabcap.errors import SetupError
+from tabcap_cli.console import say
+
+if TYPE_CHECKING:
+    from tabcap_training.data.recipe import Recipe
+
+data = typer.Typer(no_args_is_help=True, help="Make a training set from labels.", rich_markup_mode=None)
+Out = Annotated[Path, typer.Option(help="The folder for the training set.")]
+
+
+class Wording(StrEnum):
+    places = "places"
+    paper = "paper"
+
+
+def _add_source(kind: str, summary: str) -> None:
+    @data.command(kind, help=textwrap.dedent(summary))
+    def command(
+        folders: Annotated[list[Path], typer.Argument(help="Labelled folders.")],
+        out: Out,
+        classes: Annotated[
+            list[str] | None,
+            typer.Option(
+                "--class",
+                metavar="[LABEL=]NOUN",
+                help="A mask value or COCO category and its noun, e.g. 2=forklift. A bare noun names all other labels.",
+            ),
+        ] = None,
+        scenes: Annotated[int, typer.Option(min=1, help="Training scenes; each gives up to six pairs.")] = 300,
+        wording: Annotated[Wording, typer.Option(help="Captions with places, or the TAB paper's.")] = Wording.places,
+        size: Annotated[int, typer.Option(min=32, help="Pixels a side; the model's input size.")] = 224,
+        seed: Annotated[int, typer.Option(min=0)] = 0,
+    ) -> None:
+        from tabcap_training.data.labelled import OTHERS, Folder
+        from tabcap_training.data.recipe import Ingredient, Recipe
+
+        named = (text.lower().rpartition("=") for text in classes or ())
+        nouns = {label.strip() or OTHERS: noun.strip() for label, _, noun in named}
+        recipe = Recipe(
+            folders={str(path): Folder(path=path, classes=nouns) for path in folders},
+            sources=[Ingredient(kind=kind, folders=[str(path) for path in folders], scenes=scenes)],
+            size=size,
+            seed=seed,
+            wording=wording.value,
+        )
+        _make(recipe, out)
+
+
+_add_source("changes", "From change-detection folders: A/, B/ and label/. What is labelled has appeared in B.")
+_add_source("objects", "From images/ with masks/ or instances.json, by pasting, moving and removing the objects.")
+_add_source("camera", "From a fixed camera's images/ in time order, with masks/ of what moves.")
+_add_source("overhead", "From overhead images/ with masks/ of buildings, by building on and clearing land.")
+
+
+@data.command()
+def recipe(config: Annotated[str, typer.Argument(help="A training configuration with a [recipe].")], out: Out) -> None:
+    """From the [recipe] of a training configuration, which can mix all of these."""
+    from tabcap_training.config import read_config
+
+    if (found := read_config(config).recipe) is None:
+        raise SetupError(f"{config} has no [recipe]")
+    _make(found, out)
+
+
+def _make(recipe: "Recipe", out: Path) -> None:
+    from tabcap_training.data.recipe import CONTACT_SHEET, make_set
+
+    pairs = make_set(recipe, out)
+    for split, count in Counter(pair.split for pair in pairs).items():
+        say(f"{split}: {count} pairs, {sum(pair.changed for pair in pairs if pair.split == split)} changed")
+    say(f"Check the labels in {out / CONTACT_SHEET}")
+    print(out)

@@ -1,0 +1,38 @@
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tabcap import Edit
+from tabcap.bundled import example_pairs
+from tabcap_cli.connection import bundled_repository, open_captioner
+from tabcap_cli.console import say
+
+
+def demo(out: Annotated[Path, typer.Option(help="Where the pictures go.")] = Path("build/demo")) -> None:
+    """Serve the bundled model with Triton, caption the example pairs over gRPC, and save the attention as pictures."""
+    from tabcap_clients.overlay import draw_overlay
+    from tabcap_serving.triton import has_triton
+
+    out.mkdir(parents=True, exist_ok=True)
+    repository, pairs = bundled_repository(), example_pairs()
+    requests: list[tuple[str, tuple[Path, Path], Edit | None]] = [(name, pair, None) for name, pair in pairs.items()]
+    requests.append(("arrival-zeroed", pairs["arrival"], Edit(zero=True)))
+    with ExitStack() as stack:
+        if has_triton():
+            from tabcap_serving.server import running_server
+
+            say("Starting Triton")
+            url = stack.enter_context(running_server(repository)).url
+            stack.callback(say, "Stopping Triton")
+            say(f"Sending the examples to {url} over gRPC")
+            captioner = stack.enter_context(open_captioner(url, None))
+        else:
+            say("Triton has no build on this machine, so the same stages run in process")
+            captioner = stack.enter_context(open_captioner(None, repository))
+        for name, (before, after), edit in requests:
+            result = captioner.caption(before, after, edit=edit, id=name)
+            draw_overlay(before, after, result).save(out / f"{name}.png")
+            print(f"{name:15} {result.score:.2f}  {result.caption}", flush=True)
+    say(f"The pictures are in {out}")

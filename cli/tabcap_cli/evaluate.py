@@ -1,0 +1,135 @@
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tabcap.errors import SetupError
+from tabcap_cli.connection import RepositoryOption, Url, open_captioner
+from tabcap_cli.console import say
+
+if TYPE_CHECKING:
+    from tabcap import Captioner
+    from tabcap_training.evaluation.cases import Case
+    from tabcap_training.evaluation.summary import Summary
+
+
+class Split(StrEnum):
+    train = "train"
+    val = "val"
+    test = "test"
+
+
+class Correction(StrEnum):
+    region = "region"
+    patch = "patch"
+
+
+def evaluate(
+    pairs: Annotated[
+        Path | None,
+        typer.Argument(help="A training set, or a manifest with event and optionally object, domain, mask."),
+    ] = None,
+    checkpoint: Annotated[str | None, typer.Option(help="Export this checkpoint and score the export.")] = None,
+    repository: RepositoryOption = None,
+    url: Url = None,
+    out: Annotated[Path | None, typer.Option(help="Write evaluation.json and evaluation.html here.")] = None,
+    split: Annotated[Split, typer.Option(help="The part of a training set to score.")] = Split.test,
+    validation: Annotated[
+        Path | None, typer.Option(help="Pairs to choose PG+'s threshold on. Default: the training set's val split.")
+    ] = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Score at most this many pairs, evenly spread.")] = None,
+    correction: Annotated[
+        Correction, typer.Option(help="Corrected attention covers the change, or one patch as in the paper.")
+    ] = Correction.region,
+    predictions: Annotated[Path | None, typer.Option(help="COCO-format captions, to score without a model.")] = None,
+    references: Annotated[Path | None, typer.Option(help="COCO-format references for --predictions.")] = None,
+    metrics: Annotated[
+        list[str] | None, typer.Option("--metric", help="Add a slow caption metric: spice or bertscore.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")] = False,
+) -> None:
+    """Score a model on labelled pairs, or captions against references."""
+    from tabcap_training.evaluation import caption_metrics
+
+    chosen = (*caption_metrics.DEFAULT_METRICS, *(metrics or ()))
+    if predictions and references and not pairs:
+        scored = caption_metrics.score_captions(*caption_metrics.read_coco(predictions, references), chosen)
+        for note in scored.notes:
+            say(note)
+        lines = (f"{name:20}{value:7.1f}" for name, value in scored.scores.items() if value is not None)
+        print(json.dumps(scored.scores) if as_json else "\n".join(lines))
+        return
+    if not pairs or predictions or references:
+        raise SetupError("give either labelled PAIRS, or both --predictions and --references")
+
+    from tabcap_clients.overlay import draw_overlay
+    from tabcap_training.evaluation.page import write_page
+    from tabcap_training.evaluation.summary import choose_threshold, summarise
+    from tabcap_training.evaluation.trials import run_trials
+
+    cases = _cases(pairs, split, limit)
+    if not cases:
+        raise SetupError(f"{pairs} has no {split.value} pairs; choose another --split")
+    held_out = validation or (pairs if pairs.is_dir() and split != Split.val else None)
+    tuning = _cases(held_out, Split.val, limit or 300) if held_out else []
+    if out:
+        out.mkdir(parents=True, exist_ok=True)
+    with _captioner(checkpoint, url, repository) as captioner:
+        threshold = choose_threshold(run_trials(captioner, tuning, None)) if tuning else None
+        trials = run_trials(captioner, cases, correction.value)
+        summary = summarise(trials, captioner.info(), threshold, chosen)
+    for note in summary.notes:
+        say(note)
+    if out:
+        summary.write(out / "evaluation.json")
+        write_page(summary, trials, out / "evaluation.html", draw_overlay)
+        say(f"Open {out / 'evaluation.html'}")
+    print(summary.model_dump_json() if as_json else _table(summary))
+
+
+def _cases(path: Path, split: Split, limit: int | None) -> "list[Case]":
+    from tabcap_clients.sources import manifest
+    from tabcap_training.data.pairs import read_pairs
+    from tabcap_training.evaluation.cases import from_pair, from_row
+
+    if path.is_dir():
+        cases = [from_pair(pair) for pair in read_pairs(path, split.value)]
+    else:
+        cases = []
+        for row in manifest.read_pairs(path):
+            if row.problem:
+                raise row.problem
+            cases.append(from_row(row.id, Path(str(row.before)), Path(str(row.after)), row.columns, path.parent))
+    return cases if limit is None or limit >= len(cases) else [cases[i * len(cases) // limit] for i in range(limit)]
+
+
+@contextmanager
+def _captioner(checkpoint: str | None, url: str | None, repository: Path | None) -> "Iterator[Captioner]":
+    with TemporaryDirectory(prefix="tabcap-") as scratch:
+        if checkpoint:
+            if url or repository:
+                raise SetupError("give one of --checkpoint, --repository and --url")
+            from tabcap_export import export
+
+            say(f"Exporting {checkpoint}, so that what is scored is what would be served")
+            export(checkpoint, repository := Path(scratch) / "repository")
+        with open_captioner(url, repository) as captioner:
+            yield captioner
+
+
+def _table(summary: "Summary") -> str:
+    from tabcap_training.evaluation.page import LABELS
+
+    groups = [("all", summary.overall), *(summary.by_domain.items() if len(summary.by_domain) > 1 else ())]
+    lines = [" " * 38 + "".join(f"{name:>17}" for name, _ in groups)]
+    for key, label in LABELS.items():
+        if key in summary.overall:
+            cells = (f"{group[key].value:.1f}% of {group[key].n:<5}" if key in group else "" for _, group in groups)
+            lines.append(f"{label:38}" + "".join(f"{cell:>17}" for cell in cells))
+    lines += [f"{name:38}{value:7.1f}" for name, value in summary.captions.items() if value is not None]
+    return "\n".join(lines)

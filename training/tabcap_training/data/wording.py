@@ -1,0 +1,81 @@
+"""Captions for labelled changes. They are training targets only: a served caption always comes from the decoder."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+NO_CHANGE = "there is no change"
+PLACES = (
+    ("in the top left", "at the top", "in the top right"),
+    ("on the left", "in the centre", "on the right"),
+    ("in the bottom left", "at the bottom", "in the bottom right"),
+)
+REVERSED = {"appeared": "disappeared", "disappeared": "appeared"}
+
+# Table 12 of the TAB paper.
+PAPER_TEMPLATES = {
+    "appeared": ("the {} has appeared", "the {} has been newly placed", "the {} has been added"),
+    "disappeared": ("the {} has disappeared", "the {} is missing", "the {} is gone", "the {} is no longer there"),
+    "moved": ("the {} has moved",),  # the paper has no moves
+    "none": (
+        "no change was made",
+        NO_CHANGE,
+        "the two scenes seem identical",
+        "the scene is the same as before",
+        "the scene remains the same",
+        "nothing has changed",
+        "nothing was modified",
+        "no change has occurred",
+        "there is no difference",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Fact:
+    """One change, with its area and centre as shares of the image. A move is placed where it ends."""
+
+    object: str
+    event: str
+    area: float
+    x: float
+    y: float
+
+
+def plural(noun: str) -> str:
+    if noun == "person":
+        return "people"
+    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
+        return noun[:-1] + "ies"
+    return noun + ("es" if noun.endswith(("s", "x", "ch", "sh")) else "s")
+
+
+def place(x: float, y: float) -> str:
+    return PLACES[min(2, int(3 * y))][min(2, int(3 * x))]
+
+
+def main_change(facts: Sequence[Fact]) -> tuple[Fact, int]:
+    """The object and event that cover the most, merged into one fact, and how many changes it stands for."""
+    groups = defaultdict(list)
+    for fact in facts:
+        groups[fact.object, fact.event].append(fact)
+    group = max(groups.values(), key=lambda members: sum(fact.area for fact in members))
+    area = sum(fact.area for fact in group)
+    x, y = sum(fact.x * fact.area for fact in group) / area, sum(fact.y * fact.area for fact in group) / area
+    return Fact(group[0].object, group[0].event, area, x, y), len(group)
+
+
+def describe(facts: Sequence[Fact]) -> str:
+    if not facts:
+        return NO_CHANGE
+    main, count = main_change(facts)
+    noun = main.object or "object"
+    subject = f"{plural(noun)} have" if count > 1 else f"{'an' if noun[0] in 'aeiou' else 'a'} {noun} has"
+    return f"{subject} {main.event} {place(main.x, main.y)}"
+
+
+def paper_captions(facts: Sequence[Fact]) -> tuple[str, ...]:
+    if not facts:
+        return PAPER_TEMPLATES["none"]
+    main, _ = main_change(facts)
+    return tuple(template.format(main.object) for template in PAPER_TEMPLATES[main.event])

@@ -1,0 +1,162 @@
+"""The one training loop, for every model and objective."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from datetime import timedelta
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from accelerate import Accelerator, InitProcessGroupKwargs
+from torch.utils.tensorboard import SummaryWriter
+
+from tabcap.errors import SetupError
+from tabcap_training.checkpoint import load_checkpoint, save_checkpoint
+from tabcap_training.config import OptimizerConfig, TrainConfig
+from tabcap_training.data.pairs import Pair, read_pairs
+from tabcap_training.data.recipe import is_made, make_set
+from tabcap_training.objectives.base import Example, Objective, Start
+from tabcap_training.run_state import RunState
+
+REPORT_EVERY = 25
+
+
+def train(config: TrainConfig, report: Callable[[str], None]) -> Path:
+    """Train, or go on where `config.out` was left, and return the folder of the best checkpoint."""
+    # The other processes wait while the first one fills the feature cache or validates.
+    patience = InitProcessGroupKwargs(timeout=timedelta(hours=12))
+    accelerator = Accelerator(mixed_precision=config.precision, kwargs_handlers=[patience])
+    parts = config.accumulate * accelerator.num_processes
+    if config.batch % parts:
+        raise SetupError(f"batch: {config.batch} does not divide into {parts} parts (accumulate × processes)")
+    main = accelerator.is_main_process
+    with accelerator.main_process_first():
+        training, validation = _read_data(config)
+        torch.manual_seed(config.seed)
+        objective = config.objective.build(Start(config.model, config.start_from, training, config.cache))
+        objective.to(accelerator.device)
+        training, validation = _choose_pairs(objective, training, validation, config)
+        steps = config.step_count(len(training))
+        optimizer = _optimizer(objective, config.optimizer)
+        state = RunState(config, objective, optimizer, accelerator)
+        state.restore()
+        objective.features.prepare(path for pair in training + validation for path in (pair.before, pair.after))
+    wrapped, optimizer = accelerator.prepare(objective, optimizer)
+    curves = SummaryWriter(str(config.out / "curves"), purge_step=state.step + 1) if main else None
+    best = config.out / "checkpoint"
+
+    def record(group: str, figures: dict[str, float], note: str = "") -> None:
+        if curves:
+            for name, value in figures.items():
+                curves.add_scalar(f"{group}/{name}", value, state.step)
+            report(
+                f"step {state.step}/{steps} {group}: " + ", ".join(f"{k} {v:.3f}" for k, v in figures.items()) + note
+            )
+
+    began, first, recent = time.monotonic(), state.step, []
+    while state.step < steps:
+        wrapped.train()
+        for group in optimizer.param_groups:
+            group["lr"] = group["peak"] * _rate_factor(state.step, steps, config.optimizer)
+        examples, size = objective.draw(_examples(training, state.step, config)), config.batch // parts
+        for accumulated in range(config.accumulate):
+            part = accumulated * accelerator.num_processes + accelerator.process_index
+            torch.manual_seed(int(np.random.default_rng([config.seed, state.step, part, 1]).integers(2**63)))
+            with accelerator.no_sync(wrapped) if accumulated < config.accumulate - 1 else nullcontext():
+                losses = wrapped(examples[part * size : (part + 1) * size])
+                accelerator.backward(sum(losses.values()) / config.accumulate)
+            recent.append({name: loss.item() for name, loss in losses.items()})
+        if not math.isfinite(sum(recent[-1].values())) and config.precision != "fp16":
+            raise SetupError(f"the loss is not finite at step {state.step + 1}; lower optimizer.rate")
+        accelerator.clip_grad_norm_(objective.parameters(), config.optimizer.clip)
+        optimizer.step()
+        optimizer.zero_grad()
+        state.step += 1
+
+        last = state.step == steps
+        if last or state.step % REPORT_EVERY == 0:
+            minutes = (time.monotonic() - began) / (state.step - first) * (steps - state.step) / 60
+            record("loss", {k: float(np.mean([r[k] for r in recent])) for k in recent[0]}, f"; {minutes:.0f} min left")
+            recent = []
+        if main and (last or state.step % config.validate_every == 0):
+            with torch.no_grad():
+                figures = objective.eval().validate(validation)
+            record("validation", figures)
+            if figures["quality"] >= state.best_quality:
+                state.best_quality = figures["quality"]
+                save_checkpoint(objective.checkpoint, best)
+        if main and (last or state.step % config.save_every == 0):
+            state.save()
+
+    if curves:
+        curves.close()
+        objective.model.load_state_dict(load_checkpoint(best).model.state_dict())
+        objective.eval().calibrate(validation)
+        save_checkpoint(objective.checkpoint, best)
+    accelerator.end_training()
+    return best
+
+
+def _read_data(config: TrainConfig) -> tuple[list[Pair], list[Pair]]:
+    if config.recipe and not is_made(config.recipe, config.data[0]):
+        make_set(config.recipe, config.data[0])
+    pairs = [pair for folder in config.data for pair in read_pairs(folder)]
+    training, validation = ([pair for pair in pairs if pair.split == split] for split in ("train", "val"))
+    if not training or not validation:
+        raise SetupError(
+            f"data: there are {len(training)} training and {len(validation)} validation pairs; both are needed"
+        )
+    return training, validation
+
+
+def _choose_pairs(
+    objective: Objective, training: list[Pair], validation: list[Pair], config: TrainConfig
+) -> tuple[list[Pair], list[Pair]]:
+    training, validation = (list(filter(objective.learns_from, pairs)) for pairs in (training, validation))
+    if not training or not validation:
+        raise SetupError(f"data: a split has no pair that the {config.objective.kind} objective can learn from")
+    if config.validate_on:
+        validation = [validation[index] for index in _shuffle(len(validation), config.seed, 0)[: config.validate_on]]
+    return training, validation
+
+
+def _optimizer(objective: Objective, config: OptimizerConfig) -> torch.optim.Optimizer:
+    named = {name.removeprefix("model."): weight for name, weight in objective.named_parameters()}
+    if unused := [prefix for prefix in config.rates if not any(name.startswith(prefix) for name in named)]:
+        raise SetupError(f"optimizer.rates: no parameter's name starts with {', '.join(unused)}")
+    groups: dict[tuple[float, float], list[torch.Tensor]] = {}
+    for name, weight in named.items():
+        rate = config.rates.get(max(filter(name.startswith, config.rates), key=len, default=""), config.rate)
+        if weight.requires_grad_(weight.requires_grad and rate > 0).requires_grad:
+            groups.setdefault((rate, config.weight_decay if weight.ndim > 1 else 0.0), []).append(weight)
+    return torch.optim.AdamW(
+        [{"params": weights, "peak": rate, "weight_decay": decay} for (rate, decay), weights in groups.items()],
+        betas=config.betas,
+        fused=True,
+    )
+
+
+def _rate_factor(step: int, steps: int, config: OptimizerConfig) -> float:
+    warmup = round(config.warmup * steps)
+    if step < warmup:
+        return (step + 1) / warmup
+    done = (step - warmup) / (steps - warmup)
+    return {"cosine": (1 + math.cos(math.pi * done)) / 2, "linear": 1 - done, "constant": 1.0}[config.schedule]
+
+
+def _examples(pairs: Sequence[Pair], step: int, config: TrainConfig) -> list[Example]:
+    """A step's pairs depend only on the seed and the step, so there is no loader state to save."""
+    examples = []
+    for drawn in range(step * config.batch, (step + 1) * config.batch):
+        epoch, index = divmod(drawn, len(pairs))
+        pair = pairs[_shuffle(len(pairs), config.seed, epoch)[index]]
+        examples.append((pair, np.random.default_rng([config.seed, drawn, 2])))
+    return examples
+
+
+@lru_cache(maxsize=2)
+def _shuffle(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([seed, epoch]).permutation(count)

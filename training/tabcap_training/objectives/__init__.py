@@ -1,0 +1,11 @@
+"""What a run optimises. A new objective is a file, and its configuration added to `ObjectiveConfig`."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tabcap_training.objectives.captioning import CaptioningConfig
+from tabcap_training.objectives.contrastive import ContrastiveConfig
+from tabcap_training.objectives.grounded import GroundedConfig
+
+ObjectiveConfig = Annotated[GroundedConfig | ContrastiveConfig | CaptioningConfig, Field(discriminator="kind")]

@@ -1,0 +1,63 @@
+"""Fitting a trained model's score and its "unfamiliar pair" warning to validation pairs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from tabcap_training.data.pairs import Pair
+from tabcap_training.models.network import TabNetwork
+from tabcap_training.objectives.base import Objective
+
+UNFAMILIAR = 0.01  # the share of validation pairs that may carry the warning
+
+
+@dataclass(frozen=True)
+class Observed:
+    log_odds: np.ndarray  # of the larger patch mass
+    captions: list[str]
+    similarity: np.ndarray
+
+
+@torch.no_grad()
+def observe(objective: Objective, pairs: Sequence[Pair], batch: int = 32) -> Observed:
+    model = objective.model
+    assert isinstance(model, TabNetwork)
+    log_odds, captions, similarity = [], [], []
+    for first in range(0, len(pairs), batch):
+        encoded = objective.encode(pairs[first : first + batch])
+        normed = model.bottleneck.norm(encoded["tokens"])
+        scores = model.bottleneck.scores(normed)
+        vectors = model.bottleneck.read(normed, scores.softmax(-1).unsqueeze(2)).squeeze(2)
+        log_odds += (scores[..., 1:].logsumexp(-1) - scores[..., 0]).amax(1).tolist()
+        captions += map(objective.checkpoint.text, model.language.generate(vectors, model.spec.decoding))
+        similarity += encoded["similarity"].flatten().tolist() if "similarity" in encoded else []
+    return Observed(np.array(log_odds), captions, np.array(similarity))
+
+
+def calibrate(objective: Objective, pairs: Sequence[Pair]) -> None:
+    """Platt scaling, with both answers weighed alike.
+
+    The intercept goes into the CLS bias and not into the threshold, since the decoder has learnt to say "no change"
+    below half the mass: this way the sentence and `changed` still agree.
+    """
+    model, seen = objective.model, observe(objective, pairs)
+    assert isinstance(model, TabNetwork)
+    fitted: dict[str, float] = {}
+    changed = torch.tensor([pair.changed for pair in pairs])
+    if model.bottleneck.cls_bias is not None and 0 < changed.sum() < len(pairs):
+        count = torch.where(changed, changed.sum(), (~changed).sum())
+        target = torch.where(changed, count + 1, 1) / (count + 2)  # Platt's targets keep a separable set finite
+        shift, log_temperature = torch.meshgrid(torch.linspace(-3, 3, 61), torch.linspace(-0.7, 1.4, 43), indexing="ij")
+        logits = (torch.tensor(seen.log_odds).float() - shift.reshape(-1, 1)) / log_temperature.exp().reshape(-1, 1)
+        losses = F.binary_cross_entropy_with_logits(logits, target.expand_as(logits), 1 / count, reduction="none")
+        best = losses.sum(1).argmin()
+        model.bottleneck.cls_bias.data += shift.flatten()[best].item()
+        fitted["temperature"] = round(log_temperature.flatten()[best].exp().item(), 3)
+    if len(seen.similarity):
+        lowest = float(np.quantile(seen.similarity, UNFAMILIAR))
+        # Fine-tuning on a narrow set does not make the earlier training's pairs unfamiliar.
+        fitted["min_similarity"] = round(min(lowest, model.spec.min_similarity or lowest), 3)
+    model.spec = model.spec.model_copy(update=fitted)

@@ -1,0 +1,199 @@
+"""Grounded captioning from masks or boxes: one sentence for the whole maps, and one for each region alone."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tabcap.documents import Strict
+from tabcap.errors import SetupError
+from tabcap_training.data.pairs import Pair
+from tabcap_training.data.wording import NO_CHANGE, PLACES, REVERSED, Fact, describe
+from tabcap_training.models.bottleneck import HIDDEN
+from tabcap_training.models.network import TabNetwork
+from tabcap_training.objectives.base import Example, Objective, Start, word_model
+from tabcap_training.objectives.calibration import calibrate, observe
+from tabcap_training.objectives.targets import Truth
+
+SOLID = 0.25  # the share of a patch from which it surely shows the object
+PARTS = 6  # the most changes of one pair that the per-change terms look at
+
+
+class GroundedConfig(Strict):
+    kind: Literal["grounded"]
+    regions: int = 2
+    """Regions described per changed pair and step."""
+
+    def build(self, start: Start) -> Objective:
+        return Grounded(self, start)
+
+
+class Grounded(Objective):
+    model: TabNetwork
+
+    def __init__(self, config: GroundedConfig, start: Start) -> None:
+        kinds = {(change.object, change.event) for pair in start.pairs for change in pair.changes}
+        kinds |= {(noun, event) for noun, _ in kinds for event in REVERSED}
+        if unplaced := next((p for p in start.pairs if any(not (c.before or c.after) for c in p.changes)), None):
+            raise SetupError(
+                f"the grounded objective needs a box or mask for every change, but {unplaced.id} lacks one"
+            )
+        phrases = [describe([Fact(noun, event, 1, 0, 0)] * count) for noun, event in kinds for count in (1, 2)]
+        given = (caption for pair in start.pairs for caption in pair.captions)
+        super().__init__(
+            word_model(start, [NO_CHANGE, *phrases, *(p for row in PLACES for p in row), *given]), start.cache
+        )
+        if not isinstance(self.model, TabNetwork):
+            raise SetupError("the grounded objective needs a model with a bottleneck")
+        self.config, self.grid = config, self.model.spec.grid
+        self.nouns = sorted({noun for noun, _ in kinds})
+        self.classifier = nn.Linear(self.model.bottleneck.query.in_features, len(self.nouns) + 1)
+        self.truths: dict[tuple[str, str], Truth] = {}
+
+    def truth(self, pair: Pair) -> Truth:
+        if (key := (pair.before, pair.after)) not in self.truths:
+            self.truths[key] = Truth.of(pair, self.grid)
+        return self.truths[key]
+
+    def forward(self, examples: Sequence[Example]) -> dict[str, Tensor]:
+        truths, encoded = self._augment(examples)
+        normed = self.model.bottleneck.norm(encoded["tokens"])
+        scores = self.model.bottleneck.scores(normed).float()
+        parts = self._tensor(np.array([_largest_parts(truth) for truth in truths])).flatten(-2)
+        losses = self._attention_losses(scores, truths, parts)
+        losses["caption"] = self._caption_loss(normed, scores.detach().softmax(-1).cpu().numpy(), examples, truths)
+        losses["class"] = self._class_loss(normed[:, :, 1:], truths)
+        if "appearance" in encoded:
+            losses["appearance"] = self._appearance_loss(encoded["appearance"].float(), parts)
+        return losses
+
+    def validate(self, pairs: Sequence[Pair]) -> dict[str, float]:
+        seen = observe(self, pairs)
+        changed = np.array([pair.changed for pair in pairs])
+        right = (seen.log_odds > 0) == changed
+        expected = [pair.captions or (self.truth(pair).caption(),) for pair in pairs]
+        exact = np.array([caption in references for caption, references in zip(seen.captions, expected, strict=True)])
+        groups = {"found": right[changed], "quiet": right[~changed], "exact_caption": exact[changed]}
+        figures = {name: float(values.mean()) for name, values in groups.items() if len(values)}
+        return figures | {"quality": float(np.mean(list(figures.values())))}
+
+    def calibrate(self, pairs: Sequence[Pair]) -> None:
+        calibrate(self, pairs)
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, device=self.model.mean.device)
+
+    def _augment(self, examples: Sequence[Example]) -> tuple[list[Truth], dict[str, Tensor]]:
+        """Reverse and mirror pairs whose captions we word ourselves. Cached features are mirrored as a grid."""
+        truths, sides, orders = [], [], []
+        cells = np.arange(self.grid**2).reshape(self.grid, self.grid)
+        for pair, rng in examples:
+            free = not pair.captions
+            backwards = free and rng.random() < 0.5
+            axes = tuple(
+                axis for axis, odds in ((-1, 0.5), (-2, 0.3)) if free and self.model.frozen and rng.random() < odds
+            )
+            truths.append((self.truth(pair).reversed() if backwards else self.truth(pair)).mirrored(axes))
+            sides.append((pair.after, pair.before) if backwards else (pair.before, pair.after))
+            orders.append(np.flip(cells, axes).ravel())
+        features = self.features([paths[side] for side in (0, 1) for paths in sides])
+        if self.model.frozen:
+            rows = np.array(orders * 2) + self.grid**2 * np.arange(len(features))[:, None]
+            features = features.flatten(0, 1).index_select(0, self._tensor(rows.ravel())).view_as(features)
+        return truths, self.model.encode_pair(*features.chunk(2))
+
+    def _attention_losses(self, scores: Tensor, truths: list[Truth], parts: Tensor) -> dict[str, Tensor]:
+        """Besides the map's shape: every change must outweigh CLS alone, and all the rest together must not.
+
+        That is what lets a patch mask hide one change and keep another, or leave nothing to report.
+        """
+        odds = scores[..., 1:] - scores[..., :1]
+        covered = self._tensor(np.array([truth.covers.sum(axis=0) for truth in truths]))
+        near = F.max_pool2d(covered, 3, 1, 1).flatten(-2) > 0
+        covered = covered.flatten(-2)
+
+        def pooled(values: Tensor, where: Tensor) -> Tensor:
+            return values.masked_fill(~where, HIDDEN).logsumexp(-1)
+
+        present = parts.sum(-1) > 0
+        missed = F.softplus(-pooled(odds.unsqueeze(1).expand_as(parts), parts > 0)) * present
+        solid = covered > SOLID
+        target = self._tensor(np.array([truth.attention() for truth in truths]))
+        return {
+            "shape": 0.3 * F.kl_div(scores.log_softmax(-1), target, reduction="none").sum(-1).mean(),
+            "missed": (missed.sum((1, 2)) / present.sum((1, 2)).clamp(min=1)).mean(),
+            "invented": (
+                F.softplus(pooled(odds, ~near)) + 0.3 * F.softplus(pooled(odds, near & (covered == 0)))
+            ).mean(),
+            "patches": 0.3 * ((F.softplus(-odds) * solid).sum(-1) / solid.sum(-1).clamp(min=1)).mean(),
+        }
+
+    def _caption_loss(
+        self, normed: Tensor, own: np.ndarray, examples: Sequence[Example], truths: list[Truth]
+    ) -> Tensor:
+        maps = np.zeros((len(truths), 2, 1 + self.config.regions, own.shape[-1]), np.float32)
+        rows, columns, captions = [], [], []
+        for row, ((pair, rng), truth) in enumerate(zip(examples, truths, strict=True)):
+            for column, (attention, caption) in enumerate(self._readings(pair, truth, own[row], rng)):
+                maps[row, :, column] = attention
+                rows, columns, captions = [*rows, row], [*columns, column], [*captions, caption]
+        vectors = self.model.bottleneck.read(normed, self._tensor(maps))[rows, :, columns]
+        inputs, targets = self.teacher_ids(captions)
+        return 4 * self.caption_loss(self.model.language(vectors, inputs), targets)
+
+    def _readings(
+        self, pair: Pair, truth: Truth, own: np.ndarray, rng: np.random.Generator
+    ) -> list[tuple[np.ndarray, str]]:
+        """Maps to read the pair through, with their sentences. Below half the mass the sentence is always "no change",
+        so that the caption and the score agree."""
+        found = own[:, 0].min() < 0.5
+        if not truth.nouns:
+            return [(own if not found and rng.random() < 0.8 else truth.attention(), NO_CHANGE)]
+        whole = str(rng.choice(pair.captions)) if pair.captions else truth.caption()
+        readings = [(own if found and rng.random() < 0.7 else truth.attention(), whole)]
+        for _ in range(min(self.config.regions, len(truth.nouns))):
+            region = truth if pair.captions else truth.region(rng)
+            attention, caption = region.attention(), whole if pair.captions else region.caption()
+            if rng.random() < 0.5:  # the model's own weights within the region, as serving passes them
+                weights = (own + 1e-12) * (attention > 0)
+                attention = weights / weights.sum(-1, keepdims=True)
+            if rng.random() < 0.25:
+                mass = rng.uniform(0.1, 0.9)
+                attention = mass * attention + (1 - mass) * np.eye(1, attention.shape[-1], dtype=np.float32)
+                caption = caption if mass >= 0.5 else NO_CHANGE
+            readings.append((attention, caption))
+        return readings
+
+    def _class_loss(self, patches: Tensor, truths: list[Truth]) -> Tensor:
+        """Name the changed object in each patch. The classifier only shapes the tokens; it is not kept."""
+        labels = np.zeros(patches.shape[:3], np.int64)
+        for row, truth in enumerate(truths):
+            if truth.nouns:
+                covers = truth.covers.reshape(len(truth.nouns), 2, -1)
+                classes = np.array([self.nouns.index(noun) + 1 for noun in truth.nouns])[covers.argmax(axis=0)]
+                labels[row] = np.where(covers.sum(axis=0) > SOLID, classes, np.where(covers.any(axis=0), -100, 0))
+        target = self._tensor(labels).flatten(1)
+        losses = F.cross_entropy(self.classifier(patches).flatten(0, 2).float(), target.flatten(), reduction="none")
+        losses, named = losses.view_as(target), target > 0
+        return 2 * (losses * ~named).mean() + 0.5 * ((losses * named).sum(1) / named.sum(1).clamp(min=1)).mean()
+
+    def _appearance_loss(self, appearance: Tensor, parts: Tensor) -> Tensor:
+        """The two ends of a move look alike; a departure and another object's arrival do not."""
+        before, after = F.normalize(parts.transpose(1, 2) @ appearance, dim=-1).unbind(1)
+        present = parts.sum(-1) > 0
+        both = present[:, :, None, 0] & present[:, None, :, 1]
+        same = torch.eye(PARTS, dtype=torch.bool, device=both.device)
+        regions = self.model.spec.regions
+        logits = 8 * (before @ after.transpose(1, 2) - (regions.same_object if regions else 0.6))
+        sides = ((F.softplus(-logits), both & same), (F.softplus(logits), both & ~same))
+        return torch.stack([((loss * on).sum((1, 2)) / on.sum((1, 2)).clamp(min=1)).mean() for loss, on in sides]).sum()
+
+
+def _largest_parts(truth: Truth) -> np.ndarray:
+    parts = np.zeros((PARTS, *truth.covers.shape[1:]), np.float32)
+    largest = np.argsort(-truth.covers.sum(axis=(1, 2, 3)))[:PARTS]
+    parts[: len(largest)] = truth.covers[largest]
+    return parts

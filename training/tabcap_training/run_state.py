@@ -1,0 +1,70 @@
+"""Everything that a run needs to go on exactly where it stopped, in one file that is replaced atomically."""
+
+import json
+import math
+
+import torch
+from accelerate import Accelerator
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file, save_file
+
+from tabcap.errors import SetupError
+from tabcap_training.config import TrainConfig
+from tabcap_training.objectives.base import Objective
+
+FORMAT_VERSION = 1
+_FREE = {"out", "cache", "save_every", "validate_every", "accumulate"}  # may change between two parts of a run
+
+
+class RunState:
+    def __init__(
+        self, config: TrainConfig, objective: Objective, optimizer: torch.optim.Optimizer, accelerator: Accelerator
+    ) -> None:
+        self.path = config.out / "state.safetensors"
+        self.settings = config.model_dump(mode="json", exclude=_FREE, exclude_defaults=True)
+        self.weights = {name: weight for name, weight in objective.named_parameters() if weight.requires_grad}
+        self.optimizer, self.scaler = optimizer, accelerator.scaler
+        self.step, self.best_quality = 0, -math.inf
+
+    def save(self) -> None:
+        tensors = {f"weights/{name}": weight.detach() for name, weight in self.weights.items()}
+        for index, moments in self.optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items()}
+        progress = {
+            "format_version": FORMAT_VERSION,
+            "step": self.step,
+            "best_quality": self.best_quality,
+            "settings": self.settings,
+            "scaler": self.scaler.state_dict() if self.scaler else None,
+        }
+        draft = self.path.with_suffix(".partial")
+        save_file({key: value.contiguous() for key, value in tensors.items()}, draft, {"run": json.dumps(progress)})
+        draft.replace(self.path)
+
+    def restore(self) -> None:
+        if not self.path.exists():
+            return
+        try:
+            with safe_open(self.path, "pt") as file:
+                progress = json.loads(file.metadata()["run"])
+        except SafetensorError as error:
+            raise SetupError(f"{self.path} is damaged ({error}); remove it to start the run again") from error
+        if progress["format_version"] > FORMAT_VERSION:
+            raise SetupError(f"{self.path} was written by a later release: upgrade tabcap")
+        earlier = progress["settings"]
+        if differing := sorted(key for key in earlier | self.settings if earlier.get(key) != self.settings.get(key)):
+            raise SetupError(
+                f"{self.path.parent} holds a run with another {', '.join(differing)}; set another `out`, or remove it"
+            )
+        moments: dict[int, dict[str, torch.Tensor]] = {}
+        for key, value in load_file(self.path).items():
+            kind, _, name = key.partition("/")
+            if kind == "weights":
+                self.weights[name].data.copy_(value)
+            else:
+                index, _, name = name.partition("/")
+                moments.setdefault(int(index), {})[name] = value
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        if self.scaler:
+            self.scaler.load_state_dict(progress["scaler"])
+        self.step, self.best_quality = progress["step"], progress["best_quality"]
