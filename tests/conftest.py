@@ -52,3 +52,20 @@ def tiny_compact_repository(tmp_path_factory, tiny_compact_checkpoint, noise_pai
     folder = tmp_path_factory.mktemp("tiny-compact-repository")
     export(tiny_compact_checkpoint, folder, verify_pairs=noise_pairs)
     return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_resnet(tmp_path_factory):
+    import papers
+
+    papers.write_resnet(folder := tmp_path_factory.mktemp("resnet"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_scenes(tmp_path_factory):
+    """Twelve generated scenes of 32 pixels: 40 training, 10 validation and 10 test pairs."""
+    from tabcap_training.data.scenes import SceneSettings, generate_scenes
+
+    generate_scenes(folder := tmp_path_factory.mktemp("scenes"), 12, SceneSettings(size=32))
+    return folder

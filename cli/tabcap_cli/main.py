@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from tabcap.errors import TabcapError
-from tabcap_cli import caption, data, demo, deploy, evaluate, export, import_, serve, status, train
+from tabcap_cli import caption, data, datasets, demo, deploy, evaluate, export, import_, serve, status, train
 from tabcap_cli.console import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
