@@ -1,9 +1,9 @@
 """What a checkpoint says about itself: architecture, preprocessing, decoding and how scores are read."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 import numpy as np
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from tabcap.documents import Document, Strict
 
@@ -76,6 +76,30 @@ class CompactSpec(Strict):
     language: LanguageSpec = LanguageSpec(width=96, heads=4, hidden=256, layers=2, positions=16, dropout=0.0)
 
 
+class MccformersSpec(Strict):
+    """MCCFormers-D or -S. The defaults are the paper's, with D's dropout; the authors' S encoder uses 0.1."""
+
+    kind: Literal["mccformers"] = "mccformers"
+    variant: Literal["D", "S"] = "D"
+    backbone: Backbone = Backbone(source="microsoft/resnet-101", blocks=3)  # a ResNet's blocks are its stages
+    width: PositiveInt = 512
+    heads: PositiveInt = 4
+    layers: PositiveInt = 2
+    dropout: float = 0.5
+    language: LanguageSpec = LanguageSpec(width=1024, heads=4, hidden=4096, layers=2, positions=80, dropout=0.5)
+    no_change: tuple[tuple[int, ...], ...] = ()  # the ids of the no-change captions; filled in when training starts
+
+    @property
+    def patch(self) -> int:
+        return 2 ** (self.backbone.blocks + 1)
+
+    @model_validator(mode="after")
+    def _widths_agree(self) -> Self:
+        if self.language.width != 2 * self.width or self.width % 2:
+            raise ValueError("width must be even, and language.width twice that: the decoder reads both images")
+        return self
+
+
 class Regions(Strict):
     """How the attention splits into changes, for checkpoints trained to describe one region at a time."""
 
@@ -87,7 +111,7 @@ class Regions(Strict):
 
 class ModelSpec(Document):
     name: str = Field(pattern=r"^[\w][\w .+-]{0,63}$")
-    architecture: Annotated[Tab4idcSpec | CompactSpec, Field(discriminator="kind")]
+    architecture: Annotated[Tab4idcSpec | CompactSpec | MccformersSpec, Field(discriminator="kind")]
     preprocessing: Preprocessing = Preprocessing()
     decoding: Decoding = Decoding()
     threshold: float = Field(0.5, gt=0, lt=1)

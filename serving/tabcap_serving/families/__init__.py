@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from tabcap_serving.families import tab
+from tabcap_serving.families import mccformers, tab
 from tabcap_serving.families.wiring import Step
 from tabcap_serving.options import Options
 from tabcap_serving.repository import MODEL_FILE, ServedModel
@@ -12,6 +12,7 @@ from tabcap_serving.stages.base import Stage
 _FAMILIES: dict[str, Callable[[ServedModel], list[Step]]] = {
     "tab4idc": tab.steps,
     "compact": tab.steps,
+    "mccformers": mccformers.steps,
 }
 
 

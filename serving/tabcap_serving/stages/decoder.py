@@ -27,6 +27,8 @@ class Sentence:
     """Without the start and end tokens."""
     steps: dict[str, list[np.ndarray]] = field(default_factory=lambda: defaultdict(list))
     """The step graph's other outputs, such as `log_probability`, at each step; the end token's is included."""
+    start: Tensors = field(default_factory=dict)
+    """The start graph's outputs other than the memory."""
 
     @property
     def confidence(self) -> float:
@@ -53,13 +55,15 @@ class GreedyDecoder(Stage):
         """One sentence for each row of the start graph's inputs."""
         start, step = (self.sessions[name] for name in self.graphs)
         decoding, count = self.spec.decoding, row_count(context)
-        memory = start.run_on_device(context, keep=self.model.graphs["decoder_start"].outputs)
+        kept = [name for name in self.model.graphs["decoder_start"].outputs if name.startswith("memory_")]
+        started = start.run_on_device(context, keep=kept)
+        memory = {name: started.pop(name) for name in kept}
         past = {
             name: np.zeros((count, *(max(0, length) for length in spec.shape)), NUMPY_TYPES[spec.dtype])
             for name, spec in self._past.items()
         }
         present = {name: name.replace("past", "present") for name in past}
-        sentences = [Sentence() for _ in range(count)]
+        sentences = [Sentence(start={name: values[row] for name, values in started.items()}) for row in range(count)]
         running = survivors = np.arange(count, dtype=np.int64)
         token = np.full(count, decoding.start_id, np.int64)
         for position in range(decoding.max_tokens):

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from tabcap.spec import ModelSpec
-from tabcap_training.models import compact, tab4idc
+from tabcap_training.models import compact, mccformers, tab4idc
 from tabcap_training.models.network import Network
 
 _BUILDERS: dict[str, Callable[[ModelSpec], Network]] = {
     "tab4idc": tab4idc.build,
     "compact": compact.build,
+    "mccformers": mccformers.MccNetwork,
 }
 
 
