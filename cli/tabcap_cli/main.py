@@ -7,12 +7,32 @@ from typing import Annotated
 import typer
 
 from tabcap.errors import TabcapError
-from tabcap_cli import caption, data, datasets, demo, deploy, evaluate, export, import_, serve, status, train
+from tabcap_cli import (
+    batch,
+    camera,
+    caption,
+    data,
+    datasets,
+    demo,
+    deploy,
+    evaluate,
+    export,
+    import_,
+    inspect,
+    raster,
+    serve,
+    status,
+    train,
+)
 from tabcap_cli.console import say
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(demo.demo)
 app.command()(caption.caption)
+app.command()(batch.batch)
+app.command()(raster.raster)
+app.command()(camera.camera)
+app.command()(inspect.inspect)
 app.command()(export.export)
 app.command()(serve.serve)
 app.command()(deploy.deploy)

@@ -1,6 +1,7 @@
 """The gRPC client."""
 
 import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +12,8 @@ from tabcap import Edit, InputError, ModelInfo, Result
 from tabcap.images import ImageSource, image_size, read_file, read_image, resize
 from tabcap.wire import ENSEMBLE, bytes_tensor, pack_pixels, read_results
 from tabcap_clients.channel import Channel
+from tabcap_clients.runner import CONCURRENCY, Failure, caption_pairs
+from tabcap_clients.sources.pair import Pair
 
 _INFO_SECONDS = 20
 
@@ -57,6 +60,12 @@ class Client:
             if edit is None or not self._measure_changed(info):
                 raise
         return self._infer(pair, edit, self._info, id)
+
+    def batch(
+        self, pairs: Iterable[Pair | tuple[ImageSource, ImageSource]], concurrency: int = CONCURRENCY
+    ) -> Iterator[Result | Failure]:
+        """One answer for each pair, in order, with retries. `read_pairs` gives the pairs of a manifest or folder."""
+        return caption_pairs(self, pairs, concurrency)
 
     def close(self) -> None:
         self._channel.close()

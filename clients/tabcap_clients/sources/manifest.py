@@ -12,8 +12,6 @@ from itertools import islice, zip_longest
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import ftfy
-
 from tabcap import Edit, InputError, SetupError, TabcapError
 from tabcap.edits import Rectangle, parse_box
 from tabcap_clients.sources.folders import read_folder
@@ -72,6 +70,8 @@ def _read_manifest(path: Path) -> Iterator[Pair]:
 
 
 def _read_text(path: Path) -> str:
+    import ftfy  # slow to import, and a single caption has no use for it
+
     try:
         if path.stat().st_size > MAX_BYTES:
             raise SetupError(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB for a manifest; split it")

@@ -1,0 +1,127 @@
+"""The one job behind `batch`, `raster` and `camera`: run a source's tasks, remember the answers, write the reports."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from tabcap import Captioner, ServiceError, SetupError, TabcapError
+from tabcap_clients.job_metrics import JobMetrics
+from tabcap_clients.journal import Journal, Run
+from tabcap_clients.records import Record
+from tabcap_clients.reports.page import Page, write_page
+from tabcap_clients.reports.pictures import Pictures
+from tabcap_clients.reports.spreadsheet import write_results
+from tabcap_clients.runner import CONCURRENCY, PATIENCE, Runner
+
+OUTAGE = 16  # pairs in a row that the server left unanswered, after which the rest are not worth waiting for
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    fields: Record
+    """What the row says whether or not the work succeeds."""
+    work: Callable[[Captioner, Pictures], Record]
+    key: str = ""
+    """Identifies the input. An earlier row is reused if its key starts with this one, so that a source which can no
+    longer see a file leaves that file's part out and keeps the result."""
+
+
+class Source(Protocol):
+    command: str
+    settings: dict[str, Any]
+    """A folder of results is only ever continued with equal settings."""
+    total: int | None
+    """How many tasks there will be, if that is known; it may be an estimate."""
+    warnings: list[str]
+
+    def tasks(self) -> Iterator[Task]: ...
+
+    def conclude(self, journal: Journal, pictures: Pictures) -> Page:
+        """Write the source's own files into the journal's folder, and say what the report shows."""
+        ...
+
+
+@dataclass
+class Summary:
+    counts: Counter[str] = field(default_factory=Counter)
+    """Rows by status."""
+    reused: int = 0
+    headline: str = ""
+    unit: str = ""
+    warnings: list[str] = field(default_factory=list)
+
+
+def run_job(
+    source: Source,
+    captioner: Captioner,
+    out: Path,
+    *,
+    overwrite: bool = False,
+    concurrency: int = CONCURRENCY,
+    patience: float = PATIENCE,
+    metrics_port: int | None = None,
+    on_record: Callable[[Record], None] = lambda record: None,
+) -> Summary:
+    model, metrics, pictures, summary = captioner.info(), JobMetrics(), Pictures(out), Summary()
+    run = Run.of(source.command, model, source.settings)
+    with metrics.served(metrics_port), Journal(out, run, overwrite) as journal:
+        (out / "report.html").unlink(missing_ok=True)  # an earlier report must not pass for this run's
+        ids, versions = [], set()
+        with Runner(captioner, concurrency, patience, metrics.retries.inc) as runner:
+            for record, reused in _answers(source, runner, journal, pictures, metrics):
+                ids.append(record["id"])
+                versions.add(record.get("model", run.model)["version"])
+                summary.counts[record["status"]] += 1
+                summary.reused += reused
+                metrics.remaining.set(max(0, (source.total or 0) - len(ids)))
+                on_record(record)
+        journal.keep(ids)
+
+        page = source.conclude(journal, pictures)
+        summary.headline, summary.unit, summary.warnings = page.headline, page.unit, list(source.warnings)
+        if len(versions) > 1:
+            listed = " and ".join(map(str, sorted(versions)))
+            summary.warnings.append(f"the server changed model during the run: rows come from versions {listed}")
+        write_results(journal, out / "results.csv")
+        write_page(page, summary.counts, summary.warnings, model, pictures, out / "report.html")
+    return summary
+
+
+def _answers(
+    source: Source, runner: Runner, journal: Journal, pictures: Pictures, metrics: JobMetrics
+) -> Iterator[tuple[Record, bool]]:
+    """Each task's row, once it is in the journal, and whether it was there already."""
+
+    def answer(item: tuple[Task, Record | None]) -> tuple[Record, bool, TabcapError | None]:
+        task, earlier = item
+        if earlier and earlier.get("key", "").startswith(task.key):
+            return earlier, True, None
+        failure = None
+        with metrics.seconds.time():
+            try:
+                outcome = task.work(runner, pictures)
+            except SetupError:
+                raise
+            except TabcapError as error:
+                outcome, failure = {"status": "error", "error": {"code": error.code, "message": error.message}}, error
+        return {"id": task.id, "format_version": 1, **outcome, **task.fields, "key": task.key}, False, failure
+
+    unanswered = 0
+    for record, reused, failure in runner.map(answer, ((task, journal.get(task.id)) for task in source.tasks())):
+        if not reused:
+            journal.append(record)
+            metrics.pairs.labels(record["status"]).inc()
+        if isinstance(failure, ServiceError):
+            unanswered += 1
+            if unanswered >= OUTAGE:
+                raise ServiceError(
+                    f"stopped after {OUTAGE} pairs in a row got no answer ({failure.message}). "
+                    "The results so far are kept: run the same command again to carry on",
+                    failure.code,
+                )
+        elif not reused and "model" in record:
+            unanswered = 0
+        yield record, reused

@@ -1,0 +1,1 @@
+"""The writers that `batch`, `raster` and `camera` share."""

@@ -1,0 +1,5 @@
+"""Two rasters of one area. Needs rasterio."""
+
+from tabcap_clients.sources.raster.source import RasterSource, open_rasters
+
+__all__ = ["RasterSource", "open_rasters"]

@@ -1,0 +1,128 @@
+"""Reading any part of the common grid from one file, with NaN where it has no data."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from rasterio import Affine, warp
+from rasterio.crs import CRS
+from rasterio.enums import ColorInterp, MaskFlags, Resampling
+from rasterio.errors import RasterioIOError
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from tabcap import InputError
+from tabcap.results import Box
+from tabcap_clients.sources.raster.grid import Grid, grid_of, outline
+
+USUAL_FILLS = (0, -9999, -32768)
+_ANY_CRS = CRS.from_epsg(3857)  # the warper insists on one, even where only the transforms differ
+
+
+class Layer:
+    """Some bands of one file. Not safe to read from several threads."""
+
+    def __init__(self, dataset: DatasetReader, indexes: list[int], grid: Grid, nodata: float | None) -> None:
+        self.dataset, self._indexes, self._grid = dataset, indexes, grid
+        own = grid_of(dataset)
+        # Comparing two CRSs is slow, so it is done once, and from here on an equal one is the same object.
+        self._own = replace(own, crs=grid.crs) if own.crs == grid.crs else own
+        self.dtype = dataset.dtypes[indexes[0] - 1]
+        self._scales, self._offsets = (
+            np.array([values[index - 1] for index in indexes], np.float32)[:, None, None]
+            for values in (dataset.scales, dataset.offsets)
+        )
+        self.is_scaled = bool((self._scales != 1).any() or self._offsets.any())
+        self._has_mask = MaskFlags.per_dataset in dataset.mask_flag_enums[indexes[0] - 1]
+        self._palette = None
+        if dataset.colorinterp[indexes[0] - 1] == ColorInterp.palette:
+            self._palette = np.array(list(dataset.colormap(indexes[0]).values()), np.float32)[:, :3]
+        declared = dataset.nodatavals[indexes[0] - 1] if nodata is None else nodata
+        self.assumed_nodata = self._collar() if declared is None and own.crs and not self._has_mask else None
+        self._nodata = self.assumed_nodata if declared is None else declared
+
+    def read(self, box: Box, shape: tuple[int, int], quick: bool = False) -> np.ndarray:
+        """Physical values [3 or 1, *shape] over a box of the grid. `quick` samples pixels instead of averaging."""
+        xs, ys = ~self._own.transform @ tuple(self._grid.locate(outline(box), self._own.crs).T)
+        width, height = self._own.width, self._own.height
+        edges = np.array([xs.min(), ys.min(), xs.max(), ys.max()])
+        x0, y0, x1, y1 = np.rint(edges).astype(int).tolist()
+        on_own_pixels = self._own.crs is self._grid.crs and np.allclose(
+            np.column_stack([xs, ys]), outline((x0, y0, x1, y1)), rtol=0, atol=0.01
+        )
+        if on_own_pixels and x0 >= 0 and y0 >= 0 and x1 <= width and y1 <= height:
+            return self._pixels(Window(x0, y0, x1 - x0, y1 - y0), shape, quick)
+
+        values = np.full((len(self._indexes) if self._palette is None else 3, *shape), np.nan, np.float32)
+        step = min((x1 - x0) / shape[1], (y1 - y0) / shape[0])
+        margin = 2 * math.ceil(max(step, 1)) + 1  # for the resampling kernel
+        x0, y0, x1, y1 = max(0, x0 - margin), max(0, y0 - margin), min(width, x1 + margin), min(height, y1 + margin)
+        if x0 >= x1 or y0 >= y1:
+            return values
+        rows, columns = (math.ceil(length / max(1, step / 2)) for length in (y1 - y0, x1 - x0))
+        warp.reproject(
+            self._pixels(Window(x0, y0, x1 - x0, y1 - y0), (rows, columns), quick),
+            values,
+            src_transform=_transform(self._own, (x0, y0, x1, y1), (rows, columns)),
+            src_crs=self._own.crs or _ANY_CRS,
+            src_nodata=np.nan,
+            dst_transform=_transform(self._grid, box, shape),
+            dst_crs=self._grid.crs or _ANY_CRS,
+            dst_nodata=np.nan,
+            resampling=Resampling.nearest if quick else Resampling.cubic,
+        )
+        return values
+
+    def row_bytes(self, rows: float) -> int:
+        """What must stay cached for tiles this high, side by side, to decode each strip of the file once."""
+        block_height, block_width = self.dataset.block_shapes[self._indexes[0] - 1]
+        if block_width < self.dataset.width:
+            return 0
+        scale = (self._grid.ground_resolution() or 1) / (self._own.ground_resolution() or 1)
+        height = min(self.dataset.height, rows * scale + 2 * block_height)
+        return int(height * block_width * self.dataset.count * np.dtype(self.dtype).itemsize)
+
+    def _pixels(self, window: Window, shape: tuple[int, int], quick: bool) -> np.ndarray:
+        # GDAL's average leaves out only the no-data that the file itself declares.
+        blends = not quick and self._palette is None and self._nodata == self.dataset.nodata
+        resampling = Resampling.average if blends else Resampling.nearest
+        try:
+            raw = self.dataset.read(self._indexes, window=window, out_shape=shape, resampling=resampling)
+            mask = self.dataset.read_masks(self._indexes[0], window=window, out_shape=shape) if self._has_mask else 255
+        except RasterioIOError as error:
+            raise InputError(
+                f"{self.dataset.name} is damaged: {error.__cause__ or error}", "unreadable_image"
+            ) from error
+        missing = ~np.isfinite(raw) if raw.dtype.kind == "f" else np.zeros(raw.shape, bool)
+        if self._nodata is not None:
+            with np.errstate(over="ignore"):
+                missing |= raw == (raw.dtype.type(self._nodata) if raw.dtype.kind == "f" else self._nodata)
+        # In 8-bit colour one band at the no-data value is a deep shadow; elsewhere it is a band that ends early.
+        invalid = (missing.all(axis=0) if self.dtype == "uint8" else missing.any(axis=0)) | (mask < 128)
+        raw[:, invalid] = 0
+        if self._palette is None:
+            values = np.abs(raw) if raw.dtype.kind == "c" else raw.astype(np.float32)
+            values = values * self._scales + self._offsets if self.is_scaled else values
+        else:
+            values = self._palette.take(raw[0], axis=0, mode="clip").transpose(2, 0, 1).copy()
+        values[:, invalid] = np.nan
+        return values
+
+    def _collar(self) -> float | None:
+        """Many scenes are padded with a value that they do not declare. Such padding reaches a corner."""
+        side = min(8, self.dataset.width, self.dataset.height)
+        for y in (0, self.dataset.height - side):
+            for x in (0, self.dataset.width - side):
+                try:
+                    corner = self.dataset.read(self._indexes, window=Window(x, y, side, side))
+                except RasterioIOError:
+                    continue  # the tile that holds it will report the damage
+                value = corner.flat[0].real
+                if self._palette is None and (value in USUAL_FILLS or value < -1e30) and (corner == value).all():
+                    return float(value)
+        return None
+
+
+def _transform(grid: Grid, box: Box, shape: tuple[int, int]) -> Affine:
+    x0, y0, x1, y1 = box
+    return grid.transform @ Affine.translation(x0, y0) @ Affine.scale((x1 - x0) / shape[1], (y1 - y0) / shape[0])

@@ -1,0 +1,230 @@
+import json
+
+import numpy as np
+import pytest
+import rasterio
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from rasterio import warp
+from rasterio.control import GroundControlPoint
+
+import needs
+from difference import DifferenceCaptioner, ground, with_block
+from jobs import NORTH, UTM, WEST, rows, table, write_raster
+from tabcap import SetupError
+from tabcap_clients.job import run_job
+from tabcap_clients.sources.raster import open_rasters
+
+LAND = ground(448, 640)
+HOUSE = (208, 208, 240, 240)  # where four tiles overlap
+BUILT = with_block(LAND, HOUSE)
+HOUSE_IN_UTM = (WEST + 104, NORTH - 120, WEST + 120, NORTH - 104)
+PATCH = 8.1  # metres
+
+
+def compare(folder, before, after, **options):
+    """Arrays are written on the usual grid. The captioner heeds no mask, as the encoder does not."""
+    paths = [
+        write_raster(folder / name, given) if isinstance(given, np.ndarray) else given
+        for name, given in (("before.tif", before), ("after.tif", after))
+    ]
+    captioner = DifferenceCaptioner(heedless=True)
+    with open_rasters(*map(str, paths), captioner.info(), **options) as source:
+        return run_job(source, captioner, folder / "out")
+
+
+def features(folder):
+    collection = json.loads((folder / "out/changes.geojson").read_text())
+    assert collection["type"] == "FeatureCollection"
+    return collection["features"]
+
+
+def assert_only_the_house_is_found(folder):
+    (feature,) = features(folder)
+    xs, ys = warp.transform("EPSG:4326", UTM, *zip(*feature["geometry"]["coordinates"][0], strict=True))
+    assert (min(xs), min(ys), max(xs), max(ys)) == pytest.approx(HOUSE_IN_UTM, abs=PATCH)
+    assert feature["properties"]["label"] == "an object has appeared"
+    with rasterio.open(folder / "out/attention.tif") as attention:
+        points = warp.transform(UTM, attention.crs, [WEST + 112, WEST + 150], [NORTH - 112, NORTH - 112])
+        on_it, beside_it = attention.sample(zip(*points, strict=True))
+    assert (on_it[0] > 0.5, beside_it[0]) == (True, 0)
+
+
+def test_a_change_that_four_tiles_see_is_reported_once_in_its_place(tmp_path):
+    assert compare(tmp_path, LAND, BUILT).counts == {"changed": 4, "unchanged": 2}
+    assert_only_the_house_is_found(tmp_path)
+    assert [change["box"] for row in rows(tmp_path / "out") for change in row["changes"]] == [list(HOUSE)]
+    x, y = np.array(features(tmp_path)[0]["geometry"]["coordinates"][0]).T
+    assert np.sum((x[1:] - x[:-1]) * (y[1:] + y[:-1])) < 0, "RFC 7946 wants the outer ring anticlockwise"
+    with rasterio.open(tmp_path / "out/attention.tif") as attention, rasterio.open(tmp_path / "after.tif") as after:
+        assert (attention.crs, attention.transform, attention.shape) == (after.crs, after.transform, after.shape)
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 560), st.integers(0, 400), st.integers(32, 500), st.integers(32, 300))
+def test_one_block_anywhere_is_one_change(tmp_path_factory, x, y, width, height):
+    folder, block = tmp_path_factory.mktemp("block"), (x, y, min(640, x + width), min(448, y + height))
+    compare(folder, LAND, with_block(LAND, block))
+    assert [feature["properties"]["box"] for feature in features(folder)] == [pytest.approx(block, abs=16)]
+
+
+def test_a_second_run_reuses_every_tile_and_gives_the_same_files(tmp_path):
+    compare(tmp_path, LAND, BUILT)
+    earlier = rows(tmp_path / "out"), features(tmp_path)
+    assert compare(tmp_path, tmp_path / "before.tif", tmp_path / "after.tif").reused == 6
+    assert (rows(tmp_path / "out"), features(tmp_path)) == earlier
+    with pytest.raises(SetupError, match="tile was 256 and is now 128"):
+        compare(tmp_path, tmp_path / "before.tif", tmp_path / "after.tif", tile=128)
+
+
+@pytest.mark.parametrize(("crs", "side"), [("EPSG:4326", 0), ("EPSG:4326", 1), ("EPSG:3857", 0), ("EPSG:32615", 1)])
+def test_rasters_in_different_crss_are_aligned(tmp_path, crs, side):
+    transform, width, height = warp.calculate_default_transform(
+        UTM, crs, 640, 448, WEST, NORTH - 224, WEST + 320, NORTH
+    )
+    dates, moved = [LAND, BUILT], np.zeros((3, height, width), np.uint8)
+    own = rasterio.Affine(0.5, 0, WEST, 0, -0.5, NORTH)
+    warp.reproject(dates[side].transpose(2, 0, 1), moved, own, src_crs=UTM, dst_transform=transform, dst_crs=crs)
+    dates[side] = write_raster(tmp_path / "moved.tif", moved.transpose(1, 2, 0), crs=crs, transform=transform, nodata=0)
+    compare(tmp_path, *dates)
+    assert_only_the_house_is_found(tmp_path)
+
+
+def test_rasters_of_other_resolution_and_extent_are_compared_on_their_overlap(tmp_path):
+    coarse = np.asarray(Image.fromarray(LAND[64:, 96:]).reduce(2))
+    before = write_raster(tmp_path / "coarse.tif", coarse, resolution=1, corner=(WEST + 48, NORTH - 32))
+    compare(tmp_path, before, BUILT[:, :512], tile=128)
+    assert_only_the_house_is_found(tmp_path)
+    with rasterio.open(tmp_path / "out/attention.tif") as attention:
+        assert (tuple(attention.bounds), attention.res) == ((WEST + 48, NORTH - 224, WEST + 256, NORTH - 32), (1, 1))
+
+
+def test_a_raster_placed_by_control_points_is_aligned(tmp_path):
+    corners = [(0, 0), (0, 640), (448, 0), (448, 640)]
+    points = [GroundControlPoint(row, column, WEST + column / 2, NORTH - row / 2) for row, column in corners]
+    compare(tmp_path, write_raster(tmp_path / "scan.tif", LAND, transform=None, gcps=points), BUILT)
+    assert_only_the_house_is_found(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (LAND.astype(np.uint16) * 40, BUILT.astype(np.uint16) * 40),
+        (LAND.astype(np.float32) / 900 - 0.1, BUILT.astype(np.float32) / 900 - 0.1),
+        (LAND, BUILT.astype(np.uint16) * 257),
+        (LAND[..., 0], BUILT[..., 0]),
+    ],
+    ids=["16-bit", "float", "8-bit and 16-bit", "grey"],
+)
+def test_any_pixel_type_gives_the_same_change(tmp_path, before, after):
+    compare(tmp_path, before, after)
+    assert_only_the_house_is_found(tmp_path)
+
+
+def test_a_large_bright_change_does_not_shift_the_stretch_of_the_rest(tmp_path):
+    land = LAND.astype(np.uint16) * 10
+    compare(tmp_path, land, with_block(land, (0, 0, 128, 448), level=4000))
+    assert [feature["properties"]["box"] for feature in features(tmp_path)] == [[0, 0, 128, 448]]
+
+
+def test_declared_scale_and_offset_are_applied(tmp_path):
+    after = write_raster(tmp_path / "scaled.tif", BUILT.astype(np.uint16) * 20 + 1000)
+    with rasterio.open(after, "r+") as raster:
+        raster.scales, raster.offsets = [1e-4] * 3, [-0.1] * 3
+    compare(tmp_path, LAND.astype(np.float32) * 20e-4, after)
+    assert_only_the_house_is_found(tmp_path)
+
+
+@pytest.mark.parametrize(("bands", "changes"), [((), 0), (("B08", "B04", "B03"), 1), (("8",), 1), (("4", "3", "2"), 0)])
+def test_bands_are_chosen_among_one_file_for_each(tmp_path, bands, changes):
+    for date, infrared in (("may", LAND), ("june", BUILT)):
+        (tmp_path / date).mkdir()
+        for name, pixels in (("B02", LAND), ("B03", LAND), ("B04", LAND), ("B08", infrared)):
+            write_raster(tmp_path / date / f"T14_{name}_10m.tif", pixels[..., 0].astype(np.uint16))
+    assert compare(tmp_path, tmp_path / "may", tmp_path / "june", bands=bands).warnings == []
+    assert len(features(tmp_path)) == changes
+
+
+@pytest.mark.parametrize("marked_by", ["value", "nan", "alpha", "nothing"])
+def test_no_data_is_reported_as_such_and_its_edge_is_no_change(tmp_path, marked_by):
+    gap = np.add.outer(np.arange(448) // 8, np.arange(640)) > 380
+    before, after, profile = LAND, np.where(gap[..., None], 0, BUILT), {}
+    if marked_by == "value":
+        profile = {"nodata": 0}
+    elif marked_by == "nan":
+        before, after = LAND.astype(np.float32), np.where(gap[..., None], np.nan, BUILT).astype(np.float32)
+    elif marked_by == "alpha":
+        after, profile = np.dstack([np.where(gap[..., None], 9, BUILT), ~gap * np.uint8(255)]), {"alpha": "yes"}
+    summary = compare(tmp_path, before, write_raster(tmp_path / "gap.tif", after, **profile))
+    assert_only_the_house_is_found(tmp_path)
+    assert [(row["status"], row["caption"], row["changed"]) for row in table(tmp_path / "out")][2::3] == [
+        ("no_data", "no data", "")
+    ] * 2
+    assert rows(tmp_path / "out")[1]["warnings"][0]["code"] == "partly_no_data"
+    assert bool(summary.warnings) == (marked_by == "nothing")
+    with rasterio.open(tmp_path / "out/attention.tif") as attention:
+        assert np.array_equal(attention.read_masks(1) == 0, gap)
+
+
+def test_a_damaged_block_fails_only_the_tiles_that_hold_it(tmp_path):
+    after = write_raster(tmp_path / "damaged.tif", BUILT, tiled=True, blockxsize=64, blockysize=64, compress="deflate")
+    with rasterio.open(after) as raster:
+        offset = int(raster.get_tag_item("BLOCK_OFFSET_9_0", "TIFF", 1))
+    with after.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(200))
+    compare(tmp_path, LAND, after)
+    assert [row["id"] for row in rows(tmp_path / "out") if "error" in row] == ["tile-r1-c3"]
+    assert_only_the_house_is_found(tmp_path)
+
+
+def test_plain_images_are_tiled_in_pixels_even_when_narrower_than_a_tile(tmp_path):
+    for name, pixels in (("before.png", LAND), ("after.png", BUILT)):
+        Image.fromarray(pixels[144:244]).save(tmp_path / name)
+    compare(tmp_path, tmp_path / "before.png", tmp_path / "after.png")
+    (feature,) = features(tmp_path)
+    assert {tuple(point) for point in feature["geometry"]["coordinates"][0]} == {
+        (208, 64),
+        (240, 64),
+        (240, 96),
+        (208, 96),
+    }
+    assert {row["no_data"] for row in rows(tmp_path / "out")} == {0}
+
+
+def test_rasters_that_cannot_be_compared_are_refused_with_the_cause(tmp_path):
+    Image.fromarray(LAND).save(tmp_path / "plain.png")
+    Image.fromarray(LAND[:300]).save(tmp_path / "short.png")
+    elsewhere = write_raster(tmp_path / "paris.tif", LAND, resolution=1e-5, corner=(2.35, 48.86), crs="EPSG:4326")
+    for before, after, options, cause in [
+        (LAND, write_raster(tmp_path / "east.tif", LAND, corner=(WEST + 320, NORTH)), {}, "do not overlap"),
+        (LAND, elsewhere, {}, r"do not overlap.*48\.85\d+°N 2\.35"),
+        (LAND, tmp_path / "plain.png", {}, "plain.png has none"),
+        (tmp_path / "short.png", tmp_path / "plain.png", {}, "must be of equal size"),
+        (LAND, LAND, {"bands": ["1", "2", "4"]}, 'no band "4"; its bands are: 1, 2, 3'),
+        (LAND.astype(np.uint16) * 10, LAND.astype(np.float32) / 200, {}, "different units"),
+        (LAND, tmp_path / "missing.tif", {}, "cannot be opened"),
+    ]:
+        with pytest.raises(SetupError, match=cause):
+            compare(tmp_path, before, after, **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_very_fine_imagery_gets_larger_tiles(tmp_path):
+    fine = write_raster(tmp_path / "fine.tif", ground(200, 3000), resolution=0.1)
+    assert compare(tmp_path, fine, fine).warnings == []
+    assert 1.5 <= rows(tmp_path / "out")[0]["size"][0] * 0.1 / 64 <= 3
+
+
+@pytest.mark.parametrize(
+    ("names", "bands", "metres"),
+    [
+        (("sentinel2-bercy/2016-11-30", "sentinel2-bercy/2017-08-29"), "B04, B03, B02", "10.5"),
+        (("landsat-taizhou/2000TM", "landsat-taizhou/2003TM"), "3, 2, 1", "30"),
+    ],
+)
+def test_satellite_scenes_open_in_true_colour_with_a_warning_of_their_resolution(tmp_path, names, bands, metres):
+    (warning,) = compare(tmp_path, *(needs.shared(f"data/rasters/{name}") for name in names)).warnings
+    assert f"ground resolution is {metres} m" in warning
+    assert json.loads((tmp_path / "out/run.json").read_text())["settings"]["bands"] == bands
