@@ -28,13 +28,13 @@ RepositoryOption = Annotated[
 
 
 @contextmanager
-def open_captioner(url: str | None, repository: Path | None) -> Iterator[Captioner]:
+def open_captioner(url: str | None, repository: Path | None, timeout: float = 120) -> Iterator[Captioner]:
     if url is not None and repository is not None:
         raise SetupError("give --url to call a server or --repository to run in process, not both")
     if url is not None:
         from tabcap_clients import Client
 
-        with Client(url) as client:
+        with Client(url, timeout=timeout) as client:
             yield client
     else:
         from tabcap_serving import Pipeline

@@ -11,7 +11,8 @@ import onnxruntime
 import torch
 
 from tabcap.bundled import BUNDLED_CHECKPOINT, example_pairs
-from tabcap.errors import SetupError
+from tabcap.errors import InputError, SetupError
+from tabcap.images import image_size
 from tabcap_export import triton_config
 from tabcap_export.engines import EngineBuilder
 from tabcap_export.parity import MismatchError, Pair, verify
@@ -30,7 +31,6 @@ from tabcap_serving.repository import (
     Repository,
     Runtime,
     ServedModel,
-    Verification,
     file_hash,
 )
 from tabcap_serving.runtimes.gpu import gpu_name
@@ -64,6 +64,12 @@ def export(
     pairs = list(example_pairs().values()) if verify_pairs is None else verify_pairs
     if not pairs:
         raise SetupError("cannot verify the export: there are no pairs to verify it on")
+    try:
+        for before, after in pairs:  # a wrong path should not cost the minutes that come before the comparison
+            image_size(before, "before image")
+            image_size(after, "after image")
+    except InputError as error:
+        raise SetupError(f"cannot verify the export: {error.message}") from error
     progress(f"loading {checkpoint}")
     loaded, source = load_checkpoint(folder), checkpoint_hash(folder)
 
@@ -145,7 +151,6 @@ def _load_draft(draft: Repository, model: ServedModel, progress: Progress) -> tu
         gpu = gpu_name()
         if gpu and CUDA in onnxruntime.get_available_providers():
             return Ensemble(draft, model, Options(threads=threads)), f"{model.runtime}, {gpu}"
-        progress(
-            f"no usable GPU here: the ONNX graphs are checked on the CPU{'; the engines are not run' if model.engines else ''}"
-        )
+        unrun = ", and the engines are built but not run" if model.engines else ""
+        progress(f"there is no usable GPU here, so the ONNX graphs are checked on the CPU{unrun}")
     return Ensemble(draft, model, Options(device="cpu", threads=threads)), "onnx, cpu"

@@ -56,15 +56,20 @@ class _Scale(nn.Module):
 
 
 @torch.no_grad()
-def quantise(model: Network) -> None:
-    """Replace the layers where the time goes; narrow ones stay in float32."""
+def quantise_encoder(model: Network) -> None:
+    """Replace the matrices of the transformer blocks, where the time goes."""
     blocks = [module for module in model.modules() if isinstance(module, Block)]
     inputs = _calibrate(model, [layer for block in blocks for layer in block.modules() if isinstance(layer, nn.Linear)])
     for block in blocks:
         _quantise_block(block, inputs)
-    for name, layer in list(model.named_modules()):
-        if name.startswith("language.") and isinstance(layer, nn.Linear) and layer.in_features % (2 * BLOCK) == 0:
-            model.set_submodule(name, BlockLinear(layer.weight, layer.bias))
+
+
+@torch.no_grad()
+def quantise_decoder(graph: nn.Module) -> None:
+    """Narrow layers gain nothing, and stay in float32."""
+    for name, layer in list(graph.named_modules()):
+        if isinstance(layer, nn.Linear) and layer.in_features % (2 * BLOCK) == 0:
+            graph.set_submodule(name, BlockLinear(layer.weight, layer.bias))
 
 
 def _quantise_block(block: Block, inputs: dict[nn.Module, tuple[Tensor, Tensor]]) -> None:

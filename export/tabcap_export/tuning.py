@@ -1,12 +1,13 @@
 """From the trained network to the graphs for one precision, device and runtime."""
 
 import copy
+from dataclasses import replace
 
 from torch import Tensor, nn
 
 from tabcap_export.families import FAMILIES
 from tabcap_export.graphs import Graph
-from tabcap_export.int8 import quantise
+from tabcap_export.int8 import quantise_decoder, quantise_encoder
 from tabcap_export.operators import FusedAttention
 from tabcap_export.target import Target
 from tabcap_export.words import WordChoice
@@ -33,12 +34,17 @@ def tuned_graphs(trained: Network, target: Target) -> dict[str, Graph]:
         if hasattr(trained, "bottleneck"):
             model.bottleneck = trained.bottleneck
     elif target.precision == "int8":
-        quantise(model)
+        quantise_encoder(model)
     if target.runtime == "onnx":
         for name, module in list(model.named_modules()):
             if isinstance(module, Block):
                 model.set_submodule(name, FusedBlock(module))
     graphs = FAMILIES[model.spec.architecture.kind].graphs(model)
+    if target.precision == "int8":
+        for name in ("decoder_start", "decoder_step"):
+            # A copy, because a family's graphs may share their modules with the encoder's.
+            graphs[name] = replace(graphs[name], module=copy.deepcopy(graphs[name].module))
+            quantise_decoder(graphs[name].module)
     if target.device == "cpu" and target.precision != "fp16":
         for module in list(graphs["decoder_step"].module.modules()):
             if isinstance(module, WordChoice):

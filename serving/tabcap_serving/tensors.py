@@ -51,6 +51,12 @@ def rows(batch: Tensors, start: int, stop: int) -> Tensors:
     return {name: values[start:stop] for name, values in batch.items()}
 
 
+def split(batch: Tensors, parts: int) -> list[Tensors]:
+    """Into parts whose sizes differ by at most one row."""
+    count = row_count(batch)
+    return [rows(batch, count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
 def texts(values: Sequence[str], *shape: int) -> np.ndarray:
     """A BYTES tensor with rows of this shape."""
     return np.array([value.encode() for value in values], object).reshape(-1, *shape)

@@ -10,7 +10,7 @@ from tabcap_export.families.family import Answer, Family
 from tabcap_export.graphs import EXAMPLE_ROWS, DecoderStep, Graph, encoder_graphs, numbered
 from tabcap_export.words import WordChoice
 from tabcap_training.models.bottleneck import Bottleneck
-from tabcap_training.models.language import LanguageModel, Layer
+from tabcap_training.models.language import Attention, LanguageModel, Layer
 from tabcap_training.models.network import TabNetwork
 
 
@@ -34,25 +34,51 @@ class _Start(nn.Module):
         return tuple(self.language.remember(vectors.to(self.language.word_bias.dtype)))
 
 
+class _StepLayer(nn.Module):
+    """A decoder layer for a single position. A step is hundreds of tiny operators, and this halves their number."""
+
+    def __init__(self, layer: Layer) -> None:
+        super().__init__()
+        self.own, self.other, self.ffn = layer.self_attention, layer.cross_attention, layer.ffn
+        parts = self.own.query, self.own.key, self.own.value
+        width = self.own.out.in_features
+        self.heads, self.head_width = self.own.heads, width // self.own.heads
+        self.qkv = nn.Linear(width, 3 * width, device="meta")
+        self.qkv.weight = nn.Parameter(torch.cat([part.weight for part in parts]))
+        self.qkv.bias = nn.Parameter(torch.cat([part.bias for part in parts]))
+
+    def forward(self, y: Tensor, past: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
+        """[batch, width] → the same, and the longer cache. With one position, splitting heads needs no transpose."""
+        query, new = self.qkv(y).reshape(-1, 3, self.heads, 1, self.head_width).split([1, 2], dim=1)
+        present = torch.cat([past, new], dim=3)
+        y = self._attend(self.own, y, query, present)
+        y = self._attend(self.other, y, self.other.query(y).reshape(-1, 1, self.heads, 1, self.head_width), memory)
+        return self.ffn(y), present
+
+    def _attend(self, attention: Attention, y: Tensor, query: Tensor, keys_values: Tensor) -> Tensor:
+        keys, values = keys_values.split([1, 1], dim=1)
+        mixed = (query * self.head_width**-0.5 @ keys.transpose(3, 4)).softmax(-1) @ values
+        return attention.norm(y + attention.out(mixed.reshape(-1, self.heads * self.head_width)))
+
+
 class _Step(DecoderStep):
-    """`LanguageModel.step`, up to the product with the vocabulary, which `WordChoice` may be able to shorten."""
+    """`LanguageModel.step`, rewritten for speed; export checks its captions against the original's."""
 
     def __init__(self, language: LanguageModel) -> None:
         super().__init__()
         self.language = language
+        self.layers = nn.ModuleList(_StepLayer(layer) for layer in language.layers if isinstance(layer, Layer))
         self.choose = WordChoice(language.words.weight, language.word_bias)
 
     def step(
         self, token: Tensor, position: Tensor, past: list[Tensor], memory: list[Tensor]
     ) -> tuple[Sequence[Tensor], list[Tensor]]:
-        language = self.language
-        y = language.input_norm(language.words(token.unsqueeze(1)) + language.positions(position))
-        present = []
-        for layer, own, other in zip(language.layers, past, memory, strict=True):
-            assert isinstance(layer, Layer)
-            present.append(torch.cat([own, layer.self_attention.keys_values(y)], dim=3))
-            y = layer(y, present[-1], other, causal=False)
-        return self.choose(language.head_norm(F.gelu(language.head(y[:, 0])))), present
+        language, present = self.language, []
+        y = language.input_norm(language.words(token) + language.positions(position))
+        for layer, own, other in zip(self.layers, past, memory, strict=True):
+            y, longer = layer(y, own, other)
+            present.append(longer)
+        return self.choose(language.head_norm(F.gelu(language.head(y)))), present
 
 
 def graphs(model: TabNetwork) -> dict[str, Graph]:

@@ -1,7 +1,9 @@
 """ONNX Runtime, on the CPU and on CUDA."""
 
+import math
 import os
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,11 @@ from tabcap.errors import SetupError
 from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.runtimes.session import Session
+from tabcap_serving.tensors import Tensors, join, row_count, split
 
 CUDA = "CUDAExecutionProvider"
+TOKENS_PER_CALL = 400  # enough to be worth reading the weights for; more would push activations out of the cache
+SPIN_MICROSECONDS = 100
 _WAY_OUT = "or set TABCAP_DEVICE=cpu to run it on the CPU"
 
 
@@ -21,9 +26,22 @@ class CpuSession(Session):
     def __init__(self, path: Path, model: ServedModel, options: Options) -> None:
         self._session = _load(path, options, ["CPUExecutionProvider"])
         self._outputs = [output.name for output in self._session.get_outputs()]
-        # One image's activations stay in the processor's cache, where a batch's do not. This also gives each image
-        # its own int8 scales, so that an answer never depends on what shares its batch.
-        self.rows_per_call = 1 if path.stem.endswith("encoder") else model.max_batch
+        self._is_encoder, self._lanes = path.stem.endswith("encoder"), _threads(options)
+        self._pool = ThreadPoolExecutor(self._lanes, thread_name_prefix=path.stem)
+        if not self._is_encoder:
+            self.rows_per_call = model.max_batch
+        elif model.precision == "int8":
+            self.rows_per_call = 1  # a call has one set of scales, and no answer may depend on its neighbours
+        else:
+            self.rows_per_call = max(1, TOKENS_PER_CALL // model.spec.tokens)
+
+    def run(self, batch: Tensors) -> Tensors:
+        """The encoder's calls go side by side, since images divide among cores better than single operators do."""
+        count = row_count(batch)
+        if count == 1 or not self._is_encoder:
+            return super().run(batch)
+        calls = min(count, self._lanes * math.ceil(count / (self._lanes * self.rows_per_call)))
+        return join(list(self._pool.map(self.run_on_device, split(batch, calls))))
 
     def run_on_device(self, inputs: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
         return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
@@ -76,9 +94,11 @@ def require_cuda(version: int) -> None:
 
 def _load(path: Path, options: Options, providers: list[Any]) -> ort.InferenceSession:
     settings = ort.SessionOptions()
-    # Left to itself ONNX Runtime counts the host's cores, whatever this process is confined to.
-    settings.intra_op_num_threads = options.threads or _usable_cores()
-    # Sessions that go on spinning after their run take the cores from the next stage.
+    settings.intra_op_num_threads = _threads(options)
+    # Threads that spin while they wait take the cores from the other stages, and halve the speed of a busy machine.
+    # But the decoder's operators are so short that waking a thread for each costs as much as the operator.
+    settings.add_session_config_entry("session.intra_op.allow_spinning", str(int(path.stem == "decoder_step")))
+    settings.add_session_config_entry("session.intra_op.spin_duration_us", str(SPIN_MICROSECONDS))
     settings.add_session_config_entry("session.force_spinning_stop", "1")
     settings.log_severity_level = 3
     try:
@@ -89,5 +109,8 @@ def _load(path: Path, options: Options, providers: list[Any]) -> ort.InferenceSe
     return session
 
 
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+def _threads(options: Options) -> int:
+    """Left to itself ONNX Runtime counts the host's cores, whichever this process is confined to."""
+    return options.threads or (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )

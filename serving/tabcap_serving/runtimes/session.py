@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from tabcap_serving.tensors import Tensors, join, row_count, rows
+from tabcap_serving.tensors import Tensors, join, row_count, split
 
 
 class Session(ABC):
@@ -15,5 +15,5 @@ class Session(ABC):
         """One call. Outputs named in `keep` stay on the device, fit only to be inputs again; the rest are arrays."""
 
     def run(self, batch: Tensors) -> Tensors:
-        starts = range(0, row_count(batch), self.rows_per_call)
-        return join([self.run_on_device(rows(batch, start, start + self.rows_per_call)) for start in starts])
+        """Any number of rows."""
+        return join([self.run_on_device(part) for part in split(batch, -(-row_count(batch) // self.rows_per_call))])

@@ -1,0 +1,5 @@
+import typer
+
+from benchmarks.run import run
+
+typer.run(run)

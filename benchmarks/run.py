@@ -1,0 +1,131 @@
+"""One run: every model in every precision that this machine can serve, beside the baseline."""
+
+import json
+import multiprocessing
+import os
+import platform
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import asdict
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Literal
+
+import cpuinfo
+import onnxruntime
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks import served
+from benchmarks.baseline import measure_baseline
+from benchmarks.load import Figures, matrix_gflops
+from benchmarks.plot import plot
+from benchmarks.subjects import MODELS, PATCHES, Variant, checkpoint_for, repository_for, write_pairs
+from benchmarks.targets import judge, latency, throughput
+from tabcap_cli.console import say
+from tabcap_serving.repository import Repository
+from tabcap_serving.runtimes.gpu import gpu_name
+from tabcap_serving.triton import has_triton
+
+LEVELS = {"cpu": (1, 4, 16), "cuda": (1, 16, 64, 256)}
+
+
+def run(
+    out: Annotated[Path, typer.Option(help="Gets results.json and results.png, and keeps the exports.")] = Path(
+        "build/bench"
+    ),
+    model: Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(MODELS)}; by default all.")] = None,
+    device: Annotated[Literal["cpu", "cuda"] | None, typer.Option(help="By default each that is here.")] = None,
+    seconds: Annotated[float, typer.Option(min=0, help="The least time at each concurrency.")] = 6,
+    prepare_only: Annotated[bool, typer.Option("--prepare-only", help="Export, and measure nothing.")] = False,
+) -> None:
+    """Measure latency, throughput and memory, in process and through gRPC. Run it on an idle machine."""
+    if unknown := set(model or ()) - set(MODELS):
+        raise typer.BadParameter(f"{', '.join(unknown)} is not one of {', '.join(MODELS)}", param_hint="--model")
+    gpu = gpu_name() if "CUDAExecutionProvider" in onnxruntime.get_available_providers() else None
+    if device == "cuda" and not gpu:
+        raise typer.BadParameter('this needs an NVIDIA GPU and the "gpu" extra', param_hint="--device")
+    devices = [device] if device else ["cpu", "cuda"] if gpu else ["cpu"]
+    repositories = {}
+    for variant in variants(model or list(MODELS), devices, tensorrt=find_spec("tensorrt") is not None):
+        say(f"preparing {variant.model} {variant.precision or 'as by default'} {variant.runtime} {variant.device}")
+        repositories[variant] = repository_for(variant, out)
+    if prepare_only:
+        return
+
+    files = write_pairs(out)
+    results: Figures = {"format_version": 1, "machine": _machine(gpu), "baselines": {}, "runs": []}
+    for variant, repository in repositories.items():
+        plan = served.Plan(files, LEVELS[variant.device], seconds, decoded=variant.device == "cuda")
+        if variant.model in PATCHES and (key := f"{variant.model} {variant.device}") not in results["baselines"]:
+            say(f"measuring the baseline, {key}")
+            checkpoint = checkpoint_for(variant.model, out)
+            results["baselines"][key] = _alone(measure_baseline, checkpoint, variant.device, plan)
+        results["runs"].append(_measure(variant, repository, plan))
+    results["targets"] = judge(results)
+    (out / "results.json").write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
+    plot(results, out / "results.png")
+    _print(results)
+    say(f"wrote {out / 'results.json'} and {out / 'results.png'}")
+
+
+def variants(models: list[str], devices: list[str], *, tensorrt: bool) -> list[Variant]:
+    chosen = []
+    for model in models:
+        if "cpu" in devices:
+            chosen += [Variant(model, "fp32"), Variant(model, "int8")] if model in PATCHES else [Variant(model, None)]
+        if "cuda" in devices:
+            chosen.append(Variant(model, "fp16", "onnx", "cuda"))
+            if tensorrt:
+                chosen.append(Variant(model, "fp16", "tensorrt", "cuda"))
+    return chosen
+
+
+def _measure(variant: Variant, repository: Path, plan: served.Plan) -> Figures:
+    figures = asdict(variant) | {"precision": Repository(repository).manifest().model.precision}
+    ways = {"in_process": served.in_process}
+    if has_triton():
+        ways["grpc"] = served.through_grpc
+    if variant.device == "cpu" and variant.precision != "int8":
+        ways["reuse"] = served.reuse
+    if variant.model == "compact":
+        ways["batch_command"] = served.batch_command
+    for name, way in ways.items():
+        say(f"measuring {variant.model} {figures['precision']} {variant.runtime} {variant.device}: {name}")
+        figures[name] = _alone(way, repository, plan)
+    return figures
+
+
+def _alone(measure: Callable[..., Figures], *arguments: object) -> Figures:
+    """In a new process, so that no memory or thread of an earlier measurement is in it."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(measure, *arguments).result()
+
+
+def _machine(gpu: str | None) -> Figures:
+    return {
+        "cpu": cpuinfo.get_cpu_info().get("brand_raw", platform.machine()),
+        "cores": os.cpu_count(),
+        "gpu": gpu,
+        "numpy_gflops": matrix_gflops(),
+        "libraries": {"onnxruntime": onnxruntime.__version__, **{name: version(name) for name in ("tabcap", "torch")}},
+    }
+
+
+def _print(results: Figures) -> None:
+    ways = {f"{key} baseline": way for key, way in results["baselines"].items()}
+    for run in results["runs"]:
+        name = " ".join(run[key] for key in ("model", "device", "precision", "runtime"))
+        ways |= {f"{name} {way}": run[way] for way in ("in_process", "grpc") if way in run}
+    figures = Table("", "p50 ms", "p99 ms", "best pairs/s", "peak MB", box=None)
+    for name, way in sorted(ways.items()):
+        values = latency(way), way["levels"][0]["p99_ms"], round(throughput(way), 2), way["peak_memory_mb"]
+        figures.add_row(name, *map(str, values))
+    targets = Table("", "", "measured", "target", "", box=None)
+    for row in results["targets"]:
+        targets.add_row(
+            row["subject"], row["measure"], str(row["value"]), row["target"], "" if row["met"] else "MISSED"
+        )
+    Console(width=120).print(figures, "", targets)

@@ -1,0 +1,80 @@
+"""The models and pairs that are measured. Checkpoints and exports are made once, and kept between runs."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import torch
+from PIL import Image
+from tokenizers import Tokenizer, models
+
+import tabcap_export
+from tabcap.bundled import BUNDLED_CHECKPOINT, example_pairs
+from tabcap.spec import Decoding, ModelSpec, Tab4idcSpec
+from tabcap_serving.repository import Device, Precision, Repository, Runtime
+from tabcap_training.checkpoint import Checkpoint, checkpoint_hash, save_checkpoint
+from tabcap_training.models import build_model
+from tabcap_training.models.network import TabNetwork
+
+PATCHES = {"b16": 16, "b32": 32}
+MODELS = (*PATCHES, "compact")
+CAPTION_TOKENS = 16
+SHIFTS = 12  # 432 pairs: more than any cache holds by default, so going round them never hits one
+
+
+@dataclass(frozen=True)
+class Variant:
+    model: str
+    precision: Precision | None
+    """None is export's default."""
+    runtime: Runtime = "onnx"
+    device: Device = "cpu"
+
+
+def checkpoint_for(model: str, folder: Path) -> Path:
+    """The bundled model, or a full-size TAB4IDC with random weights that never ends a caption early."""
+    if model not in PATCHES:
+        return BUNDLED_CHECKPOINT
+    path = folder / "checkpoints" / model
+    if not path.exists():
+        torch.manual_seed(0)
+        decoding, sizes = Decoding(max_tokens=CAPTION_TOKENS, cut_at=None), Tab4idcSpec(patch=PATCHES[model])
+        network = build_model(ModelSpec(name=model, architecture=sizes, decoding=decoding))
+        assert isinstance(network, TabNetwork)
+        network.language.word_bias.data[decoding.end_id] = -1e4
+        words = models.WordLevel({f"w{index}": index for index in range(sizes.language.vocabulary)}, "w0")
+        save_checkpoint(Checkpoint(network, Tokenizer(words)), path)
+    return path
+
+
+def repository_for(variant: Variant, folder: Path) -> Path:
+    """Exported again whenever the checkpoint or export's code has changed."""
+    checkpoint = checkpoint_for(variant.model, folder)
+    digest = hashlib.sha256(checkpoint_hash(checkpoint).encode())
+    for source in sorted(Path(tabcap_export.__file__).parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    home = (
+        folder / "repositories" / f"{variant.model}-{variant.precision or 'default'}-{variant.runtime}-{variant.device}"
+    )
+    path = home / digest.hexdigest()[:12]
+    if not Repository(path).versions():
+        shutil.rmtree(home, ignore_errors=True)
+        tabcap_export.export(
+            checkpoint, path, precision=variant.precision, runtime=variant.runtime, device=variant.device
+        )
+    return path
+
+
+def write_pairs(folder: Path) -> list[tuple[Path, Path]]:
+    """Real photographs, no two alike: the examples, each cropped at many offsets, as JPEG files."""
+    pairs = []
+    for y, x, (name, images) in product(range(SHIFTS), range(SHIFTS), example_pairs().items()):
+        before, after = (folder / "pairs" / side / f"{y:02}-{x:02}-{name}.jpg" for side in ("before", "after"))
+        for source, path in zip(images, (before, after), strict=True):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with Image.open(source) as image:
+                image.crop((x, y, image.width - SHIFTS + x, image.height - SHIFTS + y)).save(path, quality=90)
+        pairs.append((before, after))
+    return pairs
