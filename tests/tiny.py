@@ -25,13 +25,13 @@ def write_backbone(folder):
     return folder
 
 
-def compact_spec(backbone_folder):
+def compact_spec(backbone_folder, max_tokens=8):
     backbone = Backbone(source=str(backbone_folder), blocks=2)
     return ModelSpec(
         name="tiny-compact",
         architecture=CompactSpec(backbone=backbone, width=32, blocks=1, appearance_width=8, language=LANGUAGE),
         preprocessing=Preprocessing(size=84),
-        decoding=word_decoding(8),
+        decoding=word_decoding(max_tokens),
         regions=Regions(limit=4),
     )
 

@@ -65,7 +65,7 @@ def _plots(summary: Summary, trials: Sequence[Trial]) -> str:
     plot = Plot((9, 3.2), layout="constrained")
     spread, reliability = plot.subplots(1, 2)
     scores = [[t.result.score for t in trials if t.case.pair.changed == changed] for changed in (False, True)]
-    spread.hist(scores, 20, (0, 1), label=["unchanged", "changed"], color=["#64748b", "#ea580c"])
+    spread.hist(scores, bins=20, range=(0, 1), label=["unchanged", "changed"], color=["#64748b", "#ea580c"])
     spread.axvline(summary.model.threshold, color="black", linestyle=":")
     spread.set(xlabel="score", ylabel="pairs", title="Scores")
     spread.legend(frameon=False)

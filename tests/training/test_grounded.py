@@ -1,0 +1,88 @@
+"""From a labelled folder to a scored export, with the commands that a user runs."""
+
+import json
+
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import labels
+import tiny
+from tabcap import Edit, SetupError
+from tabcap_cli.main import app
+from tabcap_export import export
+from tabcap_serving import Pipeline
+from tabcap_training.checkpoint import load_checkpoint
+from tabcap_training.config import read_config
+
+
+def tabcap(*arguments):
+    return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False).stdout
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, tiny_backbone):
+    """A tiny checkpoint that has never heard of crates, fine-tuned on them and exported."""
+    folder = tmp_path_factory.mktemp("grounded")
+    source = labels.change_folder(folder / "labelled", count=20)
+    tabcap("data", "changes", source, "--class", "255=crate", "--scenes", 60, "--size", 84, "--out", folder / "set")
+    start = tiny.write_checkpoint(tiny.compact_spec(tiny_backbone, max_tokens=12), folder / "start")
+    paths = {
+        "start_from": start,
+        "out": folder / "run",
+        "cache": folder / "cache",
+        "data": json.dumps([str(folder / "set")]),
+    }
+    settings = paths | {"steps": 400, "batch": 8, "validate_every": 400, "optimizer.rate": 5e-3}
+    tabcap("train", "finetune", *(part for key, value in settings.items() for part in ("--set", f"{key}={value}")))
+    export(folder / "run" / "checkpoint", folder / "repository")
+    return folder
+
+
+def test_fine_tuning_adds_words_and_keeps_the_old_ids(run):
+    old, new = (load_checkpoint(run / name).tokenizer.get_vocab() for name in ("start", "run/checkpoint"))
+    assert old.items() < new.items() and {"crate", "crates"} <= new.keys()
+
+
+def test_the_export_names_the_new_class_where_it_is(run):
+    before, pipeline = labels.ground(99), Pipeline(run / "repository")
+    after, _ = labels.with_crate(before, 12, 12)
+    result = pipeline.caption(before, after)
+    assert result.caption.startswith("a crate has appeared")
+    x0, y0, x1, y1 = result.changes[0].box
+    assert x0 < 25 < x1 <= 70 and y0 < 27 < y1 <= 70
+    assert pipeline.caption(after, before).caption.startswith("a crate has disappeared")
+    assert pipeline.caption(before, after, edit=Edit(ignore=[(0, 0, 64, 64)])).caption == "there is no change"
+
+
+def test_evaluation_scores_held_back_scenes_and_writes_its_page(run):
+    summary = json.loads(
+        tabcap("evaluate", run / "set", "--repository", run / "repository", "--out", run / "scores", "--json")
+    )
+    assert summary["overall"]["balanced_accuracy"]["value"] > 85
+    assert summary["overall"]["zeroed_says_no_change"]["value"] == 100
+    assert summary["overall"]["pg_plus"]["value"] > 70
+    assert json.loads((run / "scores" / "evaluation.json").read_text()) == summary
+
+
+def test_a_manifests_wrong_answers_are_shown_with_its_text_escaped(run, tmp_path):
+    Image.fromarray(labels.ground(1)).save(tmp_path / "a.png")
+    (tmp_path / "pairs.csv").write_text(
+        "ID;Before;After;Event;Object\n<b>x</b>;a.png;a.png;Appeared;crate\ny;a.png;a.png;none;\n"
+    )
+    table = tabcap("evaluate", tmp_path / "pairs.csv", "--repository", run / "repository", "--out", tmp_path)
+    assert [line.split()[-3] for line in table.splitlines() if line.startswith(("change found", "no change"))] == [
+        "0.0%",
+        "100.0%",
+    ]
+    page = (tmp_path / "evaluation.html").read_text()
+    assert "&lt;b&gt;x&lt;/b&gt;" in page and page.count("<figure>") == 1
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("optimizer.rat=1", "optimizer.rat: unknown key"), ("batch=0", "batch: "), ("start_from=x", "either")],
+)
+def test_a_mistake_in_a_configuration_names_its_key(setting, message):
+    with pytest.raises(SetupError, match=message):
+        read_config("compact", [setting])
