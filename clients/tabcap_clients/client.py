@@ -10,7 +10,7 @@ from tritonclient.grpc import service_pb2
 
 from tabcap import Edit, InputError, ModelInfo, Result
 from tabcap.images import ImageSource, image_size, read_file, read_image, resize
-from tabcap.wire import ENSEMBLE, bytes_tensor, pack_pixels, read_results
+from tabcap.wire import API_KEY_VARIABLE, ENSEMBLE, bytes_tensor, pack_pixels, read_results
 from tabcap_clients.channel import Channel
 from tabcap_clients.runner import CONCURRENCY, Failure, caption_pairs
 from tabcap_clients.sources.pair import Pair
@@ -34,7 +34,7 @@ class Client:
         api_key: str | None = None,
         tls_ca: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._channel = Channel(url, api_key or os.environ.get("TABCAP_API_KEY"), tls_ca)
+        self._channel = Channel(url, api_key or os.environ.get(API_KEY_VARIABLE), tls_ca)
         self._timeout = timeout
         self._info: ModelInfo | None = None
 

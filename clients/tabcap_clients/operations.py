@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 from tritonclient.grpc import service_pb2
 
-from tabcap.wire import ENSEMBLE, METRICS_METHOD
+from tabcap.wire import ADMIN_KEY_VARIABLE, API_KEY_VARIABLE, ENSEMBLE, METRICS_METHOD
 from tabcap_clients.channel import Channel, join_address, split_addresses
 
 DEPLOY_SECONDS = 900
@@ -20,7 +20,7 @@ class Replica:
     """One server. Its key comes from $TABCAP_ADMIN_KEY, or else from $TABCAP_API_KEY."""
 
     def __init__(self, url: str, address: str | None = None) -> None:
-        key = os.environ.get("TABCAP_ADMIN_KEY") or os.environ.get("TABCAP_API_KEY")
+        key = os.environ.get(ADMIN_KEY_VARIABLE) or os.environ.get(API_KEY_VARIABLE)
         self._channel = Channel(url, key, None, address)
         self.name = self._channel.url
 

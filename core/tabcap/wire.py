@@ -10,6 +10,7 @@ from tabcap.results import Result
 
 ENSEMBLE = "tabcap"
 KEY_HEADER = "tabcap-key"
+API_KEY_VARIABLE, ADMIN_KEY_VARIABLE = "TABCAP_API_KEY", "TABCAP_ADMIN_KEY"
 METRICS_METHOD = "/tabcap.Launcher/Metrics"
 
 _PIXELS_MAGIC = b"tabcap-rgb-1"

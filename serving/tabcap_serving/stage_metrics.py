@@ -1,6 +1,8 @@
 """What the stages measure. Each stub writes to a memory-mapped file of its own, and the launcher reads them all."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from prometheus_client import Counter, Gauge, Histogram, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -17,17 +19,18 @@ _TOTALS = {
 class StageMetrics:
     def __init__(self, stage: str, version: int) -> None:
         labels = {"stage": stage, "version": version}
-        common = {"labelnames": list(labels), "namespace": "tabcap", "registry": None}
-        self.busy = Gauge(
-            "stage_busy", "1 while a stage's process holds a batch.", multiprocess_mode="liveall", **common
-        ).labels(**labels)
+        common: dict[str, Any] = {"labelnames": list(labels), "namespace": "tabcap", "registry": None}
+        self.busy = Gauge("busy", "1 inside a batch; for the watchdog alone.", multiprocess_mode="all", registry=None)
         self._seconds = Histogram(
             "stage_seconds", "Time that a stage spends on one batch.", buckets=SECONDS_BUCKETS, **common
         ).labels(**labels)
         self._rows = Histogram(
             "stage_batch_rows", "Pairs that a stage ran together.", buckets=(1, 2, 4, 8, 16, 32, 64), **common
         ).labels(**labels)
-        self._totals = {name: Counter(name, text, **common).labels(**labels) for name, text in _TOTALS.items()}
+        self._totals = {
+            name: Counter(f"tabcap_{name}", text, ["version"], registry=None) for name, text in _TOTALS.items()
+        }
+        self._version = version
         self._lookups = Counter("tabcap_cache_lookups", "Look-ups in each cache.", ["cache", "outcome"], registry=None)
         self._counted: dict[str, int] = {}
 
@@ -41,15 +44,18 @@ class StageMetrics:
             if is_cache:
                 self._lookups.labels(cache, "hit" if outcome == "hits" else "miss").inc(added)
             elif name in self._totals:
-                self._totals[name].inc(added)
+                self._totals[name].labels(self._version).inc(added)
         self._counted = counters
 
 
-def read_stage_metrics(folder: Path, pattern: str = "*.db") -> list[Metric]:
+def read_stage_metrics(folder: Path) -> list[Metric]:
+    return _read([*folder.glob("counter_*.db"), *folder.glob("histogram_*.db")])
+
+
+def is_busy(folder: Path, pid: int) -> bool:
+    return any(sample.value for gauge in _read(folder.glob(f"gauge_all_{pid}.db")) for sample in gauge.samples)
+
+
+def _read(files: Iterable[Path]) -> list[Metric]:
     # A stub that is starting has an empty file for a moment.
-    return list(MultiProcessCollector.merge([str(file) for file in folder.glob(pattern) if file.stat().st_size]))
-
-
-def busy_processes(folder: Path) -> set[int]:
-    gauges = read_stage_metrics(folder, "gauge_*.db")
-    return {int(sample.labels["pid"]) for gauge in gauges for sample in gauge.samples if sample.value}
+    return list(MultiProcessCollector.merge([str(file) for file in files if file.stat().st_size]))

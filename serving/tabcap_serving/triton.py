@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import sysconfig
@@ -17,6 +18,7 @@ from typing import Self
 import numpy as np
 
 from tabcap.errors import SetupError
+from tabcap.wire import ADMIN_KEY_VARIABLE, API_KEY_VARIABLE
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +84,10 @@ class TritonProcess:
         # A socket's path holds about 100 bytes, which $TMPDIR alone may exceed.
         folder = Path(tempfile.mkdtemp(prefix="tabcap-", dir=SHARED_MEMORY))
         prefix = f"{folder.name}-"
-        keeper = subprocess.Popen(["sh", "-c", _KEEPER, "sh", folder, prefix], stdin=subprocess.PIPE, process_group=0)
+        environment = _environment(folder / "stages")
+        keeper = subprocess.Popen(
+            ["sh", "-c", _KEEPER, "sh", folder, prefix], stdin=subprocess.PIPE, env=environment, process_group=0
+        )
         (folder / "stages").mkdir()
         process = await asyncio.create_subprocess_exec(
             home / "bin" / "tritonserver",
@@ -101,7 +106,7 @@ class TritonProcess:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=_environment(folder / "stages"),
+            env=environment,
             process_group=keeper.pid,
             limit=2**24,
         )
@@ -114,7 +119,7 @@ class TritonProcess:
                 self.process.terminate()
                 await asyncio.wait_for(self.process.wait(), patience)
         with suppress(ProcessLookupError):
-            os.killpg(self._keeper.pid, 9)
+            os.killpg(self._keeper.pid, signal.SIGKILL)
         self._keeper.communicate()
         await self.process.wait()
         await self._reader
@@ -155,7 +160,9 @@ def _backends(home: Path, folder: Path) -> Path:
 
 
 def _environment(stage_metrics: Path) -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if not name.endswith("_KEY")}
+    environment = {
+        name: value for name, value in os.environ.items() if name not in (API_KEY_VARIABLE, ADMIN_KEY_VARIABLE)
+    }
     # The stub finds its packages through the first python on PATH, and needs that Python's own library.
     for name, first in (("PATH", Path(sys.executable).parent), ("LD_LIBRARY_PATH", sysconfig.get_config_var("LIBDIR"))):
         environment[name] = os.pathsep.join(filter(None, (str(first), environment.get(name))))

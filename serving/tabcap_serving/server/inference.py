@@ -1,6 +1,8 @@
 """One inference request on its way to Triton and back: checked, admitted and counted. Its tensors are not touched."""
 
 import asyncio
+import logging
+import re
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -16,6 +18,8 @@ from tabcap_serving.server.admission import Admission
 from tabcap_serving.server.metrics import Metrics
 from tabcap_serving.server.models import Models
 from tabcap_serving.server.supervisor import Supervisor
+
+log = logging.getLogger(__name__)
 
 SERVICE = "inference.GRPCInferenceService"
 MAX_MESSAGE_BYTES = 2 * MAX_BYTES + 2**20
@@ -35,6 +39,8 @@ class Inference:
         """`receive` is called only if there is room, so a refused request costs no memory."""
         started, pairs = time.perf_counter(), 1
         try:
+            if self._supervisor.draining:
+                raise ServiceError("the server is shutting down: try again shortly")
             self._check_room()
             message = await self._upload(receive)
             models = self._check_room()
@@ -107,12 +113,13 @@ async def _forward(models: Models, message: bytes) -> bytes:
 def _translate(error: grpc.aio.AioRpcError) -> TabcapError:
     code, message = parse_error(error.details() or "")
     if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
-        message = message.partition(" NOTE: ")[0][:1000]  # advice on writing configurations
+        message = re.sub(r"\[request id: .*?\] | NOTE: .*", "", message)[:1000]  # the note is on writing configurations
         named = "invalid_override" if "override" in message else "invalid_patch_mask" if "_mask" in message else None
         return InputError(message, code or named)
     if code:
         return TabcapError(message, code)
     if error.code() is grpc.StatusCode.NOT_FOUND:
         return SetupError(message[:1000], "not_found")
-    # What no stage has worded is Triton's report that a stub, or Triton itself, has gone.
-    return ServiceError("the server lost a stage during this request, and is restarting: try again shortly")
+    # What no stage has worded is Triton's report that a stub, its shared memory or Triton itself has failed.
+    log.warning("a request was lost: %s", message[:300])
+    return ServiceError("a stage of the server failed during this request: try again shortly")

@@ -3,6 +3,7 @@
 import asyncio
 import re
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import grpc
@@ -16,6 +17,7 @@ from tabcap.wire import ENSEMBLE, bytes_tensor, pack_pixels, parse_error, read_r
 from tabcap_serving.families import stage_classes
 from tabcap_serving.repository import Repository, ServedModel, model_name
 from tabcap_serving.server.watchdog import Watchdog
+from tabcap_serving.stage_metrics import is_busy
 from tabcap_serving.triton import TritonProcess
 
 LOAD_SECONDS = 300
@@ -51,11 +53,7 @@ class Models:
         """Load a version's stages beside any others, and have them caption a pair, which also warms them."""
         candidate = model_name(ENSEMBLE, model.version)
         try:
-            # Stages that are loaded by name stay when an ensemble that uses them is replaced.
-            loads = await asyncio.gather(*map(self._load, _stage_models(model)), return_exceptions=True)
-            if failure := next((load for load in loads if isinstance(load, BaseException)), None):
-                raise failure
-            await self._load(candidate)
+            await self._load(candidate)  # its stages come with it, and stay when it is unloaded
             response = await self._stub.ModelInfer(_probe(candidate), timeout=LOAD_SECONDS)
         except grpc.aio.AioRpcError as error:
             raise self._refusal(model, _cause(error)) from None
@@ -86,11 +84,11 @@ class Models:
         watched: dict[str, psutil.Process | None] = dict.fromkeys(["Triton", *stubs])
         with suppress(psutil.NoSuchProcess):
             watched["Triton"] = server = psutil.Process(self.triton.process.pid)
-            for child in server.children():
+            for child in sorted(server.children(), key=psutil.Process.create_time):  # an old stub may linger
                 with suppress(psutil.NoSuchProcess):
                     command = " ".join(child.cmdline())
                     watched |= {name: child for name in stubs if f"/{name}/1/model.py" in command}
-        return Watchdog(watched)
+        return Watchdog(watched, partial(is_busy, self.triton.stage_metrics))
 
     async def _load(self, name: str, **parameters: Any) -> None:
         request = service_pb2.RepositoryModelLoadRequest(model_name=name, parameters=parameters)

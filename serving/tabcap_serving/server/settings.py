@@ -11,6 +11,7 @@ from pathlib import Path
 from pydantic import BaseModel, Field
 
 from tabcap.errors import SetupError
+from tabcap.wire import ADMIN_KEY_VARIABLE, API_KEY_VARIABLE
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
@@ -60,7 +61,7 @@ class Access:
 
     @classmethod
     def from_environment(cls, settings: Settings) -> "Access":
-        api_key, admin_key = (os.environ.get(name, "").strip() for name in ("TABCAP_API_KEY", "TABCAP_ADMIN_KEY"))
+        api_key, admin_key = (os.environ.get(name, "").strip() for name in (API_KEY_VARIABLE, ADMIN_KEY_VARIABLE))
         loopback = ipaddress.ip_address(settings.address()).is_loopback
         if not (loopback or api_key or settings.allow_no_key):
             raise SetupError(

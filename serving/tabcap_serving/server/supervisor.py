@@ -9,7 +9,6 @@ from tabcap_serving.server.admission import Admission
 from tabcap_serving.server.metrics import Metrics
 from tabcap_serving.server.models import Models
 from tabcap_serving.server.watchdog import TICK_SECONDS, Fault, Watchdog
-from tabcap_serving.stage_metrics import busy_processes
 from tabcap_serving.triton import TritonProcess
 
 log = logging.getLogger(__name__)
@@ -26,7 +25,7 @@ class Supervisor:
         self.draining = False
         self._healthy = False
         self._admission, self._metrics = admission, metrics
-        self._watchdog = Watchdog({})
+        self._watchdog: Watchdog | None = None
         self._changing = asyncio.Lock()
 
     @property
@@ -35,9 +34,8 @@ class Supervisor:
 
     def serving(self) -> Models:
         """The Triton that takes requests now."""
-        if not self.ready or self.models is None:
-            state = "shutting down" if self.draining else "restarting after a fault"
-            raise ServiceError(f"the server is {state}: try again shortly")
+        if not self._healthy or self.models is None:
+            raise ServiceError("the server is restarting after a fault: try again shortly")
         return self.models
 
     async def start(self) -> None:
@@ -127,11 +125,11 @@ class Supervisor:
         self._metrics.serving(model.info())
 
     def _find_fault(self) -> Fault | None:
-        if self.models is None:
+        if self.models is None or self._watchdog is None:
             return None
         if self._admission.silence() > SILENCE_SECONDS:
             return Fault("hung", f"no request has been answered for {SILENCE_SECONDS} s")
-        return self._watchdog.tick(busy_processes(self.models.triton.stage_metrics))
+        return self._watchdog.tick()
 
     async def _restore(self) -> None:
         while True:

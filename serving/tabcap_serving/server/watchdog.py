@@ -1,6 +1,7 @@
 """Telling a dead or hung stage from a slow one. Triton itself notices neither, and goes on reporting ready."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,19 +23,20 @@ class Fault:
 class Watchdog:
     """A process is hung if it is stopped, or holds a batch while neither using the CPU nor waiting for it."""
 
-    def __init__(self, processes: dict[str, psutil.Process | None]) -> None:
+    def __init__(self, processes: dict[str, psutil.Process | None], is_busy: Callable[[int], bool]) -> None:
+        """`is_busy` says whether the process with that id is inside a batch."""
+        self._is_busy = is_busy
         self._processes = processes
         self._stopped: Counter[int] = Counter()
         self._blocked: Counter[int] = Counter()
         self._cpu: dict[int, float] = {}
 
-    def tick(self, busy: set[int]) -> Fault | None:
-        """`busy` holds the ids of the processes that are inside a batch."""
+    def tick(self) -> Fault | None:
         for name, process in self._processes.items():
             try:
                 if process is None or not process.is_running() or (status := process.status()) == psutil.STATUS_ZOMBIE:
                     return Fault("died", f"{name} has died")
-                blocked = process.pid in busy and not self._advances(process)
+                blocked = self._is_busy(process.pid) and not self._advances(process)
             except psutil.NoSuchProcess:
                 return Fault("died", f"{name} has died")
             pid = process.pid

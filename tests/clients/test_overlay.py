@@ -1,0 +1,38 @@
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from tabcap import Result
+from tabcap_clients.overlay import draw_heat, draw_overlay
+
+GREY = Image.new("RGB", (40, 20), (90, 90, 90))
+
+
+def test_heat_fills_exactly_its_patch_with_one_colour():
+    pixels = np.asarray(draw_heat(GREY, [[0, 1], [0, 0]]))
+    tinted = (pixels != 90).any(axis=2)
+    assert tinted[:10, 20:].all() and tinted.sum() == 200
+    assert len(np.unique(pixels[tinted], axis=0)) == 1
+
+
+def test_a_map_that_rests_on_cls_leaves_the_image_as_it_is():
+    np.testing.assert_array_equal(draw_heat(GREY, [[1e-4, 0], [0, 0]]), GREY)
+
+
+@settings(max_examples=15)
+@given(st.integers(1, 3000), st.integers(1, 3000), st.text(max_size=300), st.integers(0, 3))
+def test_both_images_appear_whatever_their_shape_and_caption(width, height, caption, changes):
+    result = Result(
+        changed=True,
+        score=1,
+        caption=caption,
+        confidence=1,
+        changes=[{"caption": caption, "box": (0, 0, 1, 1), "score": 1}] * changes * (min(width, height) > 500),
+        size=(width, height),
+        model={"name": "tiny", "version": 1},
+    )
+    red, green = (np.full((3, 5, 3), colour, np.uint8) for colour in ((255, 0, 0), (0, 255, 0)))
+    page = np.asarray(draw_overlay(red, green, result))
+    left, right = np.array_split(page, 2, axis=1)
+    assert (left == red[0, 0]).all(axis=2).any() and (right == green[0, 0]).all(axis=2).any()

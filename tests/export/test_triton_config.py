@@ -1,0 +1,58 @@
+"""The tracked Triton configuration, and what export makes of it."""
+
+import pytest
+import tritonclient.grpc as triton
+from google.protobuf import text_format
+
+import served
+from tabcap_export import export
+from tabcap_export.triton_config import TEMPLATES, ensemble_config, read_template, stage_config
+from tabcap_serving import Pipeline
+from tabcap_serving.families import stage_classes
+from tabcap_serving.repository import Repository
+
+
+def outline(tensors):
+    return {tensor.name: (tensor.data_type, len(tensor.dims), getattr(tensor, "optional", None)) for tensor in tensors}
+
+
+def steps(config):
+    return [
+        (step.model_name.removesuffix("_v1"), dict(step.input_map), dict(step.output_map))
+        for step in config.ensemble_scheduling.step
+    ]
+
+
+def test_the_tracked_files_describe_the_bundled_architecture_truly(tiny_compact_repository):
+    model = Repository(tiny_compact_repository).manifest().model
+    native = model.model_copy(update={"backend": "native"})
+    written = {"tabcap": ensemble_config(model)}
+    for variant in (native, model):
+        written |= {name: stage_config(name, stage, variant) for name, stage in stage_classes(variant).items()}
+    assert set(written) == {folder.name for folder in TEMPLATES.iterdir() if folder.is_dir()}
+    for name, config in written.items():
+        tracked = read_template(name)
+        assert (outline(tracked.input), outline(tracked.output)) == (outline(config.input), outline(config.output))
+        assert steps(tracked) == steps(config)
+
+
+def test_triton_runs_the_native_wiring_when_python_stands_in_for_its_backends(
+    tiny_compact_checkpoint, tiny_compact_repository, noise_pairs, tmp_path
+):
+    """The wheel has no native backend, but it can check the rest: the schema, the steps and the tensors."""
+    export(tiny_compact_checkpoint, tmp_path, backend="native", device="cpu", verify_pairs=noise_pairs)
+    for name in ("image_encoder", "pair_encoder", "bottleneck"):
+        file = tmp_path / f"{name}_v1" / "config.pbtxt"
+        config = text_format.Parse(file.read_text(), triton.model_config_pb2.ModelConfig())
+        assert config.backend == "onnxruntime"
+        assert (file.parent / "1" / config.default_model_filename).is_file()
+        config.backend, config.default_model_filename = "python", ""
+        file.write_text(str(config))
+        source = (TEMPLATES / "bottleneck" / "model.py").read_text()
+        (file.parent / "1" / "model.py").write_text(source.replace("bottleneck", name))
+    pairs = [(served.png(seed), served.png(seed + 1)) for seed in (0, 2)]
+    with served.serving(tmp_path) as server, triton.InferenceServerClient(server.url) as plain:
+        results = served.results(plain.infer("tabcap", served.inputs(pairs)))
+    for pair, result in zip(pairs, results, strict=True):
+        expected = Pipeline(tiny_compact_repository).caption(*pair)
+        assert (result["caption"], result["score"]) == (expected.caption, pytest.approx(expected.score, abs=1e-3))

@@ -1,0 +1,42 @@
+import shutil
+
+import pytest
+import tritonclient.grpc as triton
+
+import served
+
+
+@pytest.fixture(scope="session")
+def gate(tmp_path_factory):
+    return tmp_path_factory.mktemp("gate") / "closed"
+
+
+@pytest.fixture(scope="session")
+def two_versions(tmp_path_factory, tiny_compact_repository, tiny_checkpoint, noise_pairs, gate):
+    """Version 1 has regions and a 6×6 grid, version 2 neither. The first one's decoder can be held at `gate`."""
+    from tabcap_export import export
+
+    repository = shutil.copytree(tiny_compact_repository, tmp_path_factory.mktemp("served") / "repository")
+    export(tiny_checkpoint, repository, verify_pairs=noise_pairs)
+    served.add_gate(repository, gate)
+    return repository
+
+
+@pytest.fixture(scope="session")
+def shared_server(two_versions):
+    with served.serving(two_versions, max_pending=24) as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared_server, gate):
+    """Ready, on version 1; a test that changes the version changes it back."""
+    served.wait_until(lambda: served.is_ready(shared_server))
+    yield shared_server
+    gate.unlink(missing_ok=True)
+
+
+@pytest.fixture
+def plain(server):
+    with triton.InferenceServerClient(server.url) as client:
+        yield client

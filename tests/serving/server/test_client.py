@@ -1,0 +1,108 @@
+"""The Python client and `tabcap caption`, against the real server."""
+
+import json
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from served import metric, png, tabcap, wait_until
+from tabcap import Edit, InputError, ServiceError, SetupError
+from tabcap.images import read_image
+from tabcap_clients import Client
+from tabcap_serving import Pipeline
+
+
+@pytest.fixture
+def client(server):
+    with Client(server.url) as client:
+        yield client
+
+
+@pytest.fixture
+def files(tmp_path):
+    paths = tmp_path / "before.png", tmp_path / "after [1].png"
+    for seed, path in enumerate(paths):
+        path.write_bytes(png(seed, (300, 200)))
+    return paths
+
+
+@pytest.mark.parametrize("size", [(300, 200), (20, 30)])
+def test_paths_bytes_and_arrays_give_one_answer_in_the_originals_pixels(client, tmp_path, size):
+    pair = png(0, size), png(1, size)
+    (tmp_path / "after.png").write_bytes(pair[1])
+    expected = client.caption(*pair, id="gate")
+    assert (expected.id, expected.size) == ("gate", size)
+    assert client.caption(*map(read_image, pair), id="gate") == expected
+    assert client.caption(read_image(pair[0]), tmp_path / "after.png", id="gate") == expected
+
+
+def test_edits_and_info_are_those_of_the_pipeline_in_process(client, two_versions, files):
+    pipeline = Pipeline(two_versions)
+    assert client.info() == pipeline.info()
+    for edit in (Edit(focus=[(0, 0, 100, 100)]), Edit(after=np.eye(6) / 6), Edit(zero=True)):
+        assert client.caption(*files, edit=edit) == pipeline.caption(*files, edit=edit)
+
+
+def test_an_unreadable_file_is_named_in_the_error(client, files):
+    files[1].write_text("not a picture")
+    with pytest.raises(InputError, match=r'after image ".*after \[1\].png" cannot be decoded') as caught:
+        client.caption(*files)
+    assert caught.value.code == "unreadable_image"
+
+
+def test_a_late_answer_is_a_service_error_and_its_work_stays_counted(server, gate, files):
+    gate.touch()
+    with Client(server.url, timeout=2) as client, pytest.raises(ServiceError, match="within 2 s") as caught:
+        client.caption(*files)
+    assert caught.value.code == "deadline"
+    assert metric(server, "tabcap_pending_pairs") == 1
+    gate.unlink()
+    wait_until(lambda: metric(server, "tabcap_pending_pairs") == 0)
+
+
+def test_no_server_is_a_service_error_that_names_the_address(files):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        url = f"127.0.0.1:{closed.getsockname()[1]}"
+        with Client(url) as client, pytest.raises(ServiceError, match=f"{url}: cannot be reached"):
+            client.caption(*files)
+
+
+@pytest.mark.parametrize("url", ["", "http://localhost:8000", "localhost:port", "localhost:70000"])
+def test_a_malformed_address_is_explained(url):
+    with pytest.raises(SetupError, match="write HOST:PORT"):
+        Client(url)
+
+
+def test_the_command_prints_the_same_result_through_the_server_and_in_process(server, two_versions, files, tmp_path):
+    Edit(ignore=[(0, 0, 50, 200)]).write(tmp_path / "edit.json")
+    options = ["--json", "--edit", tmp_path / "edit.json", "--ignore", "250,0,300,200", "--ignore", "0,0,300,33"]
+    remote = tabcap("caption", *files, *options, "--url", server.url, "--overlay", tmp_path / "new" / "heat.png")
+    local = tabcap("caption", *files, *options, "--repository", two_versions)
+    assert json.loads(remote.stdout) == json.loads(local.stdout)
+    seen = np.array(json.loads(remote.stdout)["attention"]["after"]) > 0
+    assert seen[1:, 1:5].any() and not (seen[0].any() or seen[:, [0, 5]].any())
+    assert Image.open(tmp_path / "new" / "heat.png").format == "PNG"
+
+
+def test_the_overlay_never_replaces_an_input(files):
+    original = files[1].read_bytes()
+    run = tabcap("caption", *files, "--overlay", files[1])
+    assert (run.returncode, files[1].read_bytes()) == (2, original)
+    assert "would overwrite" in run.stderr
+
+
+def test_calling_a_server_needs_only_the_base_install(server, files):
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["torch", "cv2", "onnxruntime", "tokenizers", "tabcap_serving", "psutil", "aiohttp"]))
+from tabcap_cli.main import main
+sys.argv[1:] = ["caption", *{list(map(str, files))}, "--url", "{server.url}", "--zero-attention", "--json"]
+main()
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert json.loads(run.stdout)["score"] == 0, run.stderr
