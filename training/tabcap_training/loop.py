@@ -28,7 +28,9 @@ def train(config: TrainConfig, report: Callable[[str], None]) -> Path:
     """Train, or go on where `config.out` was left, and return the folder of the best checkpoint."""
     # The other processes wait while the first one fills the feature cache or validates.
     patience = InitProcessGroupKwargs(timeout=timedelta(hours=12))
-    accelerator = Accelerator(mixed_precision=config.precision, kwargs_handlers=[patience])
+    # Unless told `cpu`, accelerate lets torchrun's processes on a machine with no GPU each train alone.
+    cpu = not torch.accelerator.is_available()
+    accelerator = Accelerator(mixed_precision=config.precision, cpu=cpu, kwargs_handlers=[patience])
     parts = config.accumulate * accelerator.num_processes
     if config.batch % parts:
         raise SetupError(f"batch: {config.batch} does not divide into {parts} parts (accumulate × processes)")

@@ -23,6 +23,7 @@ from tabcap_training.models.mccformers import MccNetwork
 from tabcap_training.models.network import TabNetwork
 from tabcap_training.objectives.base import Example, Objective, Start
 from tabcap_training.objectives.paper import chunks, look, references, starting_model, with_one_caption
+from tabcap_training.objectives.pixels import KeptPixels
 
 NO_CHANGE_WORDINGS = 16  # each one costs MCCFormers a decoder pass per pair served
 
@@ -45,6 +46,7 @@ class Captioning(Objective):
         if config.supervise_attention and not any(pair.changed and _is_boxed(pair) for pair in start.pairs):
             raise SetupError("objective.supervise_attention: no changed pair has a box; set it to false")
         super().__init__(starting_model(start, Clip.load(config.clip) if config.clip else None), start.cache)
+        self.features = KeptPixels(self.model, start.cache)
         self.config = config
         self.words_per_pair = 1.0
         if isinstance(self.model, MccNetwork):

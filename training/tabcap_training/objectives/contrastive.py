@@ -17,6 +17,7 @@ from tabcap_training.models.clip import Clip, TextTower
 from tabcap_training.models.network import TabNetwork
 from tabcap_training.objectives.base import Example, Objective, Start
 from tabcap_training.objectives.paper import chunks, look, starting_model, with_one_caption
+from tabcap_training.objectives.pixels import KeptPixels
 
 MAX_LOGIT_SCALE = math.log(100)
 
@@ -36,6 +37,7 @@ class Contrastive(Objective):
     def __init__(self, config: ContrastiveConfig, start: Start) -> None:
         clip = Clip.load(config.clip) if config.clip else None
         super().__init__(starting_model(start, clip), start.cache)
+        self.features = KeptPixels(self.model, start.cache)
         if not isinstance(self.model, TabNetwork):
             raise SetupError("objective.kind: the contrastive objective needs a model with a bottleneck")
         self.model.language.requires_grad_(False)

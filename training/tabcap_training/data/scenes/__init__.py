@@ -26,7 +26,7 @@ class SceneSettings(Document):
     seed: int = Field(0, ge=0)
     size: int = Field(256, ge=16, le=2048)
     changes: int = Field(4, ge=1, le=4)
-    kinds: tuple[Kind, ...] = Field(("add", "delete", "move", "replace", "color", "material"), min_length=1)
+    kinds: list[Kind] = Field(["add", "delete", "move", "replace", "color", "material"], min_length=1)
 
 
 def generate_scenes(
