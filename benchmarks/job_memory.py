@@ -85,7 +85,8 @@ def time_report(report: Path, chromium: str) -> str:
         page.fill("#search", "9999")
         page.wait_for_selector(".card >> text=B/9999.jpg")
         searched = time.perf_counter()
-    return f"{report.stat().st_size / 2**20:.1f} MiB, opens in {opened - start:.2f} s, searches in {searched - opened:.2f} s"
+    size = report.stat().st_size / 2**20
+    return f"{size:.1f} MiB, opens in {opened - start:.2f} s, searches in {searched - opened:.2f} s"
 
 
 def main(root: Path) -> int:

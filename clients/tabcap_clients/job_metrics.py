@@ -1,5 +1,6 @@
 """What a long job tells Prometheus."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import get_args
@@ -28,12 +29,12 @@ class JobMetrics:
 
     @contextmanager
     def served(self, port: int | None) -> Iterator[None]:
-        """Answer on this loopback port, if there is one, while the block runs."""
+        """Answer on this port, if there is one, while the block runs: on loopback, unless $TABCAP_METRICS_HOST is set."""
         if port is None:
             yield
             return
         try:
-            server, _ = start_http_server(port, "127.0.0.1", self.registry)
+            server, _ = start_http_server(port, os.environ.get("TABCAP_METRICS_HOST") or "127.0.0.1", self.registry)
         except OSError as error:
             raise SetupError(f"metrics port {port}: {error.strerror}; choose another --metrics-port") from error
         try:

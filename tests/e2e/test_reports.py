@@ -9,13 +9,11 @@ import urllib.request
 
 import pytest
 
-import needs
 from difference import ground, with_block
 from jobs import BLOCK, rows, write_manifest, write_raster, write_stills, write_video
+from served import COMMAND, serving
 from tabcap_clients import Client, read_pairs
-from tabcap_serving.triton import has_triton
 
-TABCAP = [sys.executable, "-m", "tabcap_cli"]
 # The command as the base install has it: importing any extra fails.
 EXTRAS = ["torch", "onnxruntime", "cv2", "tokenizers", "rasterio", "av", "scipy"]
 BASE_INSTALL = [
@@ -27,15 +25,11 @@ BASE_INSTALL = [
 
 @pytest.fixture(scope="module")
 def url(tiny_compact_repository):
-    if not has_triton():
-        needs.lacking("Triton is not installed")
-    from tabcap_serving.server import running_server
-
-    with running_server(tiny_compact_repository) as server:
+    with serving(tiny_compact_repository) as server:
         yield server.url
 
 
-def run(*arguments, program=TABCAP):
+def run(*arguments, program=COMMAND):
     return subprocess.run([*program, *map(str, arguments)], capture_output=True, text=True, timeout=300)
 
 
@@ -97,4 +91,4 @@ def test_the_command_that_the_editor_suggests_applies_the_saved_edit(tmp_path, u
                 _, *arguments = shlex.split(json.load(response)["command"])
         finally:
             editor.terminate()
-    assert json.loads(subprocess.check_output([*TABCAP, *arguments, "--json"], cwd=tmp_path))["score"] == 0
+    assert json.loads(subprocess.check_output([*COMMAND, *arguments, "--json"], cwd=tmp_path))["score"] == 0

@@ -33,7 +33,7 @@ def conclude(
     places, scores, length = {}, [], 1e-3
     for order, record in enumerate(journal, 1):
         places[record["id"]] = place = record["time"] if timed else order
-        length = max(length, record.get("until", place))
+        length = max(length, record.get("until") or place)
         if "score" in record:
             scores.append((place, record["score"]))
     overview = {

@@ -39,7 +39,8 @@ class Glance:
         colours = blocks.reshape(-1, 3) - grey.reshape(-1, 1)
         powers = np.vander(grey.ravel() / 255, 3)
         untinted = colours - powers @ np.linalg.lstsq(powers, colours, rcond=None)[0]
-        colourfulness = float(np.median(np.linalg.norm(untinted, axis=1)))
+        # As if at mid grey, since dimming alone shrinks colour differences.
+        colourfulness = float(np.percentile(np.linalg.norm(untinted, axis=1), 70) * 128 / max(grey.mean(), 40))
         return cls(grey - grey @ _SLOPES @ _SLOPES.T, grey.mean(axis=1), colourfulness)
 
     @property
@@ -56,7 +57,7 @@ def scene_change(before: Glance, after: Glance) -> str | None:
     if is_blind(before, after):
         return "view_restored"
     for code, coloured, grey in (("infrared_on", before, after), ("infrared_off", after, before)):
-        if coloured.colourfulness > 2 and grey.colourfulness < min(1.5, coloured.colourfulness / 3):
+        if coloured.colourfulness > 2.5 and grey.colourfulness < min(4, coloured.colourfulness / 2.5):
             return code
     detailed = np.maximum(before.detail, after.detail) > DETAIL
     likeness = (before.texture * after.texture).mean(axis=1) / np.maximum(before.detail * after.detail, 1e-6)

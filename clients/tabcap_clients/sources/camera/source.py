@@ -192,7 +192,7 @@ class CameraSource:
         changes = [merge_changes([sightings[at].change for at in group]) for group in group_sightings(sightings)]
         notices = {notice["code"]: notice for answer in answers for notice in answer["warnings"]}
         window, strongest = max(placed, key=lambda tile: tile[1]["score"])
-        record = strongest | {
+        record: Record = strongest | {
             "caption_window": list(window),
             "changes": sorted(changes, key=lambda change: -change["score"]),
             "size": list(size),

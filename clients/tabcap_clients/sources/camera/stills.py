@@ -28,7 +28,7 @@ class Stills:
             raise SetupError(f"{folder} holds no images; for a folder of videos, give one video at a time")
         moments = _moments(folder, names)
         self.start = moments[0] if moments else None
-        times = [(moment - moments[0]).total_seconds() for moment in moments] or [None] * len(names)
+        times = [(moments[at] - moments[0]).total_seconds() if moments else None for at in range(len(names))]
         if every and not moments:
             self.warnings.append("the stills carry no times that follow their names' order, so --every is not applied")
         sampler = Sampler(every)
