@@ -1,6 +1,7 @@
 """`tabcap caption`: one pair."""
 
 import json
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -31,6 +32,7 @@ def caption(
     from tabcap.images import image_size
     from tabcap_clients.overlay import draw_overlay
 
+    name = os.fsencode(after.stem).decode(errors="replace")
     edits = Edit.read(edit) if edit else Edit()
     edits = edits.with_boxes([parse_box(box) for box in focus or ()], [parse_box(box) for box in ignore or ()])
     if zero_attention:
@@ -42,10 +44,10 @@ def caption(
         if overlay:
             _check_overlay(overlay, before, after)
         with open_captioner(url, repository) as captioner:
-            result = captioner.caption(before, after, edit=None if edits == Edit() else edits, id=after.stem)
+            result = captioner.caption(before, after, edit=None if edits == Edit() else edits, id=name)
     except InputError as error:
         if as_json:
-            print(json.dumps({"id": after.stem, "error": {"code": error.code, "message": error.message}}))
+            print(json.dumps({"id": name, "error": {"code": error.code, "message": error.message}}))
         raise
     print(result.model_dump_json() if as_json else _describe(result))
     for warning in result.warnings:

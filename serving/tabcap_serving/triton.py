@@ -98,6 +98,7 @@ class TritonProcess:
             "--disable-auto-complete-config",
             f"--grpc-address=unix:{folder}/grpc",
             "--grpc-port=1",
+            "--grpc-infer-allocation-pool-size=0",  # each pooled object keeps the memory of its largest request
             f"--http-address=unix:{folder}/http",
             "--http-thread-count=1",
             f"--metrics-address=unix:{folder}/metrics",
@@ -118,11 +119,11 @@ class TritonProcess:
             with suppress(ProcessLookupError, TimeoutError):
                 self.process.terminate()
                 await asyncio.wait_for(self.process.wait(), patience)
-        with suppress(ProcessLookupError):
+        if self._keeper.returncode is None:  # until it is collected, the group's id cannot have been reused
             os.killpg(self._keeper.pid, signal.SIGKILL)
-        self._keeper.communicate()
+            self._keeper.communicate()
         await self.process.wait()
-        await self._reader
+        await asyncio.wait([self._reader])
         shutil.rmtree(self.folder, ignore_errors=True)
         for region in SHARED_MEMORY.glob(f"{self.folder.name}-*"):
             region.unlink(missing_ok=True)
@@ -169,5 +170,8 @@ def _environment(stage_metrics: Path) -> dict[str, str]:
     return environment | {
         "PROMETHEUS_MULTIPROC_DIR": str(stage_metrics),
         "PYTHONDONTWRITEBYTECODE": "1",  # Triton reloads a model whose folder has changed
+        # Left to tune itself, glibc keeps freed blocks of up to 32 MiB, so a burst of large images would stay resident.
+        "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
+        "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
         "OPENBLAS_NUM_THREADS": "1",  # each stage would otherwise keep a spinning pool beside ONNX Runtime's
     }

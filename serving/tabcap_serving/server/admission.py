@@ -2,43 +2,56 @@
 
 import asyncio
 import time
-from collections.abc import Coroutine
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 from tabcap.errors import ServiceError
 
-MAX_PENDING_BYTES = 512 * 2**20
+# Triton and its Python backend copy a request several times, so this much takes about five times the memory.
+PENDING_BYTES = 64 * 2**20
+UPLOADS_AT_ONCE = 4
+UPLOAD_SECONDS = 120
 
 
 class Admission:
+    """Too many pairs are refused. Too many bytes only wait, unread, where they cost no memory."""
+
     def __init__(self, max_pairs: int) -> None:
-        self.max_pairs = max_pairs
         self.pairs = 0
-        self._bytes = 0
+        self._max_pairs = max_pairs
+        self._arriving = self._bytes = 0
+        self._uploads = asyncio.Semaphore(UPLOADS_AT_ONCE)
         self._calls: set[asyncio.Future[bytes]] = set()
         self._last_answer = time.monotonic()
 
-    def check(self) -> None:
-        """The last request to get in may overshoot, so that one of any allowed size can always be served."""
-        if self.pairs >= self.max_pairs or self._bytes >= MAX_PENDING_BYTES:
-            raise ServiceError(
-                f"the server is full, with {self.pairs} pairs in hand: try again shortly, or send fewer at once",
-                "overloaded",
-            )
+    async def receive(self, read: Callable[[], Awaitable[bytes]]) -> bytes:
+        """A request's size is known only once it is in memory, so few are read at a time."""
+        self._check(self.pairs + self._arriving)
+        self._arriving += 1
+        try:
+            async with self._uploads:
+                while self._bytes >= PENDING_BYTES:
+                    await asyncio.wait(self._calls, return_when=asyncio.FIRST_COMPLETED)
+                async with asyncio.timeout(UPLOAD_SECONDS):
+                    return await read()
+        except TimeoutError:
+            raise ServiceError(f"the request did not arrive within {UPLOAD_SECONDS} s", "deadline") from None
+        finally:
+            self._arriving -= 1
 
-    async def run(self, call: Coroutine[Any, Any, bytes], pairs: int, size: int) -> bytes:
+    async def run(self, call: Callable[[bytes], Awaitable[bytes]], message: bytes, pairs: int) -> bytes:
         """A running step never sees a cancellation, so the room stays taken even if the caller gives up."""
+        self._check(self.pairs)  # those that arrived with it may each have held many pairs
         if not self._calls:
             self._last_answer = time.monotonic()
-        task = asyncio.ensure_future(call)
+        task = asyncio.ensure_future(call(message))
         self._calls.add(task)
         self.pairs += pairs
-        self._bytes += size
+        self._bytes += len(message)
 
         def release(_: object) -> None:
             self._calls.remove(task)
             self.pairs -= pairs
-            self._bytes -= size
+            self._bytes -= len(message)
             self._last_answer = time.monotonic()
             if not task.cancelled():
                 task.exception()  # marks it as seen
@@ -47,10 +60,22 @@ class Admission:
         return await asyncio.shield(task)
 
     async def finish_current(self) -> None:
-        """Wait for the requests admitted so far, but not for later ones."""
+        """Wait for the requests that Triton has now, but not for later ones."""
         if self._calls:
             await asyncio.wait(set(self._calls))
+
+    async def finish_all(self) -> None:
+        while self._calls or self._arriving:
+            await asyncio.sleep(0.05)
 
     def silence(self) -> float:
         """Seconds for which requests have waited with none answered."""
         return time.monotonic() - self._last_answer if self._calls else 0
+
+    def _check(self, pairs: int) -> None:
+        """The last request to get in may overshoot, so that one of any allowed size can always be served."""
+        if pairs >= self._max_pairs:
+            raise ServiceError(
+                f"the server is full, with {pairs} pairs in hand: try again shortly, or send fewer at once",
+                "overloaded",
+            )

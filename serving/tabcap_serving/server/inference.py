@@ -5,6 +5,7 @@ import logging
 import re
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import grpc
@@ -23,8 +24,6 @@ log = logging.getLogger(__name__)
 
 SERVICE = "inference.GRPCInferenceService"
 MAX_MESSAGE_BYTES = 2 * MAX_BYTES + 2**20
-UPLOADS_AT_ONCE = 8
-UPLOAD_SECONDS = 120
 
 # Joining two protobuf messages merges them, so this asks for one more output without copying the request apart.
 _ALSO_RESULT = service_pb2.ModelInferRequest(outputs=[{"name": "result"}]).SerializeToString()
@@ -33,7 +32,6 @@ _ALSO_RESULT = service_pb2.ModelInferRequest(outputs=[{"name": "result"}]).Seria
 class Inference:
     def __init__(self, supervisor: Supervisor, admission: Admission, metrics: Metrics) -> None:
         self._supervisor, self._admission, self._metrics = supervisor, admission, metrics
-        self._uploads = asyncio.Semaphore(UPLOADS_AT_ONCE)
 
     async def answer(self, receive: Callable[[], Awaitable[bytes]]) -> bytes:
         """`receive` is called only if there is room, so a refused request costs no memory."""
@@ -41,13 +39,12 @@ class Inference:
         try:
             if self._supervisor.draining:
                 raise ServiceError("the server is shutting down: try again shortly")
-            self._check_room()
-            message = await self._upload(receive)
-            models = self._check_room()
+            message = await self._admission.receive(receive)
+            models = self._supervisor.serving()
             pairs, outputs = _inspect(message, models.max_rows)
             unasked = bool(outputs) and "result" not in outputs  # the metrics are read from it
-            call = _forward(models, message + _ALSO_RESULT if unasked else message)
-            reply = await self._admission.run(call, pairs, len(message))
+            message += _ALSO_RESULT if unasked else b""
+            reply = await self._admission.run(partial(_forward, models), message, pairs)
         except TabcapError as error:
             self.count_failure(error.code, pairs)
             raise
@@ -64,20 +61,6 @@ class Inference:
 
     def count_failure(self, cause: str, pairs: int = 1) -> None:
         self._metrics.failed(cause, pairs, self._supervisor.model.version)
-
-    def _check_room(self) -> Models:
-        models = self._supervisor.serving()
-        self._admission.check()
-        return models
-
-    async def _upload(self, receive: Callable[[], Awaitable[bytes]]) -> bytes:
-        """A request's size is known only once it is in memory, so few are read at a time."""
-        try:
-            async with self._uploads, asyncio.timeout(UPLOAD_SECONDS):
-                self._check_room()
-                return await receive()
-        except TimeoutError:
-            raise ServiceError(f"the request did not arrive within {UPLOAD_SECONDS} s", "deadline") from None
 
 
 def parse(message_type: Any, message: bytes) -> Any:

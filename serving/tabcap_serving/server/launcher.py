@@ -87,8 +87,8 @@ async def _serve(settings: Settings) -> None:
             log.info("stopping, once %d pairs in flight are answered", admission.pairs)
             # Triton is told nothing until then, since it would fail the requests that are between two steps.
             with suppress(TimeoutError):
-                await asyncio.wait_for(admission.finish_current(), settings.drain_seconds)
-            await server.stop(grace=_EXIT_SECONDS)  # for replies on their way out, and requests on their way in
+                await asyncio.wait_for(admission.finish_all(), settings.drain_seconds)
+            await server.stop(grace=2)  # for replies on their way out
             watching.cancel()
         await supervisor.stop(patience=_EXIT_SECONDS)
 
