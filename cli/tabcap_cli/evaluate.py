@@ -1,4 +1,5 @@
 import json
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -42,7 +43,9 @@ def evaluate(
     validation: Annotated[
         Path | None, typer.Option(help="Pairs to choose PG+'s threshold on. Default: the training set's val split.")
     ] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Score at most this many pairs, evenly spread.")] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Score at most this many pairs, drawn with a fixed seed.")
+    ] = None,
     correction: Annotated[
         Correction, typer.Option(help="Corrected attention covers the change, or one patch as in the paper.")
     ] = Correction.region,
@@ -105,7 +108,7 @@ def _cases(path: Path, split: Split, limit: int | None) -> "list[Case]":
             if row.problem:
                 raise row.problem
             cases.append(from_row(row.id, Path(str(row.before)), Path(str(row.after)), row.columns, path.parent))
-    return cases if limit is None or limit >= len(cases) else [cases[i * len(cases) // limit] for i in range(limit)]
+    return cases if limit is None or limit >= len(cases) else random.Random(0).sample(cases, limit)
 
 
 @contextmanager

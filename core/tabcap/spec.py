@@ -103,9 +103,9 @@ class MccformersSpec(Strict):
 class Regions(Strict):
     """How the attention splits into changes, for checkpoints trained to describe one region at a time."""
 
-    limit: PositiveInt = 12
-    floor: float = 0.2  # a patch belongs to a region from this share of its map's peak
-    peak: float = 0.4  # a region counts if one of its patches reaches this share
+    limit: PositiveInt = 16
+    odds: float = 0.5  # a patch belongs to a region if it has this share of the attention of CLS …
+    floor: float = 0.002  # … and of its map's peak
     same_object: float = 0.6  # the cosine of appearance from which two parts are one object that moved
 
 

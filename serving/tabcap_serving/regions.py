@@ -10,6 +10,8 @@ from tabcap.spec import ModelSpec
 
 # Among several changes, two look-alikes far apart are as likely to be two objects as one that moved.
 CROWDED_MOVE_AREA = 0.2
+# A group is cut if its box is over HUGE and less than SOLID of it is filled, or over LARGE with half that.
+LARGE, HUGE, SOLID = 0.25, 0.5, 0.9
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,17 @@ def split_regions(
     assert spec.regions is not None
     maps = attention[:, 1:].reshape(2, spec.grid, spec.grid)
     scores = spec.score(maps.sum(axis=(1, 2)))
-    blobs = [_blobs(side, maps[side], spec) if scores[side] >= spec.threshold else [] for side in (0, 1)]
-    regions = _join_moves(blobs[0], blobs[1], appearance, spec)
-    regions.sort(key=lambda region: -max(blob.weights.sum() for blob in region))
+    blobs = [_blobs(side, attention[side], spec) if scores[side] >= spec.threshold else [] for side in (0, 1)]
+    regions = _merge_down(_join_moves(blobs[0], blobs[1], appearance, spec), spec.regions.limit)
 
     overrides = np.zeros((spec.regions.limit, 2, spec.tokens), np.float32)
     overrides[..., 0] = 1
     strengths = np.zeros(spec.regions.limit, np.float32)
-    for index, region in enumerate(regions[: spec.regions.limit]):
+    for index, region in enumerate(regions):
         for blob in region:
             overrides[index, blob.side] = np.append(0, blob.weights / blob.weights.sum())
         # The score that the pair would have with only this region visible.
-        alone = [blob.weights.sum() / (blob.weights.sum() + max(0, 1 - maps[blob.side].sum())) for blob in region]
+        alone = [blob.weights.sum() / (blob.weights.sum() + attention[blob.side, 0]) for blob in region]
         strengths[index] = max(float(spec.score(np.max(alone))), 1e-4)
     order = np.argsort(-strengths, kind="stable")
     return overrides[order], strengths[order]
@@ -70,13 +71,52 @@ def patch_box(patches: np.ndarray, size: tuple[int, int]) -> Box | None:
     return x0, y0, max(x0 + 1, round((columns.max() + 1) * x)), max(y0 + 1, round((rows.max() + 1) * y))
 
 
-def _blobs(side: int, values: np.ndarray, spec: ModelSpec) -> list[_Blob]:
+def _blobs(side: int, attention: np.ndarray, spec: ModelSpec) -> list[_Blob]:
+    """Patches are measured against CLS, which does not thin out as changes are added, unlike a share of the sum."""
     assert spec.regions is not None
-    count, labels = cv2.connectedComponents(
-        (values >= spec.regions.floor * values.max()).astype(np.uint8), connectivity=4
-    )
-    blobs = [_Blob(side, np.where(labels == label, values, 0)) for label in range(1, count)]
-    return [blob for blob in blobs if blob.weights.max() >= spec.regions.peak * values.max()]
+    values = attention[1:].reshape(spec.grid, spec.grid)
+    level = np.clip(spec.regions.odds * attention[0], spec.regions.floor * values.max(), values.max() / 2)
+    count, labels = cv2.connectedComponents((values >= level).astype(np.uint8), connectivity=4)
+    groups = sorted((np.where(labels == label, values, 0) for label in range(1, count)), key=np.sum, reverse=True)
+    # The strongest stands for a map that is over the threshold; any other must be so by itself.
+    kept = groups[:1] + [weights for weights in groups[1:] if weights.sum() > attention[0]]
+    return [_Blob(side, piece) for weights in kept for piece in _cut_sprawl(weights)]
+
+
+def _cut_sprawl(weights: np.ndarray) -> list[np.ndarray]:
+    """A street of new houses joins into one group whose box says nothing of where: cut it where it is thinnest."""
+    area = _box_area(weights)
+    if area <= LARGE or np.count_nonzero(weights) / weights.size >= (SOLID if area > HUGE else SOLID / 2) * area:
+        return [weights]
+    axis = int(np.argmax(np.ptp(np.nonzero(weights), axis=1)))
+    profile = weights.sum(axis=1 - axis)
+    first, last = np.flatnonzero(profile)[[0, -1]]
+    lines = np.arange(first + 1 + (last - first) // 4, last + 1 - (last - first) // 4)
+    line = lines[np.argmin(profile[lines] + profile[lines - 1])]
+    near = np.indices(weights.shape)[axis] < line
+    return [*_cut_sprawl(weights * near), *_cut_sprawl(weights * ~near)]
+
+
+def _box_area(weights: np.ndarray) -> float:
+    """As a share of the image."""
+    return float(np.prod(np.ptp(np.nonzero(weights), axis=1) + 1)) / weights.size
+
+
+def _merge_down(regions: list[tuple[_Blob, ...]], limit: int) -> list[tuple[_Blob, ...]]:
+    """Past the limit, the weakest region joins its nearest neighbour on the same side, so that no change is lost."""
+    regions = sorted(regions, key=lambda region: -max(blob.weights.sum() for blob in region))
+    while len(regions) > limit:
+        weakest = regions.pop()
+        sides = [blob.side for blob in weakest]
+        merged = {
+            index: tuple(_Blob(a.side, a.weights + b.weights) for a, b in zip(region, weakest, strict=True))
+            for index, region in enumerate(regions)
+            if [blob.side for blob in region] == sides
+        }
+        if merged:
+            nearest = min(merged, key=lambda index: _box_area(np.sum([blob.weights for blob in merged[index]], axis=0)))
+            regions[nearest] = merged[nearest]
+    return regions
 
 
 def _join_moves(
@@ -91,8 +131,7 @@ def _join_moves(
                 likeness = float((first.weights * second.weights).any())
             else:
                 likeness = float(first.appearance(appearance) @ second.appearance(appearance))
-            rows, columns = np.nonzero(first.weights + second.weights)
-            area = (np.ptp(rows) + 1) * (np.ptp(columns) + 1) / spec.grid**2
+            area = _box_area(first.weights + second.weights)
             plausible = (
                 len(gone) == len(come) == 1 or area <= CROWDED_MOVE_AREA or (first.weights * second.weights).any()
             )

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -42,7 +43,9 @@ class Features:
         return torch.from_numpy(cached).to(self.model.mean.device).float()
 
     def _encode(self, paths: Sequence[str]) -> Tensor:
-        pixels = np.stack([resize(read_image(path), self.model.spec.preprocessing.size) for path in paths])
+        size = self.model.spec.preprocessing.size
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            pixels = np.stack(list(pool.map(lambda path: resize(read_image(path), size), paths)))
         return self.model.encode_image(torch.from_numpy(pixels).to(self.model.mean.device))
 
     def _file(self, path: str) -> Path:

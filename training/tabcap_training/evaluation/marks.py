@@ -12,10 +12,12 @@ from tabcap_training.evaluation.trials import Trial
 
 SMALLEST_BLOB, LARGEST_BOX = 0.005, 0.6  # shares of the image
 _EVENT_WORDS = {
-    "appeared": "appeared|added|placed|new",
+    "appeared": "appeared|added|placed|new|shows up",
     "disappeared": "disappeared|missing|gone|no longer|removed|deleted",
     "moved": "moved|location",
-    "replaced": "replaced|taken the place|original position",
+    "replaced": "replaced|gave up its position|original position",
+    "recolored": "turned|became|changed to|is now|painted",
+    "retextured": "turned|became|changed to|is now|made",
 }
 
 

@@ -16,7 +16,7 @@ from tabcap_training.models.bottleneck import HIDDEN
 from tabcap_training.models.network import TabNetwork
 from tabcap_training.objectives.base import Example, Objective, Start, word_model
 from tabcap_training.objectives.calibration import calibrate, observe
-from tabcap_training.objectives.targets import Truth
+from tabcap_training.objectives.targets import Truth, draw_readings
 
 SOLID = 0.25  # the share of a patch from which it surely shows the object
 PARTS = 6  # the most changes of one pair that the per-change terms look at
@@ -51,6 +51,7 @@ class Grounded(Objective):
         self.config, self.grid = config, self.model.spec.grid
         self.nouns = sorted({noun for noun, _ in kinds})
         self.classifier = nn.Linear(self.model.bottleneck.query.in_features, len(self.nouns) + 1)
+        self.locator = nn.Linear(self.model.bottleneck.projection.out_features, 2)
         self.truths: dict[tuple[str, str], Truth] = {}
 
     def truth(self, pair: Pair) -> Truth:
@@ -64,7 +65,7 @@ class Grounded(Objective):
         scores = self.model.bottleneck.scores(normed).float()
         parts = self._tensor(np.array([_largest_parts(truth) for truth in truths])).flatten(-2)
         losses = self._attention_losses(scores, truths, parts)
-        losses["caption"] = self._caption_loss(normed, scores.detach().softmax(-1).cpu().numpy(), examples, truths)
+        losses |= self._reading_losses(normed, scores.detach().softmax(-1).cpu().numpy(), examples, truths)
         losses["class"] = self._class_loss(normed[:, :, 1:], truths)
         if "appearance" in encoded:
             losses["appearance"] = self._appearance_loss(encoded["appearance"].float(), parts)
@@ -123,7 +124,7 @@ class Grounded(Objective):
         solid = covered > SOLID
         target = self._tensor(np.array([truth.attention() for truth in truths]))
         return {
-            "shape": 0.3 * F.kl_div(scores.log_softmax(-1), target, reduction="none").sum(-1).mean(),
+            "shape": 0.6 * F.kl_div(scores.log_softmax(-1), target, reduction="none").sum(-1).mean(),
             "missed": (missed.sum((1, 2)) / present.sum((1, 2)).clamp(min=1)).mean(),
             "invented": (
                 F.softplus(pooled(odds, ~near)) + 0.3 * F.softplus(pooled(odds, near & (covered == 0)))
@@ -131,41 +132,27 @@ class Grounded(Objective):
             "patches": 0.3 * ((F.softplus(-odds) * solid).sum(-1) / solid.sum(-1).clamp(min=1)).mean(),
         }
 
-    def _caption_loss(
+    def _reading_losses(
         self, normed: Tensor, own: np.ndarray, examples: Sequence[Example], truths: list[Truth]
-    ) -> Tensor:
+    ) -> dict[str, Tensor]:
         maps = np.zeros((len(truths), 2, 1 + self.config.regions, own.shape[-1]), np.float32)
-        rows, columns, captions = [], [], []
+        rows, columns, readings = [], [], []
         for row, ((pair, rng), truth) in enumerate(zip(examples, truths, strict=True)):
-            for column, (attention, caption) in enumerate(self._readings(pair, truth, own[row], rng)):
-                maps[row, :, column] = attention
-                rows, columns, captions = [*rows, row], [*columns, column], [*captions, caption]
+            for column, reading in enumerate(draw_readings(truth, pair.captions, own[row], self.config.regions, rng)):
+                maps[row, :, column] = reading.attention
+                rows.append(row)
+                columns.append(column)
+                readings.append(reading)
         vectors = self.model.bottleneck.read(normed, self._tensor(maps))[rows, :, columns]
-        inputs, targets = self.teacher_ids(captions)
-        return 4 * self.caption_loss(self.model.language(vectors, inputs), targets)
-
-    def _readings(
-        self, pair: Pair, truth: Truth, own: np.ndarray, rng: np.random.Generator
-    ) -> list[tuple[np.ndarray, str]]:
-        """Maps to read the pair through, with their sentences. Below half the mass the sentence is always "no change",
-        so that the caption and the score agree."""
-        found = own[:, 0].min() < 0.5
-        if not truth.nouns:
-            return [(own if not found and rng.random() < 0.8 else truth.attention(), NO_CHANGE)]
-        whole = str(rng.choice(pair.captions)) if pair.captions else truth.caption()
-        readings = [(own if found and rng.random() < 0.7 else truth.attention(), whole)]
-        for _ in range(min(self.config.regions, len(truth.nouns))):
-            region = truth if pair.captions else truth.region(rng)
-            attention, caption = region.attention(), whole if pair.captions else region.caption()
-            if rng.random() < 0.5:  # the model's own weights within the region, as serving passes them
-                weights = (own + 1e-12) * (attention > 0)
-                attention = weights / weights.sum(-1, keepdims=True)
-            if rng.random() < 0.25:
-                mass = rng.uniform(0.1, 0.9)
-                attention = mass * attention + (1 - mass) * np.eye(1, attention.shape[-1], dtype=np.float32)
-                caption = caption if mass >= 0.5 else NO_CHANGE
-            readings.append((attention, caption))
-        return readings
+        inputs, targets = self.teacher_ids([reading.caption for reading in readings])
+        # Nine place names say little about where a boundary lies; the exact centre says it at every step.
+        centres = self._tensor(np.array([reading.centres for reading in readings]))
+        known = ~centres.isnan()
+        errors = (self.locator(vectors).float() - 3 * (centres.nan_to_num() - 0.5)).abs() * known
+        return {
+            "caption": 4 * self.caption_loss(self.model.language(vectors, inputs), targets),
+            "centre": 2 * errors.sum() / known.sum().clamp(min=1),
+        }
 
     def _class_loss(self, patches: Tensor, truths: list[Truth]) -> Tensor:
         """Name the changed object in each patch. The classifier only shapes the tokens; it is not kept."""

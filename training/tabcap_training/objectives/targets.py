@@ -8,7 +8,7 @@ import numpy as np
 
 from tabcap_training.data.geometry import cover, fact, focus_map
 from tabcap_training.data.pairs import Pair
-from tabcap_training.data.wording import REVERSED, describe
+from tabcap_training.data.wording import NO_CHANGE, REVERSED, describe
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,13 @@ class Truth:
     def attention(self) -> np.ndarray:
         return focus_map(self.covers.sum(axis=0))
 
+    def centres(self) -> np.ndarray:
+        """x and y of all that changed in each image, as shares; NaN for an image that shows none of it."""
+        sides = [
+            fact("", "", shares[None].repeat(2, 0)) if shares.any() else None for shares in self.covers.sum(axis=0)
+        ]
+        return np.array([(side.x, side.y) if side else (np.nan, np.nan) for side in sides], np.float32)
+
     def region(self, rng: np.random.Generator) -> "Truth":
         """One region as serving might pass it: a change and those that touch it, on one side or, for a move, both."""
         first = rng.integers(len(self.nouns))
@@ -58,3 +65,40 @@ class Truth:
             for i in kept
         ]
         return Truth(tuple(self.nouns[i] for i in kept), tuple(events), covers[kept])
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Maps [2, N] to read a pair through, and what should come out."""
+
+    attention: np.ndarray
+    caption: str
+    centres: np.ndarray
+
+
+def draw_readings(
+    truth: Truth, captions: tuple[str, ...], own: np.ndarray, regions: int, rng: np.random.Generator
+) -> list[Reading]:
+    """The whole maps, the model's `own` or the true ones, then some regions.
+
+    Below half the mass the sentence is always "no change", so that the caption and the score agree.
+    """
+    found = own[:, 0].min() < 0.5
+    if not truth.nouns:
+        return [Reading(own if not found and rng.random() < 0.8 else truth.attention(), NO_CHANGE, truth.centres())]
+    whole = str(rng.choice(captions)) if captions else truth.caption()
+    readings = [Reading(own if found and rng.random() < 0.8 else truth.attention(), whole, truth.centres())]
+    for _ in range(min(regions, len(truth.nouns))):
+        region = truth if captions else truth.region(rng)
+        reading = Reading(region.attention(), whole if captions else region.caption(), region.centres())
+        if rng.random() < 0.6:  # the model's own weights within the region, as serving passes them
+            weights = (own + 1e-12) * (reading.attention > 0)
+            reading = replace(reading, attention=weights / weights.sum(-1, keepdims=True))
+        if rng.random() < 0.2:
+            mass = rng.uniform(0.1, 0.9)
+            faint = mass * reading.attention + (1 - mass) * np.eye(1, own.shape[-1], dtype=np.float32)
+            reading = Reading(
+                faint, reading.caption if mass >= 0.5 else NO_CHANGE, np.full_like(reading.centres, np.nan)
+            )
+        readings.append(reading)
+    return readings
