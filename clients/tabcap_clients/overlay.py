@@ -1,5 +1,7 @@
 """One picture of a result: both images with their attention, a box for each change, and the captions."""
 
+import textwrap
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -12,7 +14,7 @@ _HEAT = np.array([(120, 28, 160), (235, 60, 80), (255, 150, 30), (255, 235, 110)
 _PANEL = (560, 560)
 _NARROWEST = 300  # a panel's room, so that text fits under a tall image
 _MARGIN = 20
-_LINE = 30
+_LINE, _HEADING_LINE = 30, 36
 
 
 def draw_heat(image: Image.Image, grid: Grid, opacity: float = 0.55) -> Image.Image:
@@ -37,7 +39,9 @@ def draw_overlay(before: ImageSource, after: ImageSource, result: Result) -> Ima
     column = max(width, _NARROWEST) + _MARGIN
     top = _MARGIN + 26
     listed = [change.caption for change in result.changes] if len(result.changes) > 1 else []
-    text_top = top + height + _MARGIN + 14
+    room = 2 * column - _MARGIN
+    heading = textwrap.wrap(result.caption, room // 13) or [""]
+    text_top = top + height + _MARGIN + 14 + (len(heading) - 1) * _HEADING_LINE  # of the heading's last line
     lines = len(listed) + len(result.warnings)
     page = Image.new("RGB", (2 * column + _MARGIN, text_top + 44 + lines * _LINE + _MARGIN), _PAPER)
     draw = ImageDraw.Draw(page)
@@ -54,8 +58,8 @@ def draw_overlay(before: ImageSource, after: ImageSource, result: Result) -> Ima
         page.paste(panel, (left, top))
         draw.text((left, top - 10), side.upper(), _MUTED, _font(15), anchor="ls")
 
-    room = page.width - 2 * _MARGIN
-    _write(draw, (_MARGIN, text_top), result.caption, _INK, 28, room)
+    for index, line in enumerate(reversed(heading)):
+        _write(draw, (_MARGIN, text_top - index * _HEADING_LINE), line, _INK, 28, room)
     verdict, colour = ("changed", _CHANGED) if result.changed else ("unchanged", _UNCHANGED)
     y = text_top + 34
     draw.ellipse((_MARGIN, y - 5, _MARGIN + 10, y + 5), colour)
@@ -88,7 +92,7 @@ def _draw_number(draw: ImageDraw.ImageDraw, x: int, y: int, number: int) -> None
 
 def _write(draw: ImageDraw.ImageDraw, start: tuple[int, int], text: str, colour: str, size: int, room: int) -> None:
     """One line, in smaller type if it would not fit."""
-    text = " ".join(text.split())
+    text = " ".join(text.split()).replace("×", "x")  # which Pillow's own font lacks
     fitting = size * min(1, room / max(1, _font(size).getlength(text)))
     draw.text(start, text, colour, _font(max(6, int(fitting))), anchor="lm")
 
