@@ -28,12 +28,12 @@ def closed_loop(call: Callable[[], object], concurrency: int, seconds: float, le
 
     with ThreadPoolExecutor(concurrency) as pool:
         latencies = np.concatenate(list(pool.map(caller, range(concurrency))))
-    p50, p99 = np.percentile(latencies, [50, 99]) * 1000
+    p50, p99 = np.percentile(latencies, [50, 99]).tolist()
     return {
         "concurrency": concurrency * pairs,
         "calls": len(latencies),
-        "p50_ms": round(p50, 1),
-        "p99_ms": round(p99, 1),
+        "p50_ms": round(1000 * p50, 1),
+        "p99_ms": round(1000 * p99, 1),
         "pairs_per_second": round(len(latencies) * pairs / (time.perf_counter() - started), 3),
     }
 

@@ -44,7 +44,5 @@ def plot(results: Figures, path: Path) -> None:
     for axes in grid.flat:
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(
-        legend.values(), legend.keys(), loc="outside lower center", ncols=min(5, 2 * len(columns)), frameon=False
-    )
+    figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=len(columns) + 1, frameon=False)
     figure.savefig(path, dpi=100)

@@ -47,7 +47,7 @@ def run(
     gpu = gpu_name() if "CUDAExecutionProvider" in onnxruntime.get_available_providers() else None
     if device == "cuda" and not gpu:
         raise typer.BadParameter('this needs an NVIDIA GPU and the "gpu" extra', param_hint="--device")
-    devices = [device] if device else ["cpu", "cuda"] if gpu else ["cpu"]
+    devices: list[str] = [device] if device else ["cpu", "cuda"] if gpu else ["cpu"]
     repositories = {}
     for variant in variants(model or list(MODELS), devices, tensorrt=find_spec("tensorrt") is not None):
         say(f"preparing {variant.model} {variant.precision or 'as by default'} {variant.runtime} {variant.device}")

@@ -1,6 +1,5 @@
 """Measuring an exported model. Nothing here imports torch, whose memory would be counted."""
 
-import os
 import subprocess
 import sys
 import tempfile
@@ -119,12 +118,9 @@ def reuse(repository: Path, plan: Plan) -> Figures:
 def batch_command(repository: Path, plan: Plan) -> Figures:
     """`tabcap batch` from start to exit, report included."""
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "tabcap_cli", "batch", plan.files[0][0].parents[1], "--out", out]
-        seconds = _seconds(
-            lambda: subprocess.run(
-                [*map(os.fspath, command), "--repository", repository], check=True, capture_output=True
-            )
-        )
+        arguments = ["batch", str(plan.files[0][0].parents[1]), "--out", out, "--repository", str(repository)]
+        command = [sys.executable, "-m", "tabcap_cli", *arguments]
+        seconds = _seconds(lambda: subprocess.run(command, check=True, capture_output=True))
     return {"pairs": len(plan.files), "pairs_per_second": round(len(plan.files) / seconds, 2)}
 
 

@@ -60,6 +60,8 @@ def export(
         f"Checked on {checked.ran_on}: the same caption as PyTorch in {checked.agreement.same_caption:.1%} and the "
         f"same decision in {checked.agreement.same_decision:.1%} of {checked.agreement.cases} cases."
     )
+    if checked.agreement.same_caption < 0.9:
+        say("warning: the other captions part where float32 was all but tied; compare the two with `tabcap evaluate`")
     print(
         f"{repository}: version {model.version} ({model.spec.name}, {model.precision}, {model.runtime}, {model.device})"
     )

@@ -87,7 +87,7 @@ def _quantise_block(block: Block, inputs: dict[nn.Module, tuple[Tensor, Tensor]]
     ):
         mean, reach = inputs[layer]
         scales = _balance(layer, reach)
-        layer.bias += layer.weight @ mean
+        layer.bias.add_(layer.weight @ mean)
         layer.weight *= scales
         gain /= scales if gain.ndim == 1 else scales[:, None]
         bias.copy_((bias - mean) / scales)

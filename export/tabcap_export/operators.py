@@ -22,7 +22,8 @@ class FusedAttention(torch.autograd.Function):
 
     @staticmethod
     def forward(_: Any, query: Tensor, key: Tensor, value: Tensor, heads: int, width: int) -> Tensor:
-        return merge_heads(F.scaled_dot_product_attention(*(split_heads(x, heads) for x in (query, key, value))))
+        query, key, value = (split_heads(x, heads) for x in (query, key, value))
+        return merge_heads(F.scaled_dot_product_attention(query, key, value))
 
     @staticmethod
     def symbolic(graph: Any, query: Any, key: Any, value: Any, heads: int, width: int) -> Any:

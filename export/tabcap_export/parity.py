@@ -25,6 +25,8 @@ Pair = tuple[ImageSource, ImageSource]
 
 TOLERANCES: dict[Precision, float] = {"fp32": 1e-3, "fp16": 5e-2, "int8": 0.25}
 """The largest relative error of any graph's output."""
+CONFIDENCE_TOLERANCES: dict[Precision, float] = {"fp32": 2e-2, "fp16": 5e-2, "int8": 0.5}
+"""The same for a word's log-probability, in which the words off the shortlist count only roughly."""
 LEAST_AGREEMENT: dict[Precision, float] = {"fp32": 1.0, "fp16": 0.99, "int8": 0.98}
 TIES: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.1, "int8": 0.5}
 """Where float32's own choices lie closer than this in log-odds, either one counts as agreeing."""
@@ -59,12 +61,13 @@ def verify(ensemble: Ensemble, checkpoint: Checkpoint, pairs: Sequence[Pair], ra
     family = FAMILIES[checkpoint.spec.architecture.kind]
     with _within_float16(model) if precision == "fp16" else nullcontext():
         differences = _compare_graphs(ensemble, family.graphs(model), pairs[:DETAILED_PAIRS])
-    worst = max(differences, key=lambda key: differences[key])
-    if differences[worst] > TOLERANCES[precision]:
-        raise MismatchError(
-            f"{worst} differs from PyTorch by {differences[worst]:.2g} of its size, where {precision} may differ by "
-            f"{TOLERANCES[precision]:g}; nothing was published{_way_out(precision)}"
-        )
+    for name, difference in differences.items():
+        tolerance = (CONFIDENCE_TOLERANCES if name.endswith("log_probability") else TOLERANCES)[precision]
+        if difference > tolerance:
+            raise MismatchError(
+                f"{name} differs from PyTorch by {difference:.2g} of its size, where {precision} may differ by "
+                f"{tolerance:g}; nothing was published{_way_out(precision)}"
+            )
 
     cases, disagreements = [], []
     for number, pair in enumerate(pairs, 1):

@@ -9,7 +9,7 @@ from typing import Self
 
 from tabcap.captioner import ModelInfo
 from tabcap.edits import Edit
-from tabcap.images import ImageSource, image_size
+from tabcap.images import ImageSource
 from tabcap.results import Result
 from tabcap_serving.families import ensemble_steps, stage_classes
 from tabcap_serving.options import Options
@@ -70,8 +70,7 @@ class Pipeline:
 
     def caption(self, before: ImageSource, after: ImageSource, *, edit: Edit | None = None, id: str = "") -> Result:
         started = time.perf_counter()
-        edits = {} if edit is None else edit.tensors(self._ensemble.model.spec.grid, image_size(after, "after image"))
-        row = self._ensemble.preprocess.prepare(before, after, edits)
+        row = self._ensemble.preprocess.prepare(before, after, edit or {})
         answer: Future[bytes] = Future()
         with self._turn:
             self._ensemble.seconds["preprocess"] += time.perf_counter() - started

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import torch
 from benchmarks.baseline import Baseline, baseline_captions
@@ -53,5 +55,6 @@ def test_a_measurement_is_judged_and_plotted(tiny_repository, tmp_path, monkeypa
     run = {"model": "b16", "precision": "fp32", "runtime": "onnx", "device": "cpu", "in_process": measured}
     results = {"baselines": {"b16 cpu": baseline}, "runs": [run]}
     assert [(target["value"], target["met"]) for target in judge(results)] == [(5, True), (1, False), (1, True)]
+    assert json.loads(json.dumps(judge(results)))[0]["met"] is True
     plot(results, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")

@@ -40,8 +40,8 @@ class EngineSession(Session):
                 raise TabcapError(f"{name} of shape {list(shape)} is outside what {self._name} was built for")
             buffers[name] = _upload(value) if isinstance(value, np.ndarray) else value
         for name, spec in self._outputs.items():
-            shape = list(self._context.get_tensor_shape(name))
-            buffers[name] = OrtValue.ortvalue_from_shape_and_type(shape, NUMPY_TYPES[spec.dtype], "cuda", 0)
+            lengths = list(self._context.get_tensor_shape(name))
+            buffers[name] = OrtValue.ortvalue_from_shape_and_type(lengths, NUMPY_TYPES[spec.dtype], "cuda", 0)
         if not self._context.execute_v2([buffers[name].data_ptr() for name in self._order]):
             raise TabcapError(f"TensorRT failed to run {self._name}")
         return {name: buffers[name] if name in keep else buffers[name].numpy() for name in self._outputs}

@@ -9,6 +9,7 @@ leave the GPU.
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -58,7 +59,7 @@ class GreedyDecoder(Stage):
         kept = [name for name in self.model.graphs["decoder_start"].outputs if name.startswith("memory_")]
         started = start.run_on_device(context, keep=kept)
         memory = {name: started.pop(name) for name in kept}
-        past = {
+        past: dict[str, Any] = {
             name: np.zeros((count, *(max(0, length) for length in spec.shape)), NUMPY_TYPES[spec.dtype])
             for name, spec in self._past.items()
         }

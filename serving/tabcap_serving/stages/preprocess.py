@@ -1,11 +1,12 @@
 """The first stage, and the only one that refuses anything: it decodes, resizes and checks each request alone."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from tabcap.edits import complete_edit
+from tabcap.edits import Edit, complete_edit
 from tabcap.errors import InputError
 from tabcap.images import ImageSource, read_file, read_image, resize
 from tabcap.wire import unpack_pixels
@@ -63,11 +64,11 @@ class Preprocess(Stage):
             prepared.append(self.prepare(before, after, {name: batch[name][row] for name in EDITS if name in batch}))
         return join(prepared)
 
-    def prepare(self, before: ImageSource, after: ImageSource, edit: dict[str, np.ndarray]) -> Tensors:
+    def prepare(self, before: ImageSource, after: ImageSource, edit: Edit | dict[str, np.ndarray]) -> Tensors:
         """One pair as a batch of one. Safe to call from several threads."""
-        row = self._check_edit(edit)
         first, second = self._read(before, "before image"), self._read(after, "after image")
         sizes = np.stack([first["size"], second["size"]], axis=1)
+        row = self._check_edit(edit.tensors(self.spec.grid, sizes[0, 1].tolist()) if isinstance(edit, Edit) else edit)
         return row | {"before_image": first["pixels"], "after_image": second["pixels"], "sizes": sizes}
 
     def _check_edit(self, edit: dict[str, np.ndarray]) -> Tensors:
@@ -85,7 +86,7 @@ class Preprocess(Stage):
 
     def _read(self, source: ImageSource, name: str) -> Tensors:
         if not isinstance(source, bytes | np.ndarray):
-            source, name = read_file(source, name), f'{name} "{source}"'
+            source, name = read_file(source, name), f'{name} "{os.fspath(source)}"'
 
         def decode(_: list[int]) -> Tensors:
             packed = unpack_pixels(source, name) if isinstance(source, bytes) else None
