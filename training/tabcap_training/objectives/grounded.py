@@ -129,7 +129,7 @@ class Grounded(Objective):
             "invented": (
                 F.softplus(pooled(odds, ~near)) + 0.3 * F.softplus(pooled(odds, near & (covered == 0)))
             ).mean(),
-            "patches": 0.3 * ((F.softplus(-odds) * solid).sum(-1) / solid.sum(-1).clamp(min=1)).mean(),
+            "patches": 0.6 * ((F.softplus(-odds) * solid).sum(-1) / solid.sum(-1).clamp(min=1)).mean(),
         }
 
     def _reading_losses(

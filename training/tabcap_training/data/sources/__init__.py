@@ -17,6 +17,7 @@ class Source(Protocol):
 SOURCES: dict[str, Callable[[list[list[Labelled]]], Source]] = {
     "changes": changes.Changes,
     "objects": objects.Objects,
+    "groups": objects.Groups,
     "camera": camera.Camera,
     "overhead": overhead.Overhead,
 }

@@ -76,16 +76,35 @@ class Objects:
         while len(stages) < VIEWS:
             count = rng.choice([0, 1, 3, 6, 9]) if crowded else rng.choice(4, p=[0.33, 0.55, 0.1, 0.02])
             stages.append(alter(pick(stages, rng), int(count)))
+        return _views(stages, actors, ground, scale, rng)
 
-        shadow, darkness = (rng.normal(0, 0.05) * scale, rng.uniform(0, 0.06) * scale), max(0, rng.uniform(-0.3, 0.5))
-        views = []
-        for stage in stages:
-            canvas = ground.astype(np.float32)
-            for key in sorted(stage):
-                paste(canvas, stage[key], shadow, darkness)
-            things = {key: Thing(actors[key].cutout.name, layer[..., 3] > 0.5) for key, layer in stage.items()}
-            views.append(View(canvas.clip(0, 255).astype(np.uint8), things))
-        return views
+
+class Groups(Objects):
+    """None, one, two or three of a kind, often side by side: what it takes to learn "a person" from "people"."""
+
+    def _pasted(self, ground: np.ndarray, rng: np.random.Generator) -> list[View]:
+        scale = len(ground) * log_uniform(0.18, 0.7, rng)
+        noun = str(rng.choice(self.nouns, p=self.odds))
+        actors = [_cast(pick(self.cutouts[noun], rng), scale, ground, rng) for _ in range(VIEWS - 1)]
+        stages: list[_Stage] = [{}]
+        for key, actor in enumerate(actors):
+            layer = _place(actor, stages[-1], stages[-1].get(key - 1), ground, rng)
+            stages.append(stages[-1] if layer is None else stages[-1] | {key: layer})
+        return _views(stages, actors, ground, scale, rng)
+
+
+def _views(
+    stages: list[_Stage], actors: list[_Actor], ground: np.ndarray, scale: float, rng: np.random.Generator
+) -> list[View]:
+    shadow, darkness = (rng.normal(0, 0.05) * scale, rng.uniform(0, 0.06) * scale), max(0, rng.uniform(-0.3, 0.5))
+    views = []
+    for stage in stages:
+        canvas = ground.astype(np.float32)
+        for key in sorted(stage):
+            paste(canvas, stage[key], shadow, darkness)
+        things = {key: Thing(actors[key].cutout.name, layer[..., 3] > 0.5) for key, layer in stage.items()}
+        views.append(View(canvas.clip(0, 255).astype(np.uint8), things))
+    return views
 
 
 def _cast(cutout: Cutout, scale: float, ground: np.ndarray, rng: np.random.Generator) -> _Actor:

@@ -1,0 +1,62 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from tabcap.spec import CompactSpec, ModelSpec, Regions
+from tabcap_serving.regions import patch_box, split_regions
+
+SPEC = ModelSpec(name="m", architecture=CompactSpec(), regions=Regions(limit=6))
+ALIKE = np.ones((2, 256, 2), np.float32)
+UNLIKE = ALIKE * np.array([[[1, 0]], [[0, 1]]], np.float32)
+
+
+def maps(before=(), after=()):
+    """Softmax maps from boxes of patches, each with its log-odds against CLS."""
+    odds = np.full((2, 16, 16), -14.0)
+    for side, boxes in enumerate((before, after)):
+        for x0, y0, x1, y1, value in boxes:
+            odds[side, y0:y1, x0:x1] = value
+    weights = np.concatenate([np.ones((2, 1)), np.exp(odds).reshape(2, -1)], axis=1)
+    return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def boxes(attention, appearance=UNLIKE):
+    overrides, scores = split_regions(attention, appearance, SPEC)
+    used = overrides[scores > 0, :, 1:].reshape(-1, 2, 16, 16) > 0
+    return [tuple(patch_box(side, (16, 16)) for side in region) for region in used]
+
+
+def test_an_unchanged_pair_has_no_region():
+    assert boxes(maps(after=[(3, 3, 4, 4, -1)])) == []
+
+
+def test_a_weak_change_survives_beside_a_strong_one_and_comes_second():
+    found = boxes(maps(after=[(1, 1, 2, 3, 1.5), (8, 8, 12, 12, 5)]))
+    assert found == [(None, (8, 8, 12, 12)), (None, (1, 1, 2, 3))]
+
+
+def test_two_parts_are_a_move_only_if_they_look_alike():
+    attention = maps([(0, 0, 2, 2, 4)], [(13, 13, 15, 15, 3)])
+    assert boxes(attention, ALIKE) == [((0, 0, 2, 2), (13, 13, 15, 15))]
+    assert boxes(attention, UNLIKE) == [((0, 0, 2, 2), None), (None, (13, 13, 15, 15))]
+
+
+def test_in_a_crowd_only_near_parts_are_joined():
+    found = boxes(maps([(0, 0, 1, 2, 4), (0, 14, 1, 16, 4)], [(3, 0, 4, 2, 4), (15, 7, 16, 9, 4)]), ALIKE)
+    assert set(found) == {((0, 0, 1, 2), (3, 0, 4, 2)), ((0, 14, 1, 16), None), (None, (15, 7, 16, 9))}
+
+
+def test_a_sprawl_is_cut_but_a_large_solid_object_is_not():
+    street = boxes(maps(after=[(0, 0, 16, 2, 3), (0, 0, 2, 16, 3)]))
+    assert len(street) > 1 and all((x1 - x0) * (y1 - y0) <= 64 for _, (x0, y0, x1, y1) in street)
+    assert boxes(maps(after=[(1, 1, 15, 15, 3)])) == [(None, (1, 1, 15, 15))]
+
+
+@given(arrays(bool, (16, 16), elements=st.booleans(), fill=st.just(False)).filter(np.any))
+def test_every_changed_patch_is_in_one_region_however_many_there_are(changed):
+    attention = maps(after=[(x, y, x + 1, y + 1, 3) for y, x in np.argwhere(changed)])
+    overrides, scores = split_regions(attention, UNLIKE, SPEC)
+    np.testing.assert_allclose(overrides.sum(axis=-1), 1, atol=1e-5)
+    np.testing.assert_array_equal((overrides[:, 1, 1:] > 0).sum(axis=0), changed.ravel())
+    assert scores.tolist() == sorted(scores, reverse=True)
