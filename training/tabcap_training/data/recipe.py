@@ -95,7 +95,12 @@ def _pairs(recipe: Recipe, out: Path) -> Iterator[Pair]:
             raise SetupError(
                 f"{', '.join(ingredient.folders)}: too few images to have both training and held-back ones"
             )
-        source = SOURCES[ingredient.kind]([side for side in sides if side])
+        try:
+            source = SOURCES[ingredient.kind]([side for side in sides if side])
+        except SetupError as error:
+            raise SetupError(
+                f"{error.message} (among the {'training' if split == 'train' else 'held-back'} images)"
+            ) from None
         count = ingredient.scenes if split == "train" else max(4, round(ingredient.scenes * recipe.held_back_scenes))
         for index in track(range(count), f"{ingredient.kind} scenes, {split}", console=Console(stderr=True)):
             rng = np.random.default_rng([recipe.seed, number, splits.index(split), index])

@@ -39,6 +39,7 @@ class AlignedComparison(nn.Module):
 
     def __init__(self, spec: CompactSpec, features: int, grid: int) -> None:
         super().__init__()
+        self.tenth = 1 + grid**2 // 10
         self.project = nn.Linear(features, spec.width)
         self.compare = nn.Linear(3 * spec.width, spec.width)
         self.distances = nn.Linear(3, spec.width, bias=False)
@@ -71,7 +72,8 @@ class AlignedComparison(nn.Module):
         return {
             "tokens": torch.cat([self.cls.expand(own.shape[0], 2, 1, -1), patches], dim=2),
             "appearance": self.appearance(own),
-            "similarity": in_place.mean(-1, keepdim=True),
+            # Two views of one place keep some patches alike however much has changed; unrelated pictures keep none.
+            "similarity": in_place.topk(self.tenth).values[:, -1:],
         }
 
 

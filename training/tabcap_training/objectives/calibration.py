@@ -11,7 +11,7 @@ from tabcap_training.data.pairs import Pair
 from tabcap_training.models.network import TabNetwork
 from tabcap_training.objectives.base import Objective
 
-UNFAMILIAR = 0.01  # the share of validation pairs that may carry the warning
+UNFAMILIAR = 0.015  # the share of validation pairs that may carry the warning
 
 
 @dataclass(frozen=True)
