@@ -114,7 +114,7 @@ class ModelSpec(Document):
     architecture: Annotated[Tab4idcSpec | CompactSpec | MccformersSpec, Field(discriminator="kind")]
     preprocessing: Preprocessing = Preprocessing()
     decoding: Decoding = Decoding()
-    threshold: float = Field(0.5, gt=0, lt=1)
+    threshold: float = Field(default=0.5, gt=0, lt=1)
     temperature: PositiveFloat = 1.0
     regions: Regions | None = None
     min_similarity: float | None = None  # pairs that are less alike than this carry a warning

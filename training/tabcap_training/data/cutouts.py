@@ -71,7 +71,7 @@ class Cutout:
         """A float RGBA layer of the whole image, with the cutout scaled to `extent`; a negative width mirrors it."""
         width, height = max(2, round(abs(extent[0]))), max(2, round(extent[1]))
         small = cv2.resize(self.rgba[:, :: int(np.sign(extent[0]))], (width, height), interpolation=cv2.INTER_AREA)
-        matrix = cv2.getRotationMatrix2D((width / 2, height / 2), angle, 1)
+        matrix: np.ndarray = cv2.getRotationMatrix2D((width / 2, height / 2), angle, 1)
         matrix[:, 2] += (centre[0] - width / 2, centre[1] - height / 2)
         layer = cv2.warpAffine(small, matrix, (size, size), borderMode=cv2.BORDER_REPLICATE).astype(np.float32)
         layer[..., 3] = cv2.warpAffine(small[..., 3], matrix, (size, size)) / 255

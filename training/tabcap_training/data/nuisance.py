@@ -13,7 +13,7 @@ def smooth_noise(rng: np.random.Generator, size: int, cells: int) -> np.ndarray:
 def disturb(pixels: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
     """Shift, relight, blur and add noise to a square image. Strength runs from 0, a steady camera, to 1."""
     size = len(pixels)
-    x = pixels.astype(np.float32) / 255
+    x: np.ndarray = pixels.astype(np.float32) / 255
     if rng.random() < strength:
         shift = np.eye(2, 3, dtype=np.float32)
         shift[:, 2] = rng.uniform(-1, 1, 2) * size / 224 * rng.choice([1, 2, 3.5])

@@ -56,7 +56,7 @@ def summarise(trials: Sequence[Trial], model: ModelInfo, pg_threshold: float | N
     pixels = [baseline.differences(trial.case) for trial in trials]
 
     def figures(indices: Sequence[int]) -> Figures:
-        hits = defaultdict(list)
+        hits: dict[str, list[bool]] = defaultdict(list)
         for index in indices:
             for name, values in marks[index].items():
                 hits[name] += values

@@ -25,7 +25,8 @@ class Observed:
 def observe(objective: Objective, pairs: Sequence[Pair], batch: int = 32) -> Observed:
     model = objective.model
     assert isinstance(model, TabNetwork)
-    log_odds, captions, similarity = [], [], []
+    captions: list[str] = []
+    log_odds, similarity = [], []
     for first in range(0, len(pairs), batch):
         encoded = objective.encode(pairs[first : first + batch])
         normed = model.bottleneck.norm(encoded["tokens"])
