@@ -1,7 +1,7 @@
 """The one job behind `batch`, `raster` and `camera`: run a source's tasks, remember the answers, write the reports."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
@@ -31,6 +31,8 @@ class Task:
 
 class Source(Protocol):
     command: str
+    files: Sequence[str]
+    """What `conclude` writes."""
     settings: dict[str, Any]
     """A folder of results is only ever continued with equal settings."""
     total: int | None
@@ -67,8 +69,8 @@ def run_job(
 ) -> Summary:
     model, metrics, pictures, summary = captioner.info(), JobMetrics(), Pictures(out), Summary()
     run = Run.of(source.command, model, source.settings)
-    with metrics.served(metrics_port), Journal(out, run, overwrite) as journal:
-        (out / "report.html").unlink(missing_ok=True)  # an earlier report must not pass for this run's
+    files = ["results.csv", *source.files]
+    with metrics.served(metrics_port), Journal(out, run, ["report.html", *files], overwrite) as journal:
         ids, versions = [], set()
         with Runner(captioner, concurrency, patience, metrics.retries.inc) as runner:
             for record, reused in _answers(source, runner, journal, pictures, metrics):
@@ -86,7 +88,7 @@ def run_job(
             listed = " and ".join(map(str, sorted(versions)))
             summary.warnings.append(f"the server changed model during the run: rows come from versions {listed}")
         write_results(journal, out / "results.csv")
-        write_page(page, summary.counts, summary.warnings, model, pictures, out / "report.html")
+        write_page(page, summary.counts, summary.warnings, model, ["results.jsonl", *files], pictures)
     return summary
 
 

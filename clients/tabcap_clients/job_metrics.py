@@ -29,7 +29,7 @@ class JobMetrics:
 
     @contextmanager
     def served(self, port: int | None) -> Iterator[None]:
-        """Answer on this port, if there is one, while the block runs: on loopback, unless $TABCAP_METRICS_HOST is set."""
+        """Answer on this port, if any, while the block runs: on loopback, unless $TABCAP_METRICS_HOST is set."""
         if port is None:
             yield
             return

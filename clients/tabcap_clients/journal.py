@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -44,9 +44,10 @@ class Run(Document):
 class Journal:
     """Holds only each row's place in the file. Opening it drops errors, and any line that a kill cut short."""
 
-    def __init__(self, folder: Path, run: Run, overwrite: bool = False) -> None:
+    def __init__(self, folder: Path, run: Run, outputs: Sequence[str], overwrite: bool = False) -> None:
         self.folder, self.path = folder, folder / "results.jsonl"
         self._run, self._overwrite = run, overwrite
+        self._outputs = [self.path, *(folder / name for name in outputs)]
         self._lock = FileLock(folder / ".lock", blocking=False)
         self._offsets: dict[str, int] = {}
 
@@ -93,13 +94,16 @@ class Journal:
 
     def _claim(self) -> None:
         description = self.folder / "run.json"
+        present = [path for path in self._outputs if path.exists() and path.stat().st_size]
         if self._overwrite:
-            self.path.unlink(missing_ok=True)
-        if self.path.exists() and self.path.stat().st_size:
-            known = description.exists()
-            difference = self._run.difference(Run.read(description)) if known else "an unknown run (no run.json)"
-            if difference:
-                raise SetupError(f"{self.folder} holds results from {difference}: {WAY_OUT}")
+            for path in present:
+                path.unlink()
+        elif present and not description.exists():
+            raise SetupError(
+                f"{self.folder} holds {', '.join(path.name for path in present)} from elsewhere: {WAY_OUT}"
+            )
+        elif present and (difference := self._run.difference(Run.read(description))):
+            raise SetupError(f"{self.folder} holds results from {difference}: {WAY_OUT}")
         self._run.write(description)
 
     def _reusable(self) -> Iterator[Record]:

@@ -1,4 +1,5 @@
 import re
+import shutil
 from datetime import datetime
 
 import av
@@ -13,6 +14,7 @@ from tabcap.bundled import example_pairs
 from tabcap.images import read_image
 from tabcap_clients.job import run_job
 from tabcap_clients.sources.camera import CameraSource
+from tabcap_clients.sources.camera.events import find_events
 from tabcap_clients.sources.camera.scene_change import Glance, scene_change
 
 YARD = ground(192, 256)
@@ -47,6 +49,23 @@ def test_against_a_baseline_each_visit_is_one_event_with_a_start_and_an_end(tmp_
     assert [(row["start"], row["end"]) for row in table(tmp_path / "out", "events.csv")] == [
         ("1.0", "3.0"),
         ("5.0", "5.0"),
+    ]
+
+
+def test_a_walk_through_the_view_is_one_event_and_a_vehicle_after_it_is_another():
+    captions = [
+        "a person has appeared on the left",
+        "people have moved in the centre",
+        "a person has disappeared at the bottom",
+        "a vehicle has appeared on the right",
+    ]
+    samples = [
+        {"id": text, "status": "changed", "changed": True, "score": 1, "caption": text, "changes": []}
+        for text in captions
+    ]
+    assert [event.label for event in find_events(samples)] == [
+        "a person has appeared, moved and disappeared",
+        "a vehicle has appeared",
     ]
 
 
@@ -116,6 +135,14 @@ def test_stills_are_sampled_by_the_time_that_they_carry(tmp_path, dated_by):
     assert [sample["timestamp"] for sample in samples] == ["2025-03-01T22:02:00", "2025-03-01T22:07:00"]
 
 
+def test_a_mask_and_a_report_inside_the_folder_are_not_stills(tmp_path):
+    folder, captioner = write_stills(tmp_path / "stills", [YARD, VISITED]), DifferenceCaptioner()
+    Image.fromarray(with_block(YARD * 0, CLOCK)).save(folder / "mask.png")
+    for _ in range(2):
+        run_job(CameraSource(folder, captioner.info(), ignore=[str(folder / "mask.png")]), captioner, folder / "out")
+    assert [sample["id"] for sample in rows(folder / "out")] == ["still1.png"]
+
+
 def test_a_folder_that_has_grown_costs_only_its_new_stills(tmp_path):
     folder, captioner = write_stills(tmp_path / "stills", [YARD, VISITED, VISITED]), DifferenceCaptioner()
     watch(folder)
@@ -140,7 +167,7 @@ def test_tiles_find_a_small_thing_that_the_whole_view_misses_and_report_it_once(
     small = (126, 94, 130, 98)
     folder = write_stills(tmp_path / "stills", [YARD, with_block(YARD, small)])
     assert not watch(folder)[0]["changed"]
-    (tmp_path / "out/results.jsonl").unlink()
+    shutil.rmtree(tmp_path / "out")
     assert [change["box"] for change in watch(folder, tiles=4)[0]["changes"]] == [pytest.approx(small, abs=5)]
 
 

@@ -92,6 +92,14 @@ def test_an_upgrade_during_a_run_is_reported_and_not_carried_into_the_next(tmp_p
     assert [row["model"]["version"] for row in rows(tmp_path / "out")] == [1] * 6
 
 
+def test_a_file_of_the_users_own_is_not_overwritten(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/results.csv").write_text("a year's work")
+    with pytest.raises(SetupError, match=r"holds results\.csv from elsewhere"):
+        batch(write_manifest(tmp_path, 1))
+    assert (tmp_path / "out/results.csv").read_text() == "a year's work"
+
+
 def test_two_jobs_cannot_share_a_folder(tmp_path):
     manifest = write_manifest(tmp_path, 1)
     with pytest.raises(SetupError, match="another tabcap job"):

@@ -167,6 +167,15 @@ def test_no_data_is_reported_as_such_and_its_edge_is_no_change(tmp_path, marked_
         assert np.array_equal(attention.read_masks(1) == 0, gap)
 
 
+def test_a_tile_that_is_mostly_missing_does_not_vouch_for_no_change(tmp_path):
+    after = write_raster(tmp_path / "gap.tif", with_block(LAND, (256, 0, 640, 448), level=0), nodata=0)
+    assert compare(tmp_path, LAND, after).headline == "No change found in the 40% that has data"
+    assert [(row["status"], row["no_data"]) for row in rows(tmp_path / "out")[:3]] == [
+        ("unchanged", 0), ("no_data", 0.75), ("no_data", 1),
+    ]  # fmt: skip
+    assert features(tmp_path) == []
+
+
 def test_a_damaged_block_fails_only_the_tiles_that_hold_it(tmp_path):
     after = write_raster(tmp_path / "damaged.tif", BUILT, tiled=True, blockxsize=64, blockysize=64, compress="deflate")
     with rasterio.open(after) as raster:

@@ -18,7 +18,7 @@ function drawHeat(canvas, values, columns) {
   values.forEach((value, index) => {
     const at = Math.min(value, 0.999) * (HEAT_COLOURS.length - 1);
     const [low, high] = HEAT_COLOURS.slice(Math.floor(at));
-    image.data.set([...low.map((level, channel) => level + (high[channel] - level) * (at % 1)), 135 * value ** 0.7], 4 * index);
+    image.data.set([...low.map((level, channel) => level + (high[channel] - level) * (at % 1)), 150 * value ** 0.7], 4 * index);
   });
   canvas.getContext("2d").putImageData(image, 0, 0);
   return canvas;
@@ -46,5 +46,5 @@ function drawBoxes(changes, side, size) {
 function listChanges(changes) {
   const numbers = new Map(changes.map(({ caption }) => [caption, []]));
   changes.forEach(({ caption }, index) => numbers.get(caption).push(element("span", { className: "number" }, index + 1)));
-  return [...numbers].map(([caption, badges]) => element("li", {}, ...badges, caption));
+  return [...numbers].map(([caption, badges]) => element("li", {}, element("span", {}, ...badges), caption));
 }

@@ -61,7 +61,7 @@ function mapOverview(entries) {
   }
   const has = (kind) => entries.some((entry) => entry.kind === kind);
   return [
-    title("The scene", legend("change", "Change"), has("error") && legend("error", "Failed"), has("no_data") && legend("no_data", "No data (striped)")),
+    title("The scene", legend("change", "Change"), has("error") && legend("error", "Failed"), OVERVIEW.gaps && legend("no_data", "No data (striped)")),
     element("div", { className: "maps" }, element("div", {}, maps[0]), element("div", {}, maps[1])),
   ];
 }

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -56,7 +55,6 @@ class Page:
     facts: list[tuple[str, str]]
     overview: dict[str, Any]
     entries: Iterable[Entry]
-    files: Sequence[str] = ()
     section: str = "Changes"
 
 
@@ -76,9 +74,9 @@ def view_of(record: Record, labels: Sequence[str] = ("Before", "After"), caption
 
 
 def write_page(
-    page: Page, counts: Counter[str], warnings: list[str], model: ModelInfo, pictures: Pictures, path: Path
+    page: Page, counts: Counter[str], warnings: list[str], model: ModelInfo, files: list[str], pictures: Pictures
 ) -> None:
-    """Entries pass through one at a time, and the page sorts them."""
+    """Written beside its pictures. Entries pass through one at a time, and the page sorts them."""
     shown: set[str] = {page.overview[side] for side in ("before", "after") if side in page.overview}
     embed = list(shown)
     strongest: list[tuple[float, int, list[str], list[str]]] = []
@@ -105,15 +103,16 @@ def write_page(
                 return
             yield name, address
 
-    draft = path.with_name(f".{path.name}.partial")
+    draft = pictures.out / ".report.html.partial"
     template("report.html").stream(
         page=page,
         counts=counts,
         warnings=warnings,
         model=model,
+        files=files,
         written=datetime.now().astimezone(),
         entries=entries(),
         embedded=embedded(),
     ).dump(str(draft), "utf-8", "backslashreplace")
-    draft.replace(path)
+    draft.replace(pictures.out / "report.html")
     pictures.keep(shown)

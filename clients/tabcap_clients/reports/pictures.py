@@ -21,12 +21,12 @@ class Pictures:
     """Files are named by a digest of their key, so that no id or file name of the user's becomes a path."""
 
     def __init__(self, out: Path) -> None:
-        self._out = out
+        self.out = out
 
     def save(self, key: object, draw: Callable[[], Image.Image]) -> str:
         """The picture's path from the report. It is drawn only if no picture with this key exists."""
         name = f"{FOLDER}/{digest(key)}.jpg"
-        path = self._out / name
+        path = self.out / name
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
             draft = path.with_suffix(f".{threading.get_ident()}")
@@ -35,14 +35,14 @@ class Pictures:
         return name
 
     def exists(self, name: str) -> bool:
-        return (self._out / name).exists()
+        return (self.out / name).exists()
 
     def embedded(self, name: str) -> str:
-        return "data:image/jpeg;base64," + base64.b64encode((self._out / name).read_bytes()).decode()
+        return "data:image/jpeg;base64," + base64.b64encode((self.out / name).read_bytes()).decode()
 
     def keep(self, names: Container[str]) -> None:
         """Remove the pictures, and the drafts of a killed run, that the report does not show."""
-        for path in (self._out / FOLDER).glob("*"):
+        for path in (self.out / FOLDER).glob("*"):
             if re.fullmatch(r"[0-9a-f]{16}\.(jpg|\d+)", path.name) and f"{FOLDER}/{path.name}" not in names:
                 path.unlink()
 

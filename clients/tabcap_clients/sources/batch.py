@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +21,7 @@ SCORE_BINS = 20
 
 class BatchSource:
     command = "batch"
+    files: Sequence[str] = ()
 
     def __init__(self, path: Path) -> None:
         self._path = path

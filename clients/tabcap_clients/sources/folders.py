@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tabcap import InputError, SetupError
+from tabcap_clients.reports.pictures import FOLDER
 from tabcap_clients.sources.pair import Pair
 
 LAYOUTS = (("a", "b"), ("before", "after"))
@@ -20,9 +21,9 @@ def natural_key(name: str) -> list[str | int]:
 
 
 def image_names(folder: Path) -> list[str]:
-    """The images at any depth, relative to `folder`, without hidden files."""
+    """The images at any depth, relative to `folder`, without hidden files and the pictures of an earlier report."""
     found = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
-    names = [path.as_posix() for path in found if not any(part.startswith(".") for part in path.parts)]
+    names = [path.as_posix() for path in found if not any(part[0] == "." or part == FOLDER for part in path.parts)]
     return sorted(names, key=lambda name: (natural_key(name.rpartition(".")[0]), name))
 
 

@@ -1,13 +1,13 @@
-"""Merging consecutive samples that say the same thing into events."""
+"""Merging consecutive samples that tell one story into events."""
 
-import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tabcap_clients.records import Record, without_place
 from tabcap_clients.sources.tiling import overlap_of
 
 SAME_PLACE = 0.5
+_SMALL_WORDS = ("a", "an", "the", "has", "have", "is", "are")
 
 
 @dataclass
@@ -16,12 +16,24 @@ class Event:
     last: Record
     peak: Record
     """The sample with the highest score."""
-    ids: list[str]
+    ids: list[str] = field(default_factory=list)
+    gists: dict[tuple[str, str], None] = field(default_factory=dict)
+    """What its samples said, in order of first mention."""
+
+    def add(self, record: Record) -> None:
+        self.last = record
+        self.peak = record if record["score"] > self.peak["score"] else self.peak
+        self.ids.append(record["id"])
+        self.gists[_gist(record["caption"])] = None
 
     @property
     def label(self) -> str:
-        scene = self.first.get("scene_change")
-        return scene["message"] if scene else without_place(self.peak["caption"])
+        """Such as "a person has appeared, moved and disappeared"."""
+        if "scene_change" in self.first:
+            return self.first["scene_change"]["message"]
+        label, (subject, _) = without_place(self.peak["caption"]), _gist(self.peak["caption"])
+        *earlier, final = (verb for who, verb in self.gists if who == subject)
+        return f"{label.rpartition(' ')[0]} {', '.join(earlier)} and {final}" if earlier else label
 
 
 def find_events(records: Iterable[Record]) -> Iterator[Event]:
@@ -30,33 +42,33 @@ def find_events(records: Iterable[Record]) -> Iterator[Event]:
     for record in records:
         if record["status"] == "error":
             continue
-        if event and record["changed"] and _alike(event, record):
-            event.last = record
-            event.peak = record if record["score"] > event.peak["score"] else event.peak
-            event.ids.append(record["id"])
-            continue
-        if event:
+        if event and not (record["changed"] and _alike(event.last, record)):
             yield event
-        event = Event(record, record, record, [record["id"]]) if record["changed"] else None
+            event = None
+        if record["changed"]:
+            event = event or Event(record, record, record)
+            event.add(record)
     if event:
         yield event
 
 
-def _alike(event: Event, record: Record) -> bool:
-    if "scene_change" in event.first or "scene_change" in record:
-        return event.first.get("scene_change") == record.get("scene_change")
-    if _gist(record["caption"]) == _gist(event.last["caption"]):
+def _alike(last: Record, record: Record) -> bool:
+    if "scene_change" in last or "scene_change" in record:
+        return last.get("scene_change") == record.get("scene_change")
+    (who, did), (who_next, did_next) = _gist(last["caption"]), _gist(record["caption"])
+    # Someone who walks through appears, moves and disappears, which is one visit.
+    if who == who_next and (did == did_next or "moved" in (did, did_next)):
         return True
     # The model may waver between "a vehicle" and "an object" about one thing that stays where it is.
     return any(
-        _gist(earlier["caption"])[-1:] == _gist(later["caption"])[-1:]
+        _gist(earlier["caption"])[1] == _gist(later["caption"])[1]
         and overlap_of(earlier["box"], later["box"]) >= SAME_PLACE
-        for earlier in event.last["changes"]
+        for earlier in last["changes"]
         for later in record["changes"]
     )
 
 
-def _gist(caption: str) -> list[str]:
-    """Who did what: "a person has moved on the left" and "people have moved" are both [person, moved]."""
-    words = re.findall(r"\w+", without_place(caption).replace("people", "person"))
-    return [word.removesuffix("s") for word in words if word not in ("a", "an", "the", "has", "have", "is", "are")]
+def _gist(caption: str) -> tuple[str, str]:
+    """Who did what: "a person has moved on the left" and "people have moved" are both (person, moved)."""
+    subject, _, verb = without_place(caption).replace("people", "person").rpartition(" ")
+    return " ".join(word.removesuffix("s") for word in subject.split() if word not in _SMALL_WORDS), verb

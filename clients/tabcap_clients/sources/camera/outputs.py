@@ -46,7 +46,7 @@ def conclude(
     extent = clock(round(length)) if timed else count(len(places), "sample")
     headline = f"{count(len(events), 'event') if events else 'No event'} in {extent}"
     entries = _entries(journal, pictures, places)
-    return Page(subject, headline, "sample", facts, overview, entries, ["events.csv", "events.jsonl"], "Events")
+    return Page(subject, headline, "sample", facts, overview, entries, "Events")
 
 
 def _describe(number: int, event: Event) -> Record:
@@ -103,6 +103,8 @@ def _entries(journal: Journal, pictures: Pictures, places: dict[str, float]) -> 
                 if "caption_window" in record:
                     view.caption = without_place(view.caption)
                     view.changes = [change | {"caption": change["label"]} for change in view.changes]
+                if "scene_change" in record:
+                    view.caption = f"the model said: {view.caption}"
                 entry.views.append(view)
         yield entry
     for record in journal:

@@ -75,6 +75,7 @@ class _Layout:
             pixels = pixels.copy()
             pixels[self._ignored] = FILL
             watched = shrink(pixels)
+            picture = Image.blend(picture, watched, 0.55)  # faded, but a burnt-in clock can still be read
         tiles = [resize(pixels[y0:y1, x0:x1], self._model.size) for x0, y0, x1, y1 in self.windows]
         key = digest(frame.id, frame.time, frame.stamp)
         return _Sample(frame.id, frame.time, key, tiles, picture, Glance.at(watched, self._ignored))
@@ -82,6 +83,7 @@ class _Layout:
 
 class CameraSource:
     command = "camera"
+    files: Sequence[str] = ("events.csv", "events.jsonl")
 
     def __init__(
         self,
@@ -95,7 +97,7 @@ class CameraSource:
         start: datetime | None = None,
     ) -> None:
         self._path, self._model, self._baseline = path, model, baseline
-        self._footage = _open(path, every)
+        self._footage = _open(path, every, [Path(area) for area in ignore if is_mask(area)])
         self._start = start or self._footage.start
         self.warnings = self._footage.warnings
         samples = self._footage.samples
@@ -178,10 +180,11 @@ class CameraSource:
             notice = {"code": scene, "message": MESSAGES[scene]}
             record |= {"status": "scene_change", "changed": True, "scene_change": notice}
             record["warnings"].insert(0, {"code": "scene_change", "message": notice["message"]})
+            if scene in ("view_lost", "view_restored"):  # whatever is seen against a blank picture is no change
+                record["changes"] = []
+                record.pop("attention", None)
         if record["changed"]:
-            record["pictures"] = [
-                pictures.save((self.settings["source"], one.key), one.picture.copy) for one in (before, after)
-            ]
+            record["pictures"] = [pictures.save((self.settings, one.key), one.picture.copy) for one in (before, after)]
         return record
 
     def _join(self, answers: list[Record]) -> Record:
@@ -208,9 +211,9 @@ class CameraSource:
         return record
 
 
-def _open(path: Path, every: float | None) -> Footage:
+def _open(path: Path, every: float | None, masks: list[Path]) -> Footage:
     if path.is_dir():
-        return Stills(path, every)
+        return Stills(path, every, masks)
     from tabcap_clients.sources.camera.video import Video  # stills must work without PyAV
 
     return Video(path, every)

@@ -20,10 +20,11 @@ _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)\D?(\d\d)\D?(\d\d)\D{0,4}(\d\d)\D?(\d
 
 
 class Stills:
-    def __init__(self, folder: Path, every: float | None) -> None:
+    def __init__(self, folder: Path, every: float | None, masks: list[Path]) -> None:
         self._folder, self.every = folder, every
         self.warnings: list[str] = []
-        names = image_names(folder)
+        skipped = {mask.resolve() for mask in masks}
+        names = [name for name in image_names(folder) if folder.resolve() / name not in skipped]
         if not names:
             raise SetupError(f"{folder} holds no images; for a folder of videos, give one video at a time")
         moments = _moments(folder, names)

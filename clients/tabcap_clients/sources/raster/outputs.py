@@ -88,9 +88,10 @@ class RasterOutputs:
         headline = f"{count(len(found), 'change')} found" if found else "No change found"
         if not found and not any("score" in record for record in self._journal):
             headline = "Nothing could be compared"
-        return Page(
-            subject, headline, "tile", facts, overview, self._entries(found), ["changes.geojson", "attention.tif"]
-        )
+        elif self._scene.coverage < 0.99:
+            headline += f" in the {self._scene.coverage:.0%} that has data"
+        overview["gaps"] = not self._scene.overview_valid.all()
+        return Page(subject, headline, "tile", facts, overview, self._entries(found))
 
     def _merge(self) -> list[_Found]:
         """Strongest first. In the results, a tile's other sightings move from `changes` to `also_seen`."""
@@ -173,6 +174,8 @@ class RasterOutputs:
             if record["status"] in ("error", "no_data"):
                 title = record["error"]["message"] if "error" in record else record["caption"]
                 facts = self._whereabouts(record["window"])
+                if record.get("no_data", 1) < 1:
+                    title += f" in {record['no_data']:.0%} of the tile, and no change in the rest"
                 yield Entry(record["status"], record["id"], title, facts=facts, place=record["window"])
 
     def _whereabouts(self, box: Sequence[int]) -> list[tuple[str, str]]:

@@ -25,11 +25,14 @@ from tabcap_clients.sources.tiling import FILL, OVERLAP, caption_tile, tile_star
 TILE = 256
 SMALLEST_TILE, LARGEST_TILE = 32, 8192
 FAR = 2  # the factor beyond the trained range of ground resolution that earns a warning
+MOSTLY = 0.5  # a tile that lacks more than this share can show a change, but cannot vouch for "no change"
+NO_DATA: Record = {"status": "no_data", "changed": None, "caption": "no data", "changes": ()}
 CACHE_BYTES, MOST_CACHE_BYTES = 32 * 2**20, 2**30
 
 
 class RasterSource:
     command = "raster"
+    files: Sequence[str] = ("changes.geojson", "attention.tif")
 
     def __init__(self, scene: Scene, names: Sequence[str], model: ModelInfo, tile: int | None, overlap: float) -> None:
         self._scene, self._names, self._model = scene, names, model
@@ -45,7 +48,7 @@ class RasterSource:
             self.warnings.append("the rasters have no data in common")
         if not grid.crs:
             self.warnings.append("the images have no CRS, so changes.geojson holds their own coordinates, not WGS84")
-        self._files = sorted({name for layers in scene.dates for layer in layers for name in layer.dataset.files[:1]})
+        self._inputs = sorted({name for layers in scene.dates for layer in layers for name in layer.dataset.files[:1]})
         self.settings = {
             "before": _identity(names[0]),
             "after": _identity(names[1]),
@@ -57,12 +60,12 @@ class RasterSource:
         }
 
     def tasks(self) -> Iterator[Task]:
-        key = file_stamp(*self._files)
+        key = file_stamp(*self._inputs)
         for id, window in self._tiles.within((0, 0, self._scene.grid.width, self._scene.grid.height)):
             yield Task(id, {"window": list(window)}, partial(self._caption, window), key)
 
     def conclude(self, journal: Journal, pictures: Pictures) -> Page:
-        outputs = RasterOutputs(self._scene, self._tiles, journal, pictures, file_stamp(*self._files), self.settings)
+        outputs = RasterOutputs(self._scene, self._tiles, journal, pictures, file_stamp(*self._inputs), self.settings)
         return outputs.write(" → ".join(Path(name.split(",")[0]).name for name in self._names))
 
     def _caption(self, window: Box, captioner: Captioner, pictures: Pictures) -> Record:
@@ -75,7 +78,7 @@ class RasterSource:
             hidden = np.asarray(Image.fromarray(hidden.astype(np.uint8)).filter(ImageFilter.MaxFilter(5))) > 0
             visible = visible_patches(hidden, self._model.grid)
             if not visible.any():
-                return {"status": "no_data", "changed": None, "caption": "no data", "changes": [], "no_data": 1.0}
+                return NO_DATA | {"no_data": 1.0}
             before[hidden] = after[hidden] = FILL
         pixels = resize(before, self._model.size), resize(after, self._model.size)
         record = caption_tile(captioner, *pixels, window, visible if self._model.editable else None)
@@ -86,6 +89,8 @@ class RasterSource:
         if record["no_data"] >= 0.01:
             message = f"{record['no_data']:.0%} of this tile has no data; the result holds for the rest"
             record["warnings"].append({"code": "partly_no_data", "message": message})
+        if record["no_data"] > MOSTLY and not record["changed"]:
+            record |= NO_DATA
         return record
 
     def _read(self, window: Box) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
