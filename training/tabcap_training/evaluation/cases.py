@@ -12,6 +12,7 @@ from tabcap.images import read_image
 from tabcap_training.data.pairs import LabelledChange, Pair, Part
 
 _UNCHANGED = {"none", "no change", "unchanged"}
+_EVENTS = {"appeared", "disappeared", "moved"}
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,11 @@ def from_pair(pair: Pair) -> Case:
 def from_row(id: str, before: Path, after: Path, columns: Mapping[str, object], folder: Path) -> Case:
     """A manifest row with `event` and, optionally, `object`, `domain`, `mask` and `caption`. Each blob is a change."""
     row = {name.strip().lower(): str(value or "").strip() for name, value in columns.items()}
-    event, noun = row.get("event", "").lower(), row.get("object", "").lower()
-    if not event:
-        raise SetupError(f'pair "{id}" has no event; evaluation needs an "event" column, with "none" for no change')
+    event, noun, domain = (row.get(name, "").lower() for name in ("event", "object", "domain"))
+    if event not in _UNCHANGED | _EVENTS:
+        raise SetupError(
+            f'pair "{id}" has the event "{event}"; the "event" column takes none, {", ".join(sorted(_EVENTS))}'
+        )
     size, changes = (1, 1), [] if event in _UNCHANGED else [LabelledChange(event=event, object=noun)]
     if changes and row.get("mask"):
         mask = read_image(folder / row["mask"].replace("\\", "/"), "mask").any(axis=2)
@@ -58,7 +61,7 @@ def from_row(id: str, before: Path, after: Path, columns: Mapping[str, object], 
         after=str(after),
         split="test",
         size=size,
-        domain=row.get("domain", ""),
+        domain=domain,
         changes=tuple(changes),
         captions=(row["caption"],) if row.get("caption") else (),
     )

@@ -75,7 +75,8 @@ def _wording(case: Case, caption: str) -> dict[str, list[bool]]:
         # Among changes of several kinds, the place belongs to the kind that the caption speaks of.
         true = facts(case.pair)
         spoken = [fact for fact in true if names_object(caption, fact.object) and names_event(caption, fact.event)]
-        subject, _ = main_change(spoken or true)
+        subject, count = main_change(spoken or true)
+        marks["one_or_several"] = [(" have " in caption) == (count > 1)]
         marks["place"] = [caption.endswith(place(subject.x, subject.y))]
     if all(change.event == "moved" for change in named):
         marks["move_called_move"] = [names_event(caption, "moved")]

@@ -25,6 +25,7 @@ LABELS = {
     "object_and_event": "right object and event",
     "object": "right object",
     "event": "right event",
+    "one_or_several": "right about one or several",
     "place": "right place",
     "move_called_move": "a move is called a move",
     "strongest_patch_on_change": "strongest patch on the change",
