@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -78,15 +77,22 @@ def time_report(report: Path, chromium: str) -> str:
 
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page()
-        start = time.perf_counter()
+        session = page.context.new_cdp_session(page)
+        session.send("Performance.enable", {"timeDomain": "threadTicks"})
+
+        def busy() -> float:
+            """Processor time of the page's main thread, which other work on the machine does not inflate."""
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            return next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime")
+
         page.goto(report.as_uri())
         page.wait_for_selector(".card")
-        opened = time.perf_counter()
+        opened = busy()
         page.fill("#search", "9999")
         page.wait_for_selector(".card >> text=B/9999.jpg")
-        searched = time.perf_counter()
+        searched = busy()
     size = report.stat().st_size / 2**20
-    return f"{size:.1f} MiB, opens in {opened - start:.2f} s, searches in {searched - opened:.2f} s"
+    return f"{size:.1f} MiB, opens in {opened:.2f} s, searches in {searched - opened:.2f} s"
 
 
 def main(root: Path) -> int:
