@@ -1,6 +1,6 @@
 """Reference paragraphs for CLEVR scenes, from the templates of the MCCFormers paper (table 8)."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -64,7 +64,7 @@ EVENTS = {
 }
 
 
-def paragraph(sentences: Sequence[str]) -> str:
+def paragraph(sentences: Iterable[str]) -> str:
     """Sentences end in a full stop, which is all that separates them for MCCFormers."""
     return " ".join(f"{sentence.strip(' .')}." for sentence in sentences)
 

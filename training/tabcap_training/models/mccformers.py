@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tabcap.errors import SetupError
 from tabcap.spec import Decoding, LanguageSpec, MccformersSpec, ModelSpec
 from tabcap_training.models.blocks import merge_heads, split_heads
 from tabcap_training.models.network import Network
@@ -30,8 +31,8 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor, keys_values: Tensor, causal: bool = False) -> Tensor:
         rate = self.dropout.p if self.training else 0.0
-        query = split_heads(self.query(x), self.heads)
-        mixed = F.scaled_dot_product_attention(query, *keys_values.unbind(1), dropout_p=rate, is_causal=causal)
+        query, (keys, values) = split_heads(self.query(x), self.heads), keys_values.unbind(1)
+        mixed = F.scaled_dot_product_attention(query, keys, values, dropout_p=rate, is_causal=causal)
         return self.norm(x + self.dropout(self.out(merge_heads(mixed))))
 
     def weights(self, x: Tensor, keys_values: Tensor) -> Tensor:
@@ -179,6 +180,8 @@ class MccNetwork(Network):
     def __init__(self, spec: ModelSpec) -> None:
         sizes = spec.architecture
         assert isinstance(sizes, MccformersSpec)
+        if spec.preprocessing.size % sizes.patch:
+            raise SetupError(f"preprocessing.size: it must be a multiple of the backbone's stride, {sizes.patch}")
         backbone = ResNet(sizes.backbone)
         super().__init__(spec, backbone, ChangeEncoder(sizes, backbone.width, spec.grid), frozen=True)
         self.language = ParagraphDecoder(sizes.language)

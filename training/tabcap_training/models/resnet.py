@@ -1,7 +1,6 @@
 """The first stages of a ResNet, frozen, from weights in timm's layout or in that of `transformers`."""
 
 import re
-from itertools import count, takewhile
 
 import torch
 from safetensors.torch import load_file
@@ -58,7 +57,7 @@ class ResNet(nn.Module):
                 *(
                     Residual(weights, f"layer{stage}.{index}", stride=2 if stage > 1 and index == 0 else 1)
                     for stage in range(1, backbone.blocks + 1)
-                    for index in [0, *takewhile(lambda i, s=stage: f"layer{s}.{i}.conv1.weight" in weights, count(1))]
+                    for index in range(_depth(weights, stage))
                 )
             )
             self.requires_grad_(False)
@@ -74,9 +73,14 @@ class ResNet(nn.Module):
         return self.blocks(F.max_pool2d(F.relu(self.stem(images)), 3, 2, 1)).flatten(2).transpose(1, 2)
 
 
+def _depth(weights: dict[str, Tensor], stage: int) -> int:
+    """At least one, so that a stage that is absent fails by its first missing key."""
+    return max(1, sum(key.startswith(f"layer{stage}.") and key.endswith(".conv1.weight") for key in weights))
+
+
 def _timm_name(key: str) -> str:
     for pattern, replacement in _TO_TIMM:
-        key = re.sub(pattern, replacement, key)  # type: ignore[call-overload]
+        key = re.sub(pattern, replacement, key)
     return key
 
 

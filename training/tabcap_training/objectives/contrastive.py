@@ -96,7 +96,7 @@ def contrastive_loss(logits: Tensor) -> Tensor:
 
 def _gathered(own: Tensor) -> Tensor:
     """The rows of all processes. Only our own carry gradient, scaled up because the processes' are then averaged."""
-    if not distributed.is_initialized():
+    if not (distributed.is_available() and distributed.is_initialized()):
         return own
     parts = list(gather(own.detach()).split(len(own)))
     parts[distributed.get_rank()] = own.detach() + len(parts) * (own - own.detach())

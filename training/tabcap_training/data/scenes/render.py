@@ -1,6 +1,6 @@
 """Pictures of a scene, ray traced with Intel's Embree: three lights, the key light's shadow and one reflection."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 from embreex.mesh_construction import TriangleMesh
@@ -11,11 +11,13 @@ from PIL import Image
 from tabcap.results import Box
 from tabcap_training.data.scenes.rules import COLORS, RADII, Scene, Solid, View
 
+_floats = partial(np.array, dtype=np.float32)  # all that Embree takes
+
 FOCAL = 40 / 16  # a 40 mm lens, in half-widths of a 32 mm sensor
 SAMPLES = 2  # rays along one side of a pixel
-POWERS = np.float32([0.62, 0.22, 0.2])
+POWERS = _floats([0.62, 0.22, 0.2])
 AMBIENT = 0.3
-_ROOM = np.float32(
+_ROOM = _floats(
     [
         [(-5, -40, 0), (40, -40, 0), (40, 5, 0), (-5, 5, 0)],
         [(-5, -40, 0), (-5, 5, 0), (-5, 5, 3), (-5, -40, 3)],
@@ -28,7 +30,7 @@ _device = cache(EmbreeDevice)
 def render(scene: Scene, view: View, size: int) -> Image.Image:
     world = _World(scene, view)
     directions = _pixel_directions(size * SAMPLES) @ _camera_axes(view.camera)
-    colors = world.trace(np.tile(np.float32(view.camera), (len(directions), 1)), directions, bounces=1)
+    colors = world.trace(np.tile(_floats(view.camera), (len(directions), 1)), directions, bounces=1)
     pixels = (colors.clip(0, 1) * 255).astype(np.uint8).reshape(size * SAMPLES, size * SAMPLES, 3)
     return Image.fromarray(pixels).reduce(SAMPLES)
 
@@ -48,9 +50,9 @@ class _World:
             TriangleMesh(self.geometry, np.ascontiguousarray(triangles))
         # Rows follow Embree's ids; a miss has id −1, and so gets the last row, the sky.
         colors = [*scene.backdrop[:3], *(COLORS[solid.color] for solid in view.solids), scene.backdrop[3]]
-        self.colors = np.float32(colors) / 255
+        self.colors = _floats(colors) / 255
         self.metal = np.array([False] * 3 + [solid.material == "metal" for solid in view.solids] + [False])
-        self.lights = _unit(np.float32(scene.lights))
+        self.lights = _unit(_floats(scene.lights))
 
     def trace(self, origins: np.ndarray, directions: np.ndarray, bounces: int) -> np.ndarray:
         hits = self.geometry.run(origins, directions, output=1)
@@ -76,7 +78,7 @@ def _unit(vectors: np.ndarray) -> np.ndarray:
 def _camera_axes(camera: np.ndarray) -> np.ndarray:
     """Rows: right, down and forward, for a camera that looks at the origin."""
     x, y, z = camera
-    return _unit(np.float32([(-y, x, 0), (x * z, y * z, -x * x - y * y), (-x, -y, -z)]))
+    return _unit(_floats([(-y, x, 0), (x * z, y * z, -x * x - y * y), (-x, -y, -z)]))
 
 
 @cache
@@ -87,22 +89,21 @@ def _pixel_directions(side: int) -> np.ndarray:
 
 def _triangles(solid: Solid) -> np.ndarray:
     cos, sin = np.cos(solid.rotation), np.sin(solid.rotation)
-    turn = np.float32([(cos, sin, 0), (-sin, cos, 0), (0, 0, 1)]) * np.float32(RADII[solid.size])
-    return (_unit_mesh(solid.shape).reshape(-1, 3) @ turn + np.float32([*solid.position, 0])).reshape(-1, 3, 3)
+    turn = _floats([(cos, sin, 0), (-sin, cos, 0), (0, 0, 1)]) * RADII[solid.size]
+    return (_unit_mesh(solid.shape).reshape(-1, 3) @ turn + _floats([*solid.position, 0])).reshape(-1, 3, 3)
 
 
 @cache
 def _unit_mesh(shape: str) -> np.ndarray:
     """A profile of (radius, height) points, turned about the vertical. A cube is a cylinder with four sides."""
     arc = np.linspace(0, np.pi, 13)
-    sides, profile = {
+    shapes: dict[str, tuple[int, list[tuple[float, float]]]] = {
         "cube": (4, [(0, 0), (1, 0), (1, 2**0.5), (0, 2**0.5)]),
         "cylinder": (32, [(0, 0), (1, 0), (1, 2), (0, 2)]),
         "sphere": (24, list(zip(np.sin(arc), 1 - np.cos(arc), strict=True))),
-    }[shape]
+    }
+    sides, profile = shapes[shape]
     angles = np.linspace(0, 2 * np.pi, sides + 1)
-    grid = np.float32(
-        [[(radius * np.cos(a), radius * np.sin(a), height) for a in angles] for radius, height in profile]
-    )
+    grid = _floats([[(radius * np.cos(a), radius * np.sin(a), height) for a in angles] for radius, height in profile])
     quads = np.stack([grid[:-1, :-1], grid[:-1, 1:], grid[1:, 1:], grid[1:, :-1]], axis=2)
     return quads[:, :, [[0, 1, 2], [0, 2, 3]]].reshape(-1, 3, 3)
