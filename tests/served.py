@@ -109,6 +109,7 @@ def wait_until(condition, seconds=120):
 
 GATED_MODEL = """
 import time
+from contextlib import suppress
 from pathlib import Path
 from tabcap_serving.adapter import StageModel
 
@@ -116,9 +117,10 @@ class TritonPythonModel(StageModel):
     stage_name = "decoder"
 
     def _run(self, batches):
-        while Path({gate!r}).exists():
-            if Path({gate!r}).read_text() == "sleep":
-                time.sleep(3600)
+        with suppress(FileNotFoundError):
+            while Path({gate!r}).read_text() != "sleep":
+                pass
+            time.sleep(3600)
         return super()._run(batches)
 """
 

@@ -169,7 +169,6 @@ def _environment(stage_metrics: Path) -> dict[str, str]:
         environment[name] = os.pathsep.join(filter(None, (str(first), environment.get(name))))
     return environment | {
         "PROMETHEUS_MULTIPROC_DIR": str(stage_metrics),
-        "PYTHONDONTWRITEBYTECODE": "1",  # Triton reloads a model whose folder has changed
         # Left to tune itself, glibc keeps freed blocks of up to 32 MiB, so a burst of large images would stay resident.
         "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
         "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),

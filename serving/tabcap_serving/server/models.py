@@ -1,9 +1,11 @@
 """Loading, probing and unloading versions in one Triton process."""
 
 import asyncio
+import compileall
 import re
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -52,6 +54,9 @@ class Models:
     async def prepare(self, model: ServedModel) -> None:
         """Load a version's stages beside any others, and have them caption a pair, which also warms them."""
         candidate = model_name(ENSEMBLE, model.version)
+        # A stub that wrote this cache itself would change its folder, and Triton would load it again after the probe.
+        for source in self._python_models(model).values():
+            compileall.compile_file(source, quiet=2)
         try:
             await self._load(candidate)  # its stages come with it, and stay when it is unloaded
             response = await self._stub.ModelInfer(_probe(candidate), timeout=LOAD_SECONDS)
@@ -80,7 +85,7 @@ class Models:
 
     def watchdog(self, model: ServedModel) -> Watchdog:
         """Over Triton and this version's stubs. One that is gone already is reported at the first tick."""
-        stubs = [name for name in _stage_models(model) if (self._repository.path / name / "1" / "model.py").exists()]
+        stubs = self._python_models(model)
         watched: dict[str, psutil.Process | None] = dict.fromkeys(["Triton", *stubs])
         with suppress(psutil.NoSuchProcess):
             watched["Triton"] = server = psutil.Process(self.triton.process.pid)
@@ -89,6 +94,11 @@ class Models:
                     command = " ".join(child.cmdline())
                     watched |= {name: child for name in stubs if f"/{name}/1/model.py" in command}
         return Watchdog(watched, partial(is_busy, self.triton.stage_metrics))
+
+    def _python_models(self, model: ServedModel) -> dict[str, Path]:
+        """The model.py of each stage that runs in a stub; those on native backends have none."""
+        sources = {name: self._repository.path / name / "1" / "model.py" for name in _stage_models(model)}
+        return {name: source for name, source in sources.items() if source.exists()}
 
     async def _load(self, name: str, **parameters: Any) -> None:
         request = service_pb2.RepositoryModelLoadRequest(model_name=name, parameters=parameters)

@@ -128,7 +128,7 @@ def test_sigterm_answers_the_requests_in_flight_and_takes_no_more(two_versions, 
 
 
 def test_a_restart_follows_the_record_and_a_killed_launcher_leaves_nothing_behind(two_versions, tmp_path):
-    repository = shutil.copytree(two_versions, tmp_path / "repository")
+    repository = shutil.copytree(two_versions, tmp_path / "repository", ignore=shutil.ignore_patterns("__pycache__"))
     Repository(repository).activate(2)
     with command_serving(repository) as (launcher, addresses), Client(addresses["grpc"]) as client:
         assert client.caption(*PAIR).model.version == 2

@@ -28,7 +28,7 @@ def traffic(url):
 
     def call(case):
         with Client(url) as client:
-            while not done.wait(0.05):
+            while not done.wait(0.2):
                 answers.append((case, client.caption(*CASES[case][0], edit=CASES[case][1])))
 
     with ThreadPoolExecutor(len(CASES)) as pool:
