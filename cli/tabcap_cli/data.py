@@ -44,8 +44,9 @@ def _add_source(kind: str, summary: str) -> None:
 
         named = (text.lower().rpartition("=") for text in classes or ())
         nouns = {label.strip() or OTHERS: noun.strip() for label, _, noun in named}
+        max_side = None if kind in ("changes", "overhead") else 4 * size  # those two are cut at their own resolution
         recipe = Recipe(
-            folders={str(path): Folder(path=path, classes=nouns) for path in folders},
+            folders={str(path): Folder(path=path, classes=nouns, max_side=max_side) for path in folders},
             sources=[Ingredient(kind=kind, folders=[str(path) for path in folders], scenes=scenes)],
             size=size,
             seed=seed,

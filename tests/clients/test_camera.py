@@ -227,3 +227,12 @@ def test_what_cannot_be_watched_is_refused_with_the_cause(tmp_path):
         with pytest.raises(TabcapError, match=cause):
             watch(footage, **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_pruning_a_folder_of_stills_does_not_erase_its_events(tmp_path):
+    folder = write_stills(tmp_path / "stills", [YARD, VISITED, VISITED])
+    watch(folder)
+    (folder / "still0.png").unlink()
+    with pytest.raises(TabcapError, match=r"first picture was .still0\.png"):
+        watch(folder)
+    assert events(tmp_path, "label") == [("an object has appeared",)]

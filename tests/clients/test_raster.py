@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -237,3 +238,22 @@ def test_satellite_scenes_open_in_true_colour_with_a_warning_of_their_resolution
     (warning,) = compare(tmp_path, *(needs.shared(f"data/rasters/{name}") for name in names)).warnings
     assert f"ground resolution is {metres} m" in warning
     assert json.loads((tmp_path / "out/run.json").read_text())["settings"]["bands"] == bands
+
+
+def test_near_infrared_that_is_flagged_as_alpha_hides_nothing(tmp_path):
+    before, after = (np.dstack([pixels, np.full(pixels.shape[:2], 60, np.uint8)]) for pixels in (LAND, BUILT))
+    compare(tmp_path, before, after)
+    assert_only_the_house_is_found(tmp_path)
+
+
+def test_two_float_rasters_in_different_units_are_refused(tmp_path):
+    with pytest.raises(SetupError, match="different units"):
+        compare(tmp_path, LAND / np.float32(255), LAND * np.float32(40))
+
+
+def test_new_pixels_behind_a_vrt_are_captioned_again(tmp_path):
+    rasterio.shutil.copy(write_raster(tmp_path / "tile.tif", LAND), tmp_path / "mosaic.vrt", driver="VRT")
+    before = write_raster(tmp_path / "old.tif", LAND)
+    assert compare(tmp_path, before, tmp_path / "mosaic.vrt").counts == {"unchanged": 6}
+    write_raster(tmp_path / "tile.tif", BUILT)
+    assert compare(tmp_path, before, tmp_path / "mosaic.vrt").counts["changed"] == 4

@@ -41,7 +41,13 @@ def test_colour_files_give_the_same_pixels(mode, kind):
 
 @pytest.mark.parametrize(
     ("values", "kind"),
-    [(GREY, "PNG"), (GREY * np.uint16(257), "PNG"), (GREY * np.uint16(257), "TIFF"), (GREY / np.float32(255), "TIFF")],
+    [
+        (GREY, "PNG"),
+        (GREY * np.uint16(257), "PNG"),
+        (GREY * np.uint16(257), "TIFF"),
+        (GREY.astype(np.uint16) * 16, "PNG"),
+        (GREY / np.float32(255), "TIFF"),
+    ],
 )
 def test_grey_files_of_any_depth_keep_their_tones(values, kind):
     np.testing.assert_array_equal(read_image(saved(Image.fromarray(values), kind)), np.dstack([GREY] * 3))

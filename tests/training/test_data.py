@@ -147,3 +147,31 @@ def test_a_slight_shift_is_left_out_as_debatable(shift, events):
 )
 def test_a_caption_names_the_main_change(facts, caption):
     assert describe([Fact(*fact) for fact in facts]) == caption
+
+
+def test_a_folder_given_to_the_wrong_source_or_without_a_class_is_refused(tmp_path):
+    folder = labels.change_folder(tmp_path / "in")
+    with pytest.raises(SetupError, match="for `tabcap data changes`"):
+        make("objects", folder, tmp_path / "out")
+    nameless = Recipe(folders={"f": {"path": folder}}, sources=[{"kind": "changes", "folders": ["f"], "scenes": 1}])
+    with pytest.raises(SetupError, match="--class"):
+        make_set(nameless, tmp_path / "out")
+
+
+def test_coco_labels_follow_an_image_that_was_shrunk(tmp_path):
+    labels.save(labels.ground(0), tmp_path / "images" / "a.png")
+    coco = {
+        "images": [{"id": 1, "file_name": "a.png", "width": 256, "height": 256}],
+        "categories": [{"id": 1, "name": "dog"}],
+        "annotations": [{"image_id": 1, "category_id": 1, "bbox": [128, 0, 128, 64], "segmentation": [[]]}],
+    }
+    (tmp_path / "instances.json").write_text(json.dumps(coco))
+    numbers, _ = read_folder(Folder(path=tmp_path, max_side=64))[0].objects
+    assert numbers.shape == (64, 64) and numbers[:16, 32:].all() and numbers.sum() == 16 * 32
+
+
+def test_a_jpeg_masks_ringing_is_not_more_objects(tmp_path):
+    folder = labels.change_folder(tmp_path, count=1)
+    Image.open(folder / "label" / "0.png").save(folder / "label" / "0.jpg", quality=40)
+    (folder / "label" / "0.png").unlink()
+    assert read_folder(Folder(path=folder, classes={"*": "crate"}))[0].objects[1] == ["crate"]

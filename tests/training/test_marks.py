@@ -75,3 +75,8 @@ def test_the_pixel_difference_gets_its_best_setting():
     values = np.array([[1, 1], [3, 2], [2, 3], [4, 4]])
     assert best_balanced_accuracy(values, [False, False, True, True]) == 1
     assert best_balanced_accuracy(values[:, :1], [False, False, True, True]) == 0.75
+
+
+def test_the_event_is_marked_even_if_the_labels_name_no_object():
+    marks = mark(trial([LabelledChange(event="Appeared")], "a person has disappeared on the left", 0.9))
+    assert marks["event"] == [False]

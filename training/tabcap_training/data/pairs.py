@@ -3,11 +3,11 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from pycocotools import mask as rle
-from pydantic import ValidationError
+from pydantic import StringConstraints, ValidationError, field_validator
 
 from tabcap.documents import Document, Strict
 from tabcap.errors import SetupError, explain
@@ -15,6 +15,7 @@ from tabcap.results import Box
 
 HEADER, PAIRS = "dataset.json", "pairs.jsonl"
 Split = Literal["train", "val", "test"]
+Words = Annotated[str, StringConstraints(strip_whitespace=True, to_lower=True)]  # as captions are
 
 
 class Part(Strict):
@@ -22,6 +23,13 @@ class Part(Strict):
 
     box: Box
     mask: str | None = None  # COCO's compressed run lengths
+
+    @field_validator("box")
+    @classmethod
+    def _is_two_corners(cls, box: Box) -> Box:
+        if box[0] > box[2] or box[1] > box[3]:
+            raise ValueError("a box is two corners, x0, y0, x1, y1, not a corner and a size")
+        return box
 
     @classmethod
     def from_mask(cls, mask: np.ndarray) -> Self:
@@ -41,8 +49,8 @@ class Part(Strict):
 
 
 class LabelledChange(Strict):
-    event: str  # appeared, disappeared, moved, or a data set's own, such as replaced
-    object: str = ""
+    event: Words  # appeared, disappeared, moved, or a data set's own, such as replaced
+    object: Words = ""
     before: Part | None = None
     after: Part | None = None
 

@@ -57,7 +57,7 @@ class Recipe(Strict):
         return self
 
     def signature(self) -> str:
-        return "recipe " + hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
+        return "recipe " + hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
 
 
 def is_made(recipe: Recipe, folder: Path) -> bool:
@@ -80,10 +80,14 @@ def _pairs(recipe: Recipe, out: Path) -> Iterator[Pair]:
         for name, folder in recipe.folders.items()
     }
     for name, found in images.items():
-        if not any(image.objects[1] for image in found) and recipe.folders[name].classes:
+        # Only overhead scenes have a use for a folder without objects: its seasons.
+        needed = recipe.folders[name].classes or any(name in s.folders and s.kind != "overhead" for s in recipe.sources)
+        if needed and not any(image.objects[1] for image in found):
             values = sorted({int(value) for image in found for value in np.unique(image.mask)})
             seen = f"; its masks hold the values {values[:12]}" if found[0].mask_path else ""
-            raise SetupError(f"{found[0].path.parent.parent} has no object of the given classes{seen}")
+            raise SetupError(
+                f"{found[0].path.parent.parent} has no object of the given classes{seen}; name one with --class"
+            )
     (out / "views").mkdir(parents=True, exist_ok=True)
     (out / HEADER).unlink(missing_ok=True)  # the views that it describes are about to be replaced
     splits: tuple[Split, ...] = ("train", "val", "test")

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from tabcap.errors import SetupError
-from tabcap.images import read_image
+from tabcap_training.data.labelled import read_mask
 from tabcap_training.data.pairs import LabelledChange, Pair, Part
 
 _UNCHANGED = {"none", "no change", "unchanged"}
@@ -45,7 +45,9 @@ def from_row(id: str, before: Path, after: Path, columns: Mapping[str, object], 
         )
     size, changes = (1, 1), [] if event in _UNCHANGED else [LabelledChange(event=event, object=noun)]
     if changes and row.get("mask"):
-        mask = read_image(folder / row["mask"].replace("\\", "/"), "mask").any(axis=2)
+        mask = read_mask(folder / row["mask"].replace("\\", "/")) > 0
+        if not mask.any():
+            raise SetupError(f'pair "{id}" has the event "{event}", but its mask {row["mask"]} is empty')
         count, labels = cv2.connectedComponents(mask.astype(np.uint8))
         size = (mask.shape[1], mask.shape[0])
         parts = [Part.from_mask(labels == label) for label in range(1, count)]
@@ -54,7 +56,7 @@ def from_row(id: str, before: Path, after: Path, columns: Mapping[str, object], 
             LabelledChange(event=event, object=noun, before=p if gone else None, after=p if come else None)
             for p in parts
         ]
-        changes = located or changes
+        changes = located
     pair = Pair(
         id=id,
         before=str(before),

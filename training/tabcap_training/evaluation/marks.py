@@ -52,7 +52,8 @@ def is_right(case: Case, caption: str) -> bool:
     """It says "no change" when there is none, and otherwise names a true change as far as the labels do."""
     if says_no_change(caption) or not case.pair.changed:
         return says_no_change(caption) != case.pair.changed
-    return all(_wording(case, caption).get("object_and_event", []))
+    marks = _wording(case, caption)
+    return all(marks.get("object_and_event", marks.get("event", [])))
 
 
 def points_right(case: Case, result: Result, threshold: float) -> bool:
@@ -63,8 +64,9 @@ def points_right(case: Case, result: Result, threshold: float) -> bool:
 
 def _wording(case: Case, caption: str) -> dict[str, list[bool]]:
     named = [change for change in case.pair.changes if change.object]
-    if not named:
-        return {}
+    if not named:  # a public set may say no more than that something changed
+        events = [change.event for change in case.pair.changes if change.event in _EVENT_WORDS]
+        return {"event": [any(names_event(caption, event) for event in events)]} if events else {}
     hits = [(names_object(caption, change.object), names_event(caption, change.event)) for change in named]
     marks = {
         "object": [any(noun for noun, _ in hits)],

@@ -116,6 +116,8 @@ class CameraSource:
         first = next(readable, None)
         if first is None:
             raise SetupError(f"{path} has no picture that can be decoded")
+        # Times count from the first still, and a folder that was pruned must not erase the events that it once showed.
+        self.settings["first picture"] = next(self._footage.frames()).id
         self._layout = _Layout((first.shape[1], first.shape[0]), tiles, ignore, model)
         self._reference = baseline and self._read_baseline(baseline)
         if not baseline and (samples or 1) == 1 and next(readable, None) is None:

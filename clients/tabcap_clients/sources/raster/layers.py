@@ -33,7 +33,10 @@ class Layer:
             for values in (dataset.scales, dataset.offsets)
         )
         self.is_scaled = bool((self._scales != 1).any() or self._offsets.any())
-        self._has_mask = MaskFlags.per_dataset in dataset.mask_flag_enums[indexes[0] - 1]
+        # GDAL marks the fourth of four 8-bit bands as alpha even if it is near infrared: so only 0 hides a pixel,
+        # and --nodata overrules it.
+        flags = dataset.mask_flag_enums[indexes[0] - 1]
+        self._has_mask = MaskFlags.per_dataset in flags and (nodata is None or MaskFlags.alpha not in flags)
         self._palette = None
         if dataset.colorinterp[indexes[0] - 1] == ColorInterp.palette:
             self._palette = np.array(list(dataset.colormap(indexes[0]).values()), np.float32)[:, :3]
@@ -98,7 +101,7 @@ class Layer:
             with np.errstate(over="ignore"):
                 missing |= raw == (raw.dtype.type(self._nodata) if raw.dtype.kind == "f" else self._nodata)
         # In 8-bit colour one band at the no-data value is a deep shadow; elsewhere it is a band that ends early.
-        invalid = (missing.all(axis=0) if self.dtype == "uint8" else missing.any(axis=0)) | (mask < 128)
+        invalid = (missing.all(axis=0) if self.dtype == "uint8" else missing.any(axis=0)) | (mask == 0)
         raw[:, invalid] = 0
         if self._palette is None:
             values = np.abs(raw) if raw.dtype.kind == "c" else raw.astype(np.float32)

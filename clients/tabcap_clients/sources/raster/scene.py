@@ -98,9 +98,13 @@ class Scene:
     def _common_units(self, samples: list[np.ndarray], names: Sequence[str]) -> list[float]:
         """Divisors that bring an 8-bit, a 16-bit and a 0-to-1 picture to one scale, which one stretch needs."""
         first, second = (layers[0] for layers in self.dates)
-        if (first.dtype, first.is_scaled) == (second.dtype, second.is_scaled) or not samples[0].size:
+        if not samples[0].size:
             return [1, 1]
         levels = np.array([np.percentile(np.abs(sample), 90) for sample in samples]).clip(1e-12)
+        same_type = (first.dtype, first.is_scaled) == (second.dtype, second.is_scaled)
+        # Files of one type differ in units only past what snow or a flood could do to a scene's brightness.
+        if same_type and (first.dtype == "uint8" or not 100 < levels.max() / levels.min() < 1e6):
+            return [1, 1]
         for units in ([1, 1], [1 if layer.is_scaled else FULL_SCALE.get(layer.dtype, 1) for layer in (first, second)]):
             scaled = levels / units
             if scaled.max() < UNLIKE_UNITS * scaled.min():

@@ -1,6 +1,7 @@
 """`tabcap raster`: the tiles of a scene."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -48,7 +49,7 @@ class RasterSource:
             self.warnings.append("the rasters have no data in common")
         if not grid.crs:
             self.warnings.append("the images have no CRS, so changes.geojson holds their own coordinates, not WGS84")
-        self._inputs = sorted({name for layers in scene.dates for layer in layers for name in layer.dataset.files[:1]})
+        self._inputs = _files_behind(scene)
         self.settings = {
             "before": _identity(names[0]),
             "after": _identity(names[1]),
@@ -157,6 +158,13 @@ def _resolution_warnings(resolution: float | None, tile: int, model: ModelInfo) 
             f"the ground resolution is {resolution:.3g} m, so the model sees {seen:.3g} m per pixel, but it was "
             f"trained on {finest:g} to {coarsest:g} m: {advice}"
         )
+
+
+def _files_behind(scene: Scene) -> list[Path]:
+    """What the pixels come from: a VRT's sources too, and the archive of a path into one, but not a GIS's sidecars."""
+    names = {name for layers in scene.dates for layer in layers for name in layer.dataset.files}
+    paths = (Path(re.sub(r"^(/vsi\w+/)+|[{}]", "", name)) for name in names if not name.endswith((".aux.xml", ".ovr")))
+    return sorted({next(filter(Path.is_file, (path, *path.parents)), path) for path in paths})
 
 
 def _identity(name: str) -> str:

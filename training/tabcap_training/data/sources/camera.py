@@ -3,13 +3,13 @@
 import numpy as np
 
 from tabcap_training.data.cutouts import Window, log_uniform, pick
-from tabcap_training.data.labelled import Labelled, things_in
+from tabcap_training.data.labelled import Labelled, of_one_date, things_in
 from tabcap_training.data.scene import VIEWS, Scene, View
 
 
 class Camera:
     def __init__(self, folders: list[list[Labelled]]) -> None:
-        self.cameras = [(frames, _track(frames)) for frames in folders]
+        self.cameras = [(frames, _track(of_one_date([frames]))) for frames in folders]
 
     def scene(self, size: int, rng: np.random.Generator) -> Scene:
         frames, tracks = pick(self.cameras, rng)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tabcap.errors import SetupError
 from tabcap_training.data.cutouts import Cutout, Window, cut_out, grow, log_uniform, paste, pick
-from tabcap_training.data.labelled import Labelled, things_in
+from tabcap_training.data.labelled import Labelled, of_one_date, things_in
 from tabcap_training.data.scene import VIEWS, Scene, Thing, View
 
 REMOVED, CROWDED = 0.08, 0.25  # shares of scenes
@@ -26,7 +26,7 @@ _Stage = dict[int, np.ndarray]  # each actor that is present, as a layer
 
 class Objects:
     def __init__(self, folders: list[list[Labelled]]) -> None:
-        self.images = [image for folder in folders for image in folder]
+        self.images = of_one_date(folders)
         self.cutouts = cut_out(self.images)
         if not self.cutouts:
             raise SetupError(f"{self.images[0].path.parent.parent} has no whole object of 400 pixels in a named class")
