@@ -28,6 +28,12 @@ def test_sentences_lie_between_full_stops():
     assert sentence_spans([0, 5, 6, 0, 0, 7, 0, 8], stop=0) == [slice(1, 3), slice(5, 6), slice(7, 8)]
 
 
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_lower_precisions_agree_with_pytorch(repository, noise_pairs, precision, tmp_path):
+    manifest = export(repository.parent / "checkpoint", tmp_path, precision=precision, verify_pairs=noise_pairs[:1])
+    assert manifest.verification.agreement.same_or_tied == 1
+
+
 def test_triton_gives_one_change_for_each_sentence_and_refuses_edits(repository, noise_pairs):
     with served.serving(repository) as server, Client(server.url) as client, Pipeline(repository) as pipeline:
         result = client.caption(*noise_pairs[0])

@@ -32,7 +32,9 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, keys_values: Tensor, causal: bool = False) -> Tensor:
         rate = self.dropout.p if self.training else 0.0
         query, (keys, values) = split_heads(self.query(x), self.heads), keys_values.unbind(1)
-        mixed = F.scaled_dot_product_attention(query, keys, values, dropout_p=rate, is_causal=causal)
+        # ONNX export turns is_causal into a float32 mask, which breaks a float16 graph.
+        mask = query.new_full((x.shape[1],) * 2, -torch.inf).triu(1) if causal else None
+        mixed = F.scaled_dot_product_attention(query, keys, values, mask, dropout_p=rate)
         return self.norm(x + self.dropout(self.out(merge_heads(mixed))))
 
     def weights(self, x: Tensor, keys_values: Tensor) -> Tensor:
@@ -145,16 +147,15 @@ class ParagraphDecoder(nn.Module):
             return first.float() * 0
         length = max(map(len, captions)) + 1
         rows = [[decoding.start_id, *ids, *[decoding.end_id] * (length - len(ids))] for ids in captions]
-        ids = torch.tensor(rows, device=first.device)
+        ids = torch.tensor(rows, device=first.device).repeat(first.shape[0], 1)
         counted = torch.tensor([[float(at <= len(row)) for at in range(length)] for row in captions]).to(first.device)
-        y = (self.words(ids[:, :-1]) + self.sinusoids[:length]).repeat(first.shape[0], 1, 1)
+        y = self.words(ids[:, :-1]) + self.sinusoids[:length]
         for layer, other in zip(self._layers(), memory, strict=True):
             y = layer.self_attention(y, layer.self_attention.keys_values(y), causal=True)
             # A pair's captions are laid end to end here, so that they share one copy of its memory.
             y = layer.cross_attention(y.reshape(-1, len(captions) * length, self.head.in_features), other)
             y = layer.ffn(y).reshape(-1, length, self.head.in_features)
-        following = ids[:, 1:, None].repeat(first.shape[0], 1, 1)
-        logs = self.head(y).float().log_softmax(-1).gather(-1, following).reshape(-1, len(captions), length)
+        logs = self.head(y).float().log_softmax(-1).gather(-1, ids[:, 1:, None]).reshape(-1, len(captions), length)
         return (logs * counted).sum(-1).exp().sum(-1)
 
     @torch.no_grad()
