@@ -104,7 +104,7 @@ class Regions(Strict):
     """How the attention splits into changes, for checkpoints trained to describe one region at a time."""
 
     limit: PositiveInt = 16
-    odds: float = 0.5  # a patch belongs to a region if it has this share of the attention of CLS …
+    odds: float = 0.25  # a patch belongs to a region if it has this share of the attention of CLS …
     floor: float = 0.002  # … and of its map's peak
     same_object: float = 0.6  # the cosine of appearance from which two parts are one object that moved
 
