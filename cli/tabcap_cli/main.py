@@ -82,5 +82,7 @@ def main() -> None:
         extra = next((extra for extra, packages in _EXTRAS.items() if package in packages), None)
         if extra is None:
             raise
-        say(f'error: this needs {package}, from the "{extra}" extra: run pip install ".[{extra}]" in a tabcap clone')
+        extra = "train" if sys.argv[1] in ("train", "data") else extra  # it holds all that they need
+        say(f'error: this needs {package}, from the "{extra}" extra')
+        say(f'In a tabcap clone, run pip install ".[{extra}]", or ".[all]" for every command.')
         sys.exit(2)
