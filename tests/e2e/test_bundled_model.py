@@ -1,0 +1,96 @@
+"""The bundled model as a user first meets it: exported by default, on real photographs."""
+
+import io
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import needs
+from tabcap import Edit
+from tabcap.bundled import example_pairs
+from tabcap.images import read_image
+from tabcap_cli.connection import open_captioner
+
+EXAMPLES = example_pairs()
+NO_CHANGE = "there is no change"
+
+
+def tabcap(*arguments):
+    done = subprocess.run([sys.executable, "-m", "tabcap_cli", *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TABCAP_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="module")
+def captioner():
+    with open_captioner(None, None) as opened:
+        yield opened
+
+
+def test_the_demo_captions_the_examples_through_triton(tmp_path):
+    done = tabcap("demo", "--out", tmp_path)
+    captions = {name: caption for name, _, caption in (line.split(None, 2) for line in done.stdout.splitlines())}
+    assert captions["arrival"] == "a person has appeared on the right"
+    assert captions["departure"].startswith("people have disappeared")
+    assert captions["quiet"] == captions["arrival-zeroed"] == NO_CHANGE
+    assert "over gRPC" in done.stderr
+    assert all(Image.open(tmp_path / f"{name}.png").width > 640 for name in captions)
+
+
+def test_swapping_the_images_swaps_the_event(captioner):
+    assert captioner.caption(*EXAMPLES["arrival"][::-1]).caption == "a person has disappeared on the right"
+
+
+@pytest.mark.parametrize("nuisance", ["same", "recompressed", "relit", "shifted"])
+def test_a_nuisance_is_no_change(captioner, nuisance):
+    pixels, stream = read_image(EXAMPLES["departure"][0]), io.BytesIO()
+    Image.fromarray(pixels).save(stream, "JPEG", quality=35)
+    after = {
+        "same": pixels[:-3, :-3],
+        "recompressed": read_image(stream.getvalue())[:-3, :-3],
+        "relit": (pixels[:-3, :-3] * [0.7, 0.66, 0.6]).astype(np.uint8),
+        "shifted": pixels[3:, 3:],
+    }
+    result = captioner.caption(pixels[:-3, :-3], after[nuisance])
+    assert (result.changed, result.caption, result.changes) == (False, NO_CHANGE, [])
+
+
+def test_focus_and_ignore_choose_among_two_changes(captioner):
+    """A person leaves the left half of a wide view as another enters the right."""
+    empty, occupied = (read_image(path)[:, 160:] for path in EXAMPLES["arrival"])
+    pair = np.hstack([occupied[:, ::-1], empty]), np.hstack([empty[:, ::-1], occupied])
+    left, right, lawn = (0, 0, 160, 240), (160, 0, 320, 240), (0, 200, 320, 240)
+    assert captioner.caption(*pair, edit=Edit(focus=[left])).caption == "a person has disappeared on the left"
+    assert captioner.caption(*pair, edit=Edit(ignore=[left])).caption == "a person has appeared on the right"
+    assert captioner.caption(*pair, edit=Edit(ignore=[left, right])).caption == NO_CHANGE
+    assert captioner.caption(*pair, edit=Edit(focus=[lawn])).caption == NO_CHANGE
+
+
+def test_ignoring_the_box_of_a_change_silences_it(captioner):
+    (change,) = captioner.caption(*EXAMPLES["arrival"]).changes
+    assert not captioner.caption(*EXAMPLES["arrival"], edit=Edit(ignore=[change.box])).changed
+
+
+def test_unrelated_photographs_carry_a_warning(captioner):
+    aerial = needs.shared("data/odd-pair/before.png")
+    assert "unfamiliar_pair" in [notice.code for notice in captioner.caption(EXAMPLES["quiet"][0], aerial).warnings]
+    assert captioner.caption(*EXAMPLES["arrival"]).warnings == []
+
+
+def test_accuracy_on_the_real_test_pairs():
+    figures = json.loads(tabcap("evaluate", needs.shared("data/test/pairs.csv"), "--json").stdout)["by_domain"]
+    for domain, (detection, wording) in {"camera": (95, 90), "aerial": (85, 75)}.items():
+        assert figures[domain]["balanced_accuracy"]["value"] >= detection
+        assert figures[domain]["object_and_event"]["value"] >= wording
+        assert figures[domain]["zeroed_says_no_change"]["value"] == 100
