@@ -18,7 +18,6 @@ from tabcap_serving.tensors import Tensors, join, row_count, split
 
 CUDA = "CUDAExecutionProvider"
 TOKENS_PER_CALL = 400  # enough to be worth reading the weights for; more would push activations out of the cache
-SPIN_MICROSECONDS = 100
 _WAY_OUT = "or set TABCAP_DEVICE=cpu to run it on the CPU"
 
 
@@ -96,10 +95,7 @@ def _load(path: Path, options: Options, providers: list[Any]) -> ort.InferenceSe
     settings = ort.SessionOptions()
     settings.intra_op_num_threads = _threads(options)
     # Threads that spin while they wait take the cores from the other stages, and halve the speed of a busy machine.
-    # But the decoder's operators are so short that waking a thread for each costs as much as the operator.
-    settings.add_session_config_entry("session.intra_op.allow_spinning", str(int(path.stem == "decoder_step")))
-    settings.add_session_config_entry("session.intra_op.spin_duration_us", str(SPIN_MICROSECONDS))
-    settings.add_session_config_entry("session.force_spinning_stop", "1")
+    settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
     settings.log_severity_level = 3
     try:
         session = ort.InferenceSession(path, settings, providers=providers)
