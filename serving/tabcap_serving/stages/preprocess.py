@@ -1,6 +1,5 @@
 """The first stage, and the only one that refuses anything: it decodes, resizes and checks each request alone."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -86,7 +85,8 @@ class Preprocess(Stage):
 
     def _read(self, source: ImageSource, name: str) -> Tensors:
         if not isinstance(source, bytes | np.ndarray):
-            source, name = read_file(source, name), f'{name} "{os.fspath(source)}"'
+            path = source
+            source, name = read_file(path, name), f'{name} "{path}"'
 
         def decode(_: list[int]) -> Tensors:
             packed = unpack_pixels(source, name) if isinstance(source, bytes) else None
