@@ -71,7 +71,8 @@ def resize(pixels: np.ndarray, size: int) -> np.ndarray:
 @contextmanager
 def _opened(source: str | os.PathLike[str] | bytes, name: str) -> Iterator[Image.Image]:
     if not isinstance(source, bytes):
-        source, name = read_file(source, name), f'{name} "{os.fspath(source)}"'
+        path = source
+        source, name = read_file(path, name), f'{name} "{path}"'
     _check_bytes(len(source), name)
     try:
         with Image.open(io.BytesIO(source), formats=FORMATS) as image:

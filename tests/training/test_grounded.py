@@ -1,6 +1,7 @@
 """From a labelled folder to a scored export, with the commands that a user runs."""
 
 import json
+import shutil
 
 import pytest
 from PIL import Image
@@ -20,21 +21,25 @@ def tabcap(*arguments):
     return CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False).stdout
 
 
+def finetune(folder, data):
+    paths = {
+        "start_from": folder / "start",
+        "out": folder / "run",
+        "cache": folder / "cache",
+        "data": json.dumps([str(data)]),
+    }
+    settings = paths | {"steps": 400, "batch": 8, "validate_every": 400, "optimizer.rate": 5e-3}
+    tabcap("train", "finetune", *(part for key, value in settings.items() for part in ("--set", f"{key}={value}")))
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, tiny_backbone):
     """A tiny checkpoint that has never heard of crates, fine-tuned on them and exported."""
     folder = tmp_path_factory.mktemp("grounded")
     source = labels.change_folder(folder / "labelled", count=20)
     tabcap("data", "changes", source, "--class", "255=crate", "--scenes", 60, "--size", 84, "--out", folder / "set")
-    start = tiny.write_checkpoint(tiny.compact_spec(tiny_backbone, max_tokens=12), folder / "start")
-    paths = {
-        "start_from": start,
-        "out": folder / "run",
-        "cache": folder / "cache",
-        "data": json.dumps([str(folder / "set")]),
-    }
-    settings = paths | {"steps": 400, "batch": 8, "validate_every": 400, "optimizer.rate": 5e-3}
-    tabcap("train", "finetune", *(part for key, value in settings.items() for part in ("--set", f"{key}={value}")))
+    tiny.write_checkpoint(tiny.compact_spec(tiny_backbone, max_tokens=12), folder / "start")
+    finetune(folder, folder / "set")
     export(folder / "run" / "checkpoint", folder / "repository")
     return folder
 
@@ -42,6 +47,13 @@ def run(tmp_path_factory, tiny_backbone):
 def test_fine_tuning_adds_words_and_keeps_the_old_ids(run):
     old, new = (load_checkpoint(run / name).tokenizer.get_vocab() for name in ("start", "run/checkpoint"))
     assert old.items() < new.items() and {"crate", "crates"} <= new.keys()
+
+
+def test_a_finished_run_is_not_passed_off_as_trained_on_corrected_labels(run, tmp_path):
+    pairs = shutil.copytree(run / "set", tmp_path / "set") / "pairs.jsonl"
+    pairs.write_text(pairs.read_text().replace("crate", "barrel"))
+    with pytest.raises(SetupError, match="a run with another value of data"):
+        finetune(run, tmp_path / "set")
 
 
 def test_the_export_names_the_new_class_where_it_is(run):

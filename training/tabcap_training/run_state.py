@@ -10,6 +10,8 @@ from safetensors.torch import load_file, save_file
 
 from tabcap.errors import SetupError
 from tabcap_training.config import TrainConfig
+from tabcap_training.data.pairs import PAIRS
+from tabcap_training.models.hub import checksum
 from tabcap_training.objectives.base import Objective
 
 FORMAT_VERSION = 1
@@ -22,6 +24,8 @@ class RunState:
     ) -> None:
         self.path = config.out / "state.safetensors"
         self.settings = config.model_dump(mode="json", exclude=_FREE, exclude_defaults=True)
+        # A set that was made again has the same path, and a finished run must not pass for one trained on it.
+        self.settings["data"] = [checksum(folder / PAIRS) for folder in config.data]
         self.weights = {name: weight for name, weight in objective.named_parameters() if weight.requires_grad}
         self.optimizer, self.scaler = optimizer, accelerator.scaler
         self.step, self.best_quality = 0, -math.inf
@@ -54,7 +58,8 @@ class RunState:
         earlier = progress["settings"]
         if differing := sorted(key for key in earlier | self.settings if earlier.get(key) != self.settings.get(key)):
             raise SetupError(
-                f"{self.path.parent} holds a run with another {', '.join(differing)}; set another `out`, or remove it"
+                f"{self.path.parent} holds a run with another value of {', '.join(differing)}; "
+                "set another `out`, or remove it"
             )
         moments: dict[int, dict[str, torch.Tensor]] = {}
         for key, value in load_file(self.path).items():

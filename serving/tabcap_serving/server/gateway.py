@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import grpc
 from tritonclient.grpc import service_pb2
@@ -40,7 +40,7 @@ _STATUS_BY_KIND = {
     SetupError: grpc.StatusCode.FAILED_PRECONDITION,
 }
 
-Context = grpc.aio.ServicerContext
+Context: TypeAlias = grpc.aio.ServicerContext
 Method = Callable[[Context], Awaitable[bytes]]
 
 
@@ -99,7 +99,7 @@ class Gateway(grpc.GenericRpcHandler):
         async def respond(message: bytes, previous: asyncio.Task[None] | None) -> None:
             response = service_pb2.ModelStreamInferResponse()
             try:
-                reply = await self._inference.answer(partial(asyncio.sleep, 0, message))
+                reply = await self._inference.answer(partial(_received, message))
                 response.infer_response.MergeFromString(reply)
             except TabcapError as error:
                 response.error_message = error_text(error)
@@ -151,6 +151,10 @@ def _unary(method: Method) -> Any:
             return await _abort(context, error)
 
     return grpc.stream_unary_rpc_method_handler(handle)
+
+
+async def _received(message: bytes) -> bytes:
+    return message
 
 
 async def _receive(context: Context) -> bytes:
