@@ -3,8 +3,9 @@ import pytest
 import needs
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def browser():
+    """Not for the whole session: Playwright holds an event loop, beside which `asyncio.run` fails."""
     from playwright.sync_api import sync_playwright
 
     chromium = needs.program("chromium")
