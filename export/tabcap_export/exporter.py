@@ -12,6 +12,7 @@ import torch
 
 from tabcap.bundled import BUNDLED_CHECKPOINT, example_pairs
 from tabcap.errors import InputError, SetupError
+from tabcap.files import file_hash
 from tabcap.images import image_size
 from tabcap_export import triton_config
 from tabcap_export.engines import EngineBuilder
@@ -31,7 +32,6 @@ from tabcap_serving.repository import (
     Repository,
     Runtime,
     ServedModel,
-    file_hash,
 )
 from tabcap_serving.runtimes.gpu import gpu_name
 from tabcap_serving.runtimes.onnx import CUDA

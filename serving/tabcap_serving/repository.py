@@ -11,7 +11,6 @@
 The records are files at the top because Triton takes every folder there for a model.
 """
 
-import hashlib
 import re
 import shutil
 from datetime import datetime
@@ -23,6 +22,7 @@ from pydantic import PositiveInt
 from tabcap.captioner import ModelInfo
 from tabcap.documents import Document, Strict
 from tabcap.errors import SetupError
+from tabcap.files import file_hash
 from tabcap.spec import ModelSpec
 from tabcap.wire import ENSEMBLE
 from tabcap_serving.tensors import Signature
@@ -116,11 +116,6 @@ class _Active(Document):
 
 def model_name(stage: str, version: int) -> str:
     return f"{stage}_v{version}"
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Repository:

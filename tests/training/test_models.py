@@ -5,10 +5,10 @@ import torch
 
 import tiny
 from tabcap import SetupError
+from tabcap.files import file_hash
 from tabcap.spec import Backbone
 from tabcap_training.checkpoint import load_checkpoint, save_checkpoint
 from tabcap_training.models.dinov2 import Dinov2
-from tabcap_training.models.hub import checksum
 
 
 @pytest.fixture(params=["tiny_checkpoint", "tiny_compact_checkpoint"])
@@ -64,7 +64,7 @@ def test_the_backbone_computes_what_transformers_does(tmp_path):
 
 
 def test_another_backbone_than_the_one_trained_on_is_refused(tiny_backbone):
-    Dinov2(Backbone(source=str(tiny_backbone), blocks=1, sha256=checksum(tiny_backbone / "model.safetensors")), 14, 6)
+    Dinov2(Backbone(source=str(tiny_backbone), blocks=1, sha256=file_hash(tiny_backbone / "model.safetensors")), 14, 6)
     with pytest.raises(SetupError, match="trained on 000000"):
         Dinov2(Backbone(source=str(tiny_backbone), blocks=1, sha256="0" * 64), 14, 6)
 

@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 
 from tabcap.bundled import BUNDLED_CHECKPOINT
 from tabcap.errors import SetupError
+from tabcap.files import file_hash
 from tabcap.spec import ModelSpec
 from tabcap_training.models import build_model
 from tabcap_training.models.network import Network
@@ -85,8 +86,4 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
 
 
 def checkpoint_hash(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for name in FILES:
-        with (folder / name).open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
+    return hashlib.sha256(b"".join(bytes.fromhex(file_hash(folder / name)) for name in FILES)).hexdigest()

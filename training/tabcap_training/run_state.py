@@ -9,9 +9,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 
 from tabcap.errors import SetupError
+from tabcap.files import file_hash
 from tabcap_training.config import TrainConfig
 from tabcap_training.data.pairs import PAIRS
-from tabcap_training.models.hub import checksum
 from tabcap_training.objectives.base import Objective
 
 FORMAT_VERSION = 1
@@ -25,7 +25,7 @@ class RunState:
         self.path = config.out / "state.safetensors"
         self.settings = config.model_dump(mode="json", exclude=_FREE, exclude_defaults=True)
         # A set that was made again has the same path, and a finished run must not pass for one trained on it.
-        self.settings["data"] = [checksum(folder / PAIRS) for folder in config.data]
+        self.settings["data"] = [file_hash(folder / PAIRS) for folder in config.data]
         self.weights = {name: weight for name, weight in objective.named_parameters() if weight.requires_grad}
         self.optimizer, self.scaler = optimizer, accelerator.scaler
         self.step, self.best_quality = 0, -math.inf

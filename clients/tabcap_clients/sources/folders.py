@@ -1,23 +1,18 @@
 """Image files in folders: listed in natural order, and matched by name between a before and an after folder."""
 
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from tabcap import InputError, SetupError
+from tabcap.files import natural_key
 from tabcap_clients.reports.pictures import FOLDER
 from tabcap_clients.sources.pair import Pair
 
 LAYOUTS = (("a", "b"), ("before", "after"))
 # The last three cannot be decoded. They are listed so that they fail by name instead of being passed over.
 SUFFIXES = {".jpg", ".jpeg", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".heic", ".avif", ".jp2"}
-
-
-def natural_key(name: str) -> list[str | int]:
-    """Sorts frame2 before frame10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"(\d+)", name.casefold()))]
 
 
 def image_names(folder: Path) -> list[str]:

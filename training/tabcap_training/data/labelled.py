@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,6 +16,7 @@ from pydantic import PositiveInt
 
 from tabcap.documents import Strict
 from tabcap.errors import SetupError
+from tabcap.files import natural_key
 from tabcap.images import image_size, read_image
 from tabcap_training.data.scene import Thing
 
@@ -144,17 +144,13 @@ def read_folder(folder: Folder) -> list[Labelled]:
     ]
 
 
-def _natural(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
-
-
 def _partners(*folders: Path) -> list[tuple[Path, ...]]:
     """Files with one name in every folder, whatever their case and extension, in natural order."""
     listings = [
         {p.stem.lower(): p for p in folder.iterdir() if p.suffix.lower() in _SUFFIXES and not p.name.startswith(".")}
         for folder in folders
     ]
-    names = sorted(set().union(*listings), key=_natural)
+    names = sorted(set().union(*listings), key=natural_key)
     for folder, listing in zip(folders, listings, strict=True):
         if missing := [name for name in names if name not in listing]:
             raise SetupError(f"{folder} has no file for {', '.join(missing[:5])} ({len(missing)} in all)")
@@ -175,7 +171,7 @@ def _coco(images: Path, file: Path, classes: dict[str, str]) -> list[dict]:
                 shape = annotation.get("segmentation") or []
                 shape = shape if isinstance(shape, dict) else [polygon for polygon in shape if len(polygon) >= 6]
                 instances[annotation["image_id"]].append((noun, shape or corners))
-        listed = sorted(coco["images"], key=lambda image: _natural(image["file_name"]))
+        listed = sorted(coco["images"], key=lambda image: natural_key(image["file_name"]))
         return [
             {
                 "path": images / image["file_name"],

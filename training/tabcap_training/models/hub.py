@@ -1,11 +1,11 @@
 """Finding pretrained weights by hub id or folder, and checking that they are the expected ones."""
 
-import hashlib
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from tabcap.errors import SetupError
+from tabcap.files import file_hash
 
 WEIGHTS = "model.safetensors"
 
@@ -24,14 +24,9 @@ def fetch(source: str, name: str = WEIGHTS) -> Path:
         raise SetupError(f'"{source}" is not a folder, and its {name} cannot be downloaded: {cause}') from error
 
 
-def checksum(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def fetch_weights(source: str, sha256: str | None) -> Path:
     path = fetch(source)
-    if sha256 is not None and (found := checksum(path)) != sha256:
+    if sha256 is not None and (found := file_hash(path)) != sha256:
         raise SetupError(
             f'the backbone "{source}" has checksum {found[:12]}, but the checkpoint was trained on {sha256[:12]}; '
             "set backbone.source in its spec.json to a folder with the original weights"

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tabcap.files import file_hash
 from tabcap.spec import ModelSpec
 from tabcap_training.checkpoint import Checkpoint, load_checkpoint
 from tabcap_training.data.pairs import Pair
@@ -85,7 +86,7 @@ def word_model(start: Start, captions: Iterable[str]) -> Checkpoint:
     sizes["language"]["vocabulary"] = tokenizer.get_vocab_size()
     fields["decoding"] = word_decoding(min(spec.decoding.max_tokens, sizes["language"]["positions"])).model_dump()
     if (backbone := sizes.get("backbone")) and backbone["sha256"] is None:
-        backbone["sha256"] = hub.checksum(hub.fetch(backbone["source"]))
+        backbone["sha256"] = file_hash(hub.fetch(backbone["source"]))
     model = build_model(ModelSpec.model_validate(fields))
     if earlier:
         weights = model.state_dict()

@@ -14,7 +14,7 @@ from rasterio.io import DatasetReader
 from rasterio.vrt import WarpedVRT
 
 from tabcap import SetupError
-from tabcap_clients.sources.folders import natural_key
+from tabcap.files import natural_key
 
 BAND_SUFFIXES = {".tif", ".tiff", ".jp2", ".img", ".vrt", ".png"}
 TRUE_COLOUR = (("red", "green", "blue"), ("B4", "B3", "B2"))  # the second holds for Sentinel-2 and Landsat 8 and 9
