@@ -4,7 +4,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
 
 import pytest
 import torch
@@ -73,22 +72,25 @@ def test_mixed_precision_is_close_to_float32_and_keeps_float32_weights(config):
     assert {value.dtype for value in mixed.values()} == {torch.float32}
 
 
-def test_a_killed_run_resumes_to_the_very_same_weights_and_curves(config):
-    settings = [STAGE_2, "steps=60", "save_every=3", "validate_every=20", "model.architecture.language.dropout=0.1"]
-    killed, said = config.parent / "killed", []
-    with subprocess.Popen([sys.executable, *arguments(config, "killed", *settings)], env=ENVIRONMENT) as process:
-        while process.poll() is None and not (killed / "checkpoint").exists():
-            time.sleep(0.01)
-        process.kill()
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    train(read_config(config, [f"out={killed}", *settings]), said.append)
-    whole = run(config, "whole", *settings)
-    torch.set_num_threads(threads)
+def points(out, name):
+    return [(point.step, point.value) for point in EventAccumulator(str(out / "curves")).Reload().Scalars(name)]
 
-    assert any(line.startswith("step 60/60 loss") for line in said)
-    torch.testing.assert_close(load_file(killed / "state.safetensors"), whole, atol=0, rtol=0)
+
+def test_a_killed_run_resumes_to_the_very_same_weights_and_curves(config):
+    settings = [STAGE_2, "steps=60", "save_every=3", "validate_every=10", "model.architecture.language.dropout=0.1"]
+    killed, whole = config.parent / "killed", config.parent / "whole"
+    # Each sitting is a process of its own, as for a user: TensorBoard orders its files by the second they were made in.
+    command = [sys.executable, *arguments(config, "killed", *settings)]
+    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith("step 20/60 validation") for line in process.stderr)
+        process.kill()
+    said = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, check=True).stderr
+    subprocess.run([sys.executable, *arguments(config, "whole", *settings)], env=ENVIRONMENT, check=True)
+
+    assert "step 10/60" not in said
+    assert "step 60/60 loss" in said
+    torch.testing.assert_close(*(load_file(out / "state.safetensors") for out in (killed, whole)), atol=0, rtol=0)
     weights = "checkpoint/weights.safetensors"
-    assert (killed / weights).read_bytes() == (config.parent / "whole" / weights).read_bytes()
-    curve = EventAccumulator(str(killed / "curves")).Reload().Scalars("loss/caption")
-    assert [point.step for point in curve][-2:] == [50, 60]
+    assert (killed / weights).read_bytes() == (whole / weights).read_bytes()
+    assert [step for step, _ in points(whole, "validation/quality")] == [10, 20, 30, 40, 50, 60]
+    assert points(killed, "validation/quality") == points(whole, "validation/quality")

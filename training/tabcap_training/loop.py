@@ -90,7 +90,8 @@ def train(config: TrainConfig, report: Callable[[str], None]) -> Path:
             if figures["quality"] >= state.best_quality:
                 state.best_quality = figures["quality"]
                 save_checkpoint(objective.checkpoint, best)
-        if main and (last or state.step % config.save_every == 0):
+        if curves and (last or state.step % config.save_every == 0):
+            curves.flush()  # a resumed run does not draw these steps again
             state.save()
 
     if curves:
