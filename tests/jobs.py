@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 from fractions import Fraction
 
 import numpy as np
@@ -50,7 +51,7 @@ def write_video(path, frames, milliseconds=None, rotation=0, codec="libx264", gr
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, rate=1)
         stream.height, stream.width = frames[0].shape[:2]
-        stream.bit_rate, stream.gop_size = 2_000_000, group
+        stream.bit_rate, stream.gop_size, stream.thread_count = 2_000_000, group, 1
         if milliseconds:
             stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         if rotation:
@@ -66,5 +67,6 @@ def write_video(path, frames, milliseconds=None, rotation=0, codec="libx264", gr
 def write_stills(folder, frames, names=None):
     folder.mkdir()
     for index, pixels in enumerate(frames):
-        Image.fromarray(pixels).save(folder / (names[index] if names else f"still{index}.png"))
+        Image.fromarray(pixels).save(path := folder / (names[index] if names else f"still{index}.png"))
+        os.utime(path, (1e9, 1e9))  # on a slow machine the files' dates would pass for the camera's
     return folder

@@ -81,18 +81,19 @@ class _Handler(BaseHTTPRequestHandler):
         return self._send(HTTPStatus.OK, *file)
 
     def do_POST(self) -> None:
+        length = self.headers.get("Content-Length", "")
+        if not length.isdecimal() or int(length) > MAX_EDIT_BYTES:
+            return self._refuse(HTTPStatus.BAD_REQUEST, "send an edit of at most 1 MiB, with its Content-Length")
+        body = self.rfile.read(int(length))  # closing with it unread would reset the connection, and lose a refusal
         if not self._is_own_page():
             return None
         action = {"/caption": self.server.caption, "/save": self.server.save}.get(self.path)
-        length = self.headers.get("Content-Length", "")
         if action is None:
             return self._refuse(HTTPStatus.NOT_FOUND, "there is no such action")
-        if self.headers.get_content_type() != "application/json" or not length.isdecimal():
+        if self.headers.get_content_type() != "application/json":
             return self._refuse(HTTPStatus.BAD_REQUEST, "send an edit as application/json")
-        if int(length) > MAX_EDIT_BYTES:
-            return self._refuse(HTTPStatus.REQUEST_ENTITY_TOO_LARGE, "an edit is at most 1 MiB")
         try:
-            answer = action(Edit.model_validate_json(self.rfile.read(int(length))))
+            answer = action(Edit.model_validate_json(body))
         except ValidationError as error:
             return self._refuse(HTTPStatus.BAD_REQUEST, explain(error))
         except TabcapError as error:

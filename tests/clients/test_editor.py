@@ -43,7 +43,9 @@ def test_zeroing_painting_undoing_and_resetting_change_the_caption(page, editor)
 
 def test_a_painted_edit_gives_the_same_answer_from_a_manifest(page, editor, tmp_path):
     page.goto(editor.url)
+    expect(page.locator("#caption")).to_have_text(OWN_ANSWER)
     page.click("#zero")
+    expect(page.locator("#caption")).to_have_text("there is no change")
     patch(page, "after", 1, 12).hover()
     page.mouse.down()
     patch(page, "after", 1, 15).hover()  # in one jump, as a quick hand moves

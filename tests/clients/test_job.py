@@ -106,9 +106,16 @@ def test_two_jobs_cannot_share_a_folder(tmp_path):
         batch(manifest, on_record=lambda _: batch(manifest))
 
 
-def test_refused_pairs_are_retried_and_counted_in_the_metrics(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+@pytest.fixture
+def port():
+    """Bound but not listening: the job's server can take it, and the system gives it to nobody else."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def test_refused_pairs_are_retried_and_counted_in_the_metrics(tmp_path, port):
     scrapes = []
 
     def scrape(record):
@@ -138,7 +145,7 @@ def test_the_iterator_draws_pairs_only_as_it_answers_them():
 
 
 def test_as_many_pairs_as_asked_for_are_in_flight_together():
-    meeting = threading.Barrier(5, timeout=20)
+    meeting = threading.Barrier(5, timeout=120)
 
     class Waiting(DifferenceCaptioner):
         def caption(self, *images, **options):

@@ -1,4 +1,5 @@
 import json
+import os
 
 import numpy as np
 import pytest
@@ -255,5 +256,5 @@ def test_new_pixels_behind_a_vrt_are_captioned_again(tmp_path):
     rasterio.shutil.copy(write_raster(tmp_path / "tile.tif", LAND), tmp_path / "mosaic.vrt", driver="VRT")
     before = write_raster(tmp_path / "old.tif", LAND)
     assert compare(tmp_path, before, tmp_path / "mosaic.vrt").counts == {"unchanged": 6}
-    write_raster(tmp_path / "tile.tif", BUILT)
+    os.utime(write_raster(tmp_path / "tile.tif", BUILT), (1e9, 1e9))  # some file systems count whole seconds
     assert compare(tmp_path, before, tmp_path / "mosaic.vrt").counts["changed"] == 4

@@ -1,17 +1,18 @@
 """The report commands as a user runs them, on a tiny model: in process, and through the real Triton."""
 
 import json
+import os
 import shlex
+import shutil
 import subprocess
 import sys
-import time
 import urllib.request
 
 import pytest
 
 from difference import ground, with_block
 from jobs import BLOCK, rows, write_manifest, write_raster, write_stills, write_video
-from served import COMMAND, serving
+from served import COMMAND, serving, wait_until
 from tabcap_clients import Client, read_pairs
 
 # The command as the base install has it: importing any extra fails.
@@ -38,20 +39,23 @@ def answers(out):
 
 
 def test_a_killed_batch_carries_on_and_ends_with_each_pair_once(tmp_path, url):
-    manifest, out = write_manifest(tmp_path, 150), tmp_path / "out"
-    manifest.write_text(manifest.read_text() + "lost,empty.png,gone.png\n")
+    manifest, out, journal = write_manifest(tmp_path, 12), tmp_path / "out", tmp_path / "out/results.jsonl"
+    manifest.write_text(manifest.read_text() + "slow,empty.png,slow.png\nlost,empty.png,gone.png\n")
+    os.mkfifo(slow := tmp_path / "slow.png")  # reading it never ends, so the job is still there to be killed
     arguments = ["batch", manifest, "--out", out, "--url", url]
-    with subprocess.Popen([*BASE_INSTALL, *map(str, arguments), "--concurrency", "1"]) as job:
-        while job.poll() is None and not any(path.stat().st_size for path in out.glob("results.jsonl")):
-            time.sleep(0.01)
-        job.kill()
-    assert not (out / "report.html").exists()
+    with subprocess.Popen([*BASE_INSTALL, *map(str, arguments)]) as job:
+        try:
+            wait_until(lambda: journal.exists() and journal.read_bytes().count(b"\n") == 12)
+        finally:
+            job.kill()
+    slow.unlink()
+    shutil.copy(tmp_path / "block.png", slow)
 
     finished = run(*arguments, program=BASE_INSTALL)
     assert (finished.returncode, finished.stdout) == (1, "")
-    assert "kept from an earlier run" in finished.stderr
-    assert "failed: lost: pairs.csv, row 152" in finished.stderr
-    assert [row["id"] for row in rows(out)] == [*(f"p{index}" for index in range(150)), "lost"]
+    assert "12 kept from an earlier run" in finished.stderr
+    assert "failed: lost: pairs.csv, row 15" in finished.stderr
+    assert [row["id"] for row in rows(out)] == [*(f"p{index}" for index in range(12)), "slow", "lost"]
     with Client(url) as client:
         captions = [getattr(answer, "caption", None) for answer in client.batch(read_pairs(manifest))]
     assert captions == [row.get("caption") for row in rows(out)]
@@ -67,7 +71,7 @@ def test_a_server_and_the_same_model_in_process_give_the_same_report(tmp_path, u
     else:
         inputs = [write_video(tmp_path / "yard.mp4", [before, after, before]), "--tiles", 2, "--ignore", "0,0,99,20"]
     for name, model in (("served", ["--url", url]), ("local", ["--repository", tiny_compact_repository])):
-        finished = run(command, *inputs, "--out", tmp_path / name, *model)
+        finished = run(command, *inputs, "--out", tmp_path / name, *model, "--concurrency", 1)  # so batches are equal
         assert finished.returncode == 0, finished.stderr
     assert len(answers(tmp_path / "served")) == {"raster": 4, "camera": 2}[command]
     assert answers(tmp_path / "served") == answers(tmp_path / "local")

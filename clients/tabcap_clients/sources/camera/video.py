@@ -17,6 +17,7 @@ EVERY = 1.0
 LONGEST_SMEAR = 10.0  # seconds to wait for a key frame after damage; some cameras refresh without ever sending one
 GAP = 2.0  # seconds without a frame that are worth a warning
 MISSING_END = 1.0  # seconds by which a video may fall short of its declared length
+THREADS = 4  # not one for each core: damage in the last frames loses as many of them as there are threads
 
 
 class Video:
@@ -90,7 +91,7 @@ class Video:
     def _decoded(self) -> Iterator[av.VideoFrame | str]:
         with self._open() as container:
             stream = container.streams.video[0]
-            stream.thread_type = "AUTO"
+            stream.thread_type, stream.thread_count = "AUTO", THREADS
             # By default FFmpeg paints over damage, and the paint would be reported as a change.
             stream.codec_context.options = {"err_detect": "explode"}
             try:
