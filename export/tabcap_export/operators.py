@@ -17,6 +17,10 @@ def _shaped_like(result: Any, source: Any, width: int) -> Any:
     return result.setType(source.type().with_sizes([None] * (source.type().dim() - 1) + [width]))
 
 
+def _constant(graph: Any, value: int | list[int], dtype: torch.dtype) -> Any:
+    return graph.op("Constant", value_t=torch.tensor(value, dtype=dtype))
+
+
 class FusedAttention(torch.autograd.Function):
     """Flash attention on the CPU and on CUDA: the scores are never written out, nor the heads transposed."""
 
@@ -31,7 +35,7 @@ class FusedAttention(torch.autograd.Function):
         return _shaped_like(mixed, query, width)
 
 
-class DynamicInt8Product(torch.autograd.Function):
+class Int8Product(torch.autograd.Function):
     """int8 weights [in, out] with a scale per column. The input is quantised at run time, with one scale per call."""
 
     @staticmethod
@@ -40,8 +44,24 @@ class DynamicInt8Product(torch.autograd.Function):
 
     @staticmethod
     def symbolic(graph: Any, x: Any, weight: Any, scales: Any, bias: Any, width: int) -> Any:
-        zero = graph.op("Constant", value_t=torch.tensor(0, dtype=torch.int8))
+        zero = _constant(graph, 0, torch.int8)
         return _shaped_like(graph.op("com.microsoft::DynamicQuantizeMatMul", x, weight, scales, zero, bias), x, width)
+
+
+class RowInt8Product(torch.autograd.Function):
+    """The same weights. Each row of the input [rows, in] is quantised in its own `steps` [rows]."""
+
+    @staticmethod
+    def forward(_: Any, x: Tensor, steps: Tensor, weight: Tensor, scales: Tensor, width: int) -> Tensor:
+        return x @ (weight * scales)
+
+    @staticmethod
+    def symbolic(graph: Any, x: Any, steps: Any, weight: Any, scales: Any, width: int) -> Any:
+        middle = _constant(graph, 128, torch.uint8)  # x86's fast kernels multiply unsigned by signed bytes
+        levels = graph.op("QuantizeLinear", x, steps, graph.op("Expand", middle, graph.op("Shape", steps)), axis_i=0)
+        column = graph.op("Unsqueeze", steps, _constant(graph, [1], torch.int64))
+        product = graph.op("com.microsoft::MatMulIntegerToFloat", levels, weight, column, scales, middle)
+        return _shaped_like(product, x, width)
 
 
 class BlockProduct(torch.autograd.Function):

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tabcap_export.graphs import best_word
-from tabcap_export.int8 import BLOCK, BlockLinear
+from tabcap_export.int8_decoder import BLOCK, BlockLinear
 
 CANDIDATES = 64
 LARGE_VOCABULARY = 4096
@@ -19,21 +19,20 @@ class WordChoice(nn.Module):
         self.table, self.bias = table, bias
         self.rough: BlockLinear | None = None
 
-    def use_shortlist(self, bits: int) -> None:
-        """Rank a large vocabulary with a small copy of the table, and score only the best words in float32."""
+    def use_shortlist(self) -> None:
+        """Rank a large vocabulary with a 4-bit copy of the table, and score only the best words in float32."""
         if len(self.table) >= LARGE_VOCABULARY and self.table.shape[1] % BLOCK == 0:
             # What all words share shifts every logit alike, and would only use up the few levels there are.
             self.centre = nn.Buffer(self.table.detach().mean(0))
-            self.rough = BlockLinear(self.table - self.centre, self.bias, bits)
+            self.rough = BlockLinear(self.table - self.centre, self.bias, bits=4)
 
     def forward(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         if self.rough is None:
             return best_word(F.linear(hidden, self.table, self.bias))
         rough = self.rough(hidden)
         candidates = rough.topk(CANDIDATES, sorted=False).indices
-        exact = ((F.embedding(candidates, self.table) - self.centre) @ hidden.unsqueeze(-1))[..., 0] + self.bias[
-            candidates
-        ]
+        rows = F.embedding(candidates, self.table) - self.centre
+        exact = (rows @ hidden.unsqueeze(-1))[..., 0] + self.bias[candidates]
         winner = exact.argmax(-1, keepdim=True)
         logs = rough.scatter(1, candidates, exact).log_softmax(-1)
         word = candidates.gather(1, winner)

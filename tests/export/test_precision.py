@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
 from hypothesis import given
@@ -8,7 +9,9 @@ from torch import nn
 
 import tiny
 from tabcap import SetupError
-from tabcap_export import export, int8
+from tabcap_export import export
+from tabcap_export.graphs import Graph
+from tabcap_export.int8_encoder import Int8Linear, TokenInt8Linear
 from tabcap_export.words import WordChoice
 from tabcap_serving import Options, Pipeline
 from tabcap_serving.pipeline import Ensemble
@@ -40,12 +43,11 @@ def test_a_float32_shortlist_gives_the_captions_of_the_whole_vocabulary(wide_che
     assert agreement.same_caption == 1
 
 
-@pytest.mark.parametrize("bits", [4, 8])
-def test_the_shortlist_finds_the_best_word_when_all_words_share_a_large_part(bits):
+def test_the_shortlist_finds_the_best_word_when_all_words_share_a_large_part():
     torch.manual_seed(0)
     table, bias, hidden = torch.randn(8192, 128) + 30 * torch.randn(128), torch.randn(8192), torch.randn(200, 128)
     choose = WordChoice(table, bias)
-    choose.use_shortlist(bits)
+    choose.use_shortlist()
     expected = (hidden.double() @ table.double().T + bias).log_softmax(-1).max(-1)
     words, logs = choose(hidden)
     assert torch.equal(words, expected.indices)
@@ -76,10 +78,23 @@ def test_int8_survives_a_channel_that_dwarfs_the_others(tiny_checkpoint, tmp_pat
     assert manifest.verification.differences["image_encoder.features"] < 0.02
 
 
+def test_one_huge_token_does_not_take_the_others_bits():
+    torch.manual_seed(0)
+    linear, x = nn.Linear(64, 16), torch.randn(2, 5, 64)
+    x[0, 0] *= 1000
+    x[1, 1] = 0
+    layer = TokenInt8Linear(linear, torch.zeros(64))
+    layer.register_forward_hook(lambda _, inputs, y: (y,))
+    graph, _ = Graph(layer, {"x": x}, ("y",)).trace()
+    (found,) = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"x": x.numpy()})
+    expected = linear(x).detach().numpy()
+    assert (np.linalg.norm(found - expected, axis=-1) < 0.03 * np.linalg.norm(expected, axis=-1)).all()
+
+
 @given(st.integers(0, 1000), st.integers(2, 33))
 def test_neighbouring_int8_products_never_overflow_16_bits(seed, width):
     torch.manual_seed(seed)
-    levels = int8.DynamicLinear(nn.Linear(width, 8), torch.zeros(width)).levels.int()
+    levels = Int8Linear(nn.Linear(width, 8), torch.zeros(width)).levels.int()
     for sign in (1, -1):
         worst = 255 * (sign * levels).clamp_min(0)
         assert (worst[:-1:2] + worst[1::2]).max() < 2**15

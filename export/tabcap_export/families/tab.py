@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tabcap_export.blocks import linear
 from tabcap_export.families.family import Answer, Family
 from tabcap_export.graphs import EXAMPLE_ROWS, DecoderStep, Graph, encoder_graphs, numbered
 from tabcap_export.words import WordChoice
@@ -43,9 +44,7 @@ class _StepLayer(nn.Module):
         parts = self.own.query, self.own.key, self.own.value
         width = self.own.out.in_features
         self.heads, self.head_width = self.own.heads, width // self.own.heads
-        self.qkv = nn.Linear(width, 3 * width, device="meta")
-        self.qkv.weight = nn.Parameter(torch.cat([part.weight for part in parts]))
-        self.qkv.bias = nn.Parameter(torch.cat([part.bias for part in parts]))
+        self.qkv = linear(torch.cat([part.weight for part in parts]), torch.cat([part.bias for part in parts]))
 
     def forward(self, y: Tensor, past: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
         """[batch, width] → the same, and the longer cache. With one position, splitting heads needs no transpose."""
