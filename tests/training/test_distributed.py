@@ -1,7 +1,9 @@
 """However a run is split, among processes, accumulated parts or sittings, it must end with the same weights."""
 
 import os
-import socket
+import re
+import shutil
+import signal
 import subprocess
 import sys
 
@@ -12,11 +14,29 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import papers
+from tabcap.errors import SetupError
 from tabcap_training.config import read_config
 from tabcap_training.loop import train
+from tabcap_training.objectives.captioning import Captioning
 
 STAGE_1, STAGE_2 = "objective.kind=contrastive", "objective={kind='captioning', supervise_attention=true}"
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
+# The command, killed as it is about to rename files to each of the names in argv[1], in that order.
+KILLED_AT = """
+import os, signal, sys
+from tabcap_cli.main import main
+
+awaited = sys.argv.pop(1).split()
+
+def watch(event, arguments):
+    if event == "os.rename" and awaited[:1] == [os.path.basename(arguments[1])]:
+        del awaited[0]
+        if not awaited:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+sys.addaudithook(watch)
+main()
+"""
 
 
 @pytest.fixture
@@ -36,7 +56,7 @@ def run(config, name, *settings):
 
 def arguments(config, name, *settings):
     settings = (f"--set={setting}" for setting in (f"out={config.parent / name}", *settings))
-    return ["-m", "tabcap_cli", "train", str(config), *settings]
+    return ["train", str(config), *settings]
 
 
 def gradients(state):
@@ -50,10 +70,9 @@ def distance(state, other):
 
 @pytest.mark.parametrize("settings", [[STAGE_1], [STAGE_2, "accumulate=2"]], ids=["contrastive", "captioning"])
 def test_two_processes_train_as_one_does(config, settings):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
-    command = [sys.executable, *torchrun, *arguments(config, "two", *settings)]
+    any_port = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--rdzv-conf=is_host=1", "--local-addr=127.0.0.1"]
+    torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", *any_port]
+    command = [sys.executable, *torchrun, "-m", "tabcap_cli", *arguments(config, "two", *settings)]
     done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("step 3/3 loss") == 1  # not two runs that know nothing of each other
@@ -77,20 +96,43 @@ def points(out, name):
 
 
 def test_a_killed_run_resumes_to_the_very_same_weights_and_curves(config):
-    settings = [STAGE_2, "steps=60", "save_every=3", "validate_every=10", "model.architecture.language.dropout=0.1"]
+    settings = [STAGE_2, "steps=12", "save_every=3", "validate_every=4", "model.architecture.language.dropout=0.1"]
     killed, whole = config.parent / "killed", config.parent / "whole"
-    # Each sitting is a process of its own, as for a user: TensorBoard orders its files by the second they were made in.
-    command = [sys.executable, *arguments(config, "killed", *settings)]
-    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, text=True) as process:
-        assert any(line.startswith("step 20/60 validation") for line in process.stderr)
-        process.kill()
-    said = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, check=True).stderr
-    subprocess.run([sys.executable, *arguments(config, "whole", *settings)], env=ENVIRONMENT, check=True)
 
-    assert "step 10/60" not in said
-    assert "step 60/60 loss" in said
+    def sitting(name, *renames):
+        command = [sys.executable, "-c", KILLED_AT, " ".join(renames), *arguments(config, name, *settings)]
+        done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=600)
+        assert done.returncode == (-signal.SIGKILL if renames else 0), done.stderr
+        return [int(step) for step in re.findall(r"step (\d+)/12 validation", done.stderr)]
+
+    # While step 9 is being saved: the curves and the best checkpoint are ahead of the state.
+    assert sitting("killed", *["state.safetensors"] * 3) == [4, 8]
+    # After the last step, with the best checkpoint moved aside and its successor not yet in place.
+    assert sitting("killed", *["state.safetensors"] * 2, "checkpoint") == [8, 12]
+    assert sitting("killed") == []
+    assert sitting("whole") == [4, 8, 12]
+
     torch.testing.assert_close(*(load_file(out / "state.safetensors") for out in (killed, whole)), atol=0, rtol=0)
     weights = "checkpoint/weights.safetensors"
     assert (killed / weights).read_bytes() == (whole / weights).read_bytes()
-    assert [step for step, _ in points(whole, "validation/quality")] == [10, 20, 30, 40, 50, 60]
+    assert [step for step, _ in points(whole, "validation/quality")] == [4, 8, 12]
     assert points(killed, "validation/quality") == points(whole, "validation/quality")
+
+
+def test_a_run_stops_before_one_bad_part_of_a_batch_reaches_its_saved_weights(config, monkeypatch):
+    forward, factors = Captioning.forward, iter([1, 1, torch.nan, 1])
+    monkeypatch.setattr(Captioning, "forward", lambda *args: {"loss": forward(*args)["caption"] * next(factors)})
+    with pytest.raises(SetupError, match="not finite at step 2"):
+        run(config, "bad", STAGE_2, "accumulate=2", "save_every=1")
+    assert all(value.isfinite().all() for value in load_file(config.parent / "bad/state.safetensors").values())
+
+
+def test_stage_2_does_not_resume_on_a_stage_1_that_was_trained_again(config):
+    first, second = config.parent / "first", config.with_name("second.toml")
+    second.write_text(f"start_from = '{first / 'checkpoint'}'\n" + config.read_text().replace(papers.TINY_TAB, ""))
+    run(config, "first", STAGE_1, "steps=1")
+    run(second, "second", STAGE_2, "steps=1")
+    shutil.rmtree(first)
+    run(config, "first", STAGE_1, "steps=2")
+    with pytest.raises(SetupError, match="another value of start_from"):
+        run(second, "second", STAGE_2, "steps=1")

@@ -72,7 +72,9 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     """Write beside `folder` and rename, so that a kill never leaves a mixture of two checkpoints."""
     if folder.exists() and not (folder.is_dir() and {path.name for path in folder.iterdir()} <= set(FILES)):
         raise SetupError(f"{folder} exists and holds more than a checkpoint; choose another folder")
-    draft, previous = (folder.with_name(f".{folder.name}.{suffix}") for suffix in ("partial", "previous"))
+    if (folder := folder.resolve()) == Path.cwd():
+        raise SetupError("a checkpoint cannot replace the working directory; name a folder within it")
+    draft, previous = _beside(folder, "partial"), _beside(folder, "previous")
     draft.mkdir(parents=True, exist_ok=True)
     checkpoint.spec.write(draft / SPEC)
     weights = {key: value.detach().cpu().contiguous() for key, value in checkpoint.model.stored_weights().items()}
@@ -85,5 +87,16 @@ def save_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     shutil.rmtree(previous, ignore_errors=True)
 
 
+def recover_checkpoint(folder: Path) -> None:
+    """Put back the checkpoint that a save had moved aside when it was killed."""
+    folder = folder.resolve()
+    if not folder.exists() and (previous := _beside(folder, "previous")).exists():
+        previous.rename(folder)
+
+
 def checkpoint_hash(folder: Path) -> str:
     return hashlib.sha256(b"".join(bytes.fromhex(file_hash(folder / name)) for name in FILES)).hexdigest()
+
+
+def _beside(folder: Path, suffix: str) -> Path:
+    return folder.with_name(f".{folder.name}.{suffix}")

@@ -14,7 +14,7 @@ from accelerate import Accelerator, InitProcessGroupKwargs
 from torch.utils.tensorboard import SummaryWriter
 
 from tabcap.errors import SetupError
-from tabcap_training.checkpoint import load_checkpoint, save_checkpoint
+from tabcap_training.checkpoint import load_checkpoint, recover_checkpoint, save_checkpoint
 from tabcap_training.config import OptimizerConfig, TrainConfig
 from tabcap_training.data.pairs import Pair, read_pairs
 from tabcap_training.data.recipe import is_made, make_set
@@ -34,8 +34,9 @@ def train(config: TrainConfig, report: Callable[[str], None]) -> Path:
     parts = config.accumulate * accelerator.num_processes
     if config.batch % parts:
         raise SetupError(f"batch: {config.batch} does not divide into {parts} parts (accumulate × processes)")
-    main = accelerator.is_main_process
+    main, best = accelerator.is_main_process, config.out / "checkpoint"
     with accelerator.main_process_first():
+        recover_checkpoint(best)
         training, validation = _read_data(config)
         torch.manual_seed(config.seed)
         objective = config.objective.build(Start(config.model, config.start_from, training, config.cache))
@@ -48,7 +49,6 @@ def train(config: TrainConfig, report: Callable[[str], None]) -> Path:
         objective.features.prepare(path for pair in training + validation for path in (pair.before, pair.after))
     wrapped, optimizer = accelerator.prepare(objective, optimizer)
     curves = SummaryWriter(str(config.out / "curves"), purge_step=state.step + 1) if main else None
-    best = config.out / "checkpoint"
 
     def record(group: str, figures: dict[str, float], note: str = "") -> None:
         if curves:
@@ -71,9 +71,10 @@ def train(config: TrainConfig, report: Callable[[str], None]) -> Path:
                 losses = wrapped(examples[part * size : (part + 1) * size])
                 accelerator.backward(sum(losses.values()) / config.accumulate)
             recent.append({name: loss.item() for name, loss in losses.items()})
-        if not math.isfinite(sum(recent[-1].values())) and config.precision != "fp16":
-            raise SetupError(f"the loss is not finite at step {state.step + 1}; lower optimizer.rate")
-        accelerator.clip_grad_norm_(objective.parameters(), config.optimizer.clip)
+        # The norm covers every part and process. float16's scaler skips a step that overflows, and halves its scale.
+        norm = accelerator.clip_grad_norm_(objective.parameters(), config.optimizer.clip)
+        if not math.isfinite(norm) and (accelerator.scaler is None or accelerator.scaler.get_scale() < 1):
+            raise SetupError(f"the gradient is not finite at step {state.step + 1}; lower optimizer.rate")
         optimizer.step()
         optimizer.zero_grad()
         state.step += 1
@@ -87,7 +88,7 @@ def train(config: TrainConfig, report: Callable[[str], None]) -> Path:
             with torch.no_grad():
                 figures = objective.eval().validate(validation)
             record("validation", figures)
-            if figures["quality"] >= state.best_quality:
+            if figures["quality"] >= state.best_quality or not best.exists():
                 state.best_quality = figures["quality"]
                 save_checkpoint(objective.checkpoint, best)
         if curves and (last or state.step % config.save_every == 0):
@@ -99,6 +100,7 @@ def train(config: TrainConfig, report: Callable[[str], None]) -> Path:
         objective.model.load_state_dict(load_checkpoint(best).model.state_dict())
         objective.eval().calibrate(validation)
         save_checkpoint(objective.checkpoint, best)
+    accelerator.wait_for_everyone()
     accelerator.end_training()
     return best
 

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from tabcap.errors import SetupError
 from tabcap.files import file_hash
+from tabcap_training.checkpoint import checkpoint_hash, locate
 from tabcap_training.config import TrainConfig
 from tabcap_training.data.pairs import PAIRS
 from tabcap_training.objectives.base import Objective
@@ -24,8 +25,10 @@ class RunState:
     ) -> None:
         self.path = config.out / "state.safetensors"
         self.settings = config.model_dump(mode="json", exclude=_FREE, exclude_defaults=True)
-        # A set that was made again has the same path, and a finished run must not pass for one trained on it.
+        # A set or a stage 1 that was made again has the same path, and a run must not pass for one trained on it.
         self.settings["data"] = [file_hash(folder / PAIRS) for folder in config.data]
+        if config.start_from:
+            self.settings["start_from"] = checkpoint_hash(locate(config.start_from))
         self.weights = {name: weight for name, weight in objective.named_parameters() if weight.requires_grad}
         self.optimizer, self.scaler = optimizer, accelerator.scaler
         self.step, self.best_quality = 0, -math.inf
@@ -58,8 +61,8 @@ class RunState:
         earlier = progress["settings"]
         if differing := sorted(key for key in earlier | self.settings if earlier.get(key) != self.settings.get(key)):
             raise SetupError(
-                f"{self.path.parent} holds a run with another value of {', '.join(differing)}; "
-                "set another `out`, or remove it"
+                f"{self.path.parent} holds a run with another value of {', '.join(differing)} "
+                "(files count by their contents); set another `out`, or remove it"
             )
         moments: dict[int, dict[str, torch.Tensor]] = {}
         for key, value in load_file(self.path).items():
