@@ -50,6 +50,7 @@ def test_the_text_tower_gives_transformers_vectors(clip):
 
 def test_the_encoders_and_the_bottleneck_compute_what_clips_blocks_do(clip):
     folder, theirs = clip
+    torch.manual_seed(0)
     Clip.load(str(folder)).initialise(model := build_model(SPEC))
     images, vision = torch.randn(1, 3, 32, 32), theirs.vision_model
     states = vision(images, output_hidden_states=True).hidden_states

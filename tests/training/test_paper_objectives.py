@@ -11,11 +11,11 @@ from tabcap.errors import SetupError
 from tabcap_training.authors import convert
 from tabcap_training.checkpoint import Checkpoint
 from tabcap_training.config import CONFIGS, read_config
-from tabcap_training.data.pairs import LabelledChange, Pair, Part
+from tabcap_training.data.pairs import LabelledChange, Pair, Part, read_pairs
 from tabcap_training.objectives import captioning
 from tabcap_training.objectives.base import Start
 from tabcap_training.objectives.captioning import CaptioningConfig, target_patch
-from tabcap_training.objectives.contrastive import contrastive_loss
+from tabcap_training.objectives.contrastive import ContrastiveConfig, contrastive_loss
 from tabcap_training.vocabulary import clip_tokenizer
 
 SETS = ["clevr-change", "clevr-multi-change", "levir-cc", "openimages-i", "spot-the-diff"]
@@ -88,3 +88,31 @@ def test_each_sets_stage_2_goes_on_from_the_stage_1_of_its_own_patch_size(name):
 def test_a_file_of_several_runs_lists_them():
     with pytest.raises(SetupError, match=r"choose a run of levir-cc: levir-cc:b16-stage1, "):
         read_config("levir-cc")
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "seed=-1",
+        "optimizer.betas=[0.9, 98]",
+        "optimizer.rates.bottleneck=-1e-4",
+        "model.architecture.heads=7",
+        "model.architecture.language.dropout=10",
+        "model.preprocessing.size=100",
+    ],
+)
+def test_a_value_that_cannot_be_trained_with_names_its_key(setting):
+    with pytest.raises(SetupError, match=setting.partition("=")[0]):
+        read_config("levir-cc:b16-stage1", [setting])
+
+
+@pytest.mark.parametrize("config", [CaptioningConfig(kind="captioning"), ContrastiveConfig(kind="contrastive")])
+@pytest.mark.parametrize("model", ["tiny_checkpoint", "tiny_compact_checkpoint"])
+def test_every_trained_weight_gets_a_gradient_even_from_overlong_captions(
+    config, model, tiny_scenes, request, tmp_path
+):
+    """Several processes refuse to go on when one does not."""
+    pairs = [pair for pair in read_pairs(tiny_scenes) if len(pair.changes) == 4][:2]
+    objective = config.build(Start(None, str(request.getfixturevalue(model)), pairs, tmp_path))
+    sum(objective(objective.draw([(pair, np.random.default_rng(0)) for pair in pairs])).values()).backward()
+    assert [name for name, weight in objective.named_parameters() if weight.requires_grad and weight.grad is None] == []

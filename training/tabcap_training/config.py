@@ -5,9 +5,17 @@ import re
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from tabcap.documents import Strict
 from tabcap.errors import SetupError, explain
@@ -16,17 +24,18 @@ from tabcap_training.data.recipe import Recipe
 from tabcap_training.objectives import ObjectiveConfig
 
 CONFIGS = Path(__file__).parent / "configs"
+_Share = Annotated[float, Field(ge=0, lt=1)]
 
 
 class OptimizerConfig(Strict):
     """AdamW, with a linear warm-up over a share of the steps."""
 
     rate: PositiveFloat
-    rates: dict[str, float] = {}
+    rates: dict[str, NonNegativeFloat] = {}
     """Other rates, by the start of a parameter's name; the longest match wins, and 0 freezes."""
-    betas: tuple[float, float] = (0.9, 0.98)
-    weight_decay: float = Field(0.01, ge=0)
-    warmup: float = Field(0.1, ge=0, lt=1)
+    betas: tuple[_Share, _Share] = (0.9, 0.98)
+    weight_decay: NonNegativeFloat = 0.01
+    warmup: _Share = 0.1
     schedule: Literal["cosine", "linear", "constant"] = "cosine"
     clip: PositiveFloat = 1.0
 
@@ -52,7 +61,7 @@ class TrainConfig(Strict):
     validate_on: PositiveInt | None = None
     """The most validation pairs to use, drawn once."""
     save_every: PositiveInt = 100
-    seed: int = 0
+    seed: NonNegativeInt = 0
     cache: Path = Path("build/features")
 
     @model_validator(mode="after")
@@ -65,6 +74,20 @@ class TrainConfig(Strict):
     def _has_a_length(self) -> Self:
         if self.steps is None and self.epochs is None:
             raise ValueError("give steps or epochs")
+        return self
+
+    @model_validator(mode="after")
+    def _has_sizes_that_fit(self) -> Self:
+        if self.model is None:
+            return self
+        outer = self.model.architecture
+        for key, sizes in (("model.architecture", outer), ("model.architecture.language", outer.language)):
+            if sizes.width % getattr(sizes, "heads", 1):
+                raise ValueError(f"{key}.heads: it must divide the width, {sizes.width}")
+            if not 0 <= getattr(sizes, "dropout", 0) < 1:
+                raise ValueError(f"{key}.dropout: it must be at least 0 and below 1")
+        if self.model.preprocessing.size % outer.patch:
+            raise ValueError(f"model.preprocessing.size: it must be a multiple of the patch size, {outer.patch}")
         return self
 
     def step_count(self, pairs: int) -> int:

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tabcap.errors import SetupError
 from tabcap.spec import Decoding, LanguageSpec, MccformersSpec, ModelSpec
 from tabcap_training.models.blocks import merge_heads, split_heads
 from tabcap_training.models.network import Network
@@ -181,8 +180,6 @@ class MccNetwork(Network):
     def __init__(self, spec: ModelSpec) -> None:
         sizes = spec.architecture
         assert isinstance(sizes, MccformersSpec)
-        if spec.preprocessing.size % sizes.patch:
-            raise SetupError(f"preprocessing.size: it must be a multiple of the backbone's stride, {sizes.patch}")
         backbone = ResNet(sizes.backbone)
         super().__init__(spec, backbone, ChangeEncoder(sizes, backbone.width, spec.grid), frozen=True)
         self.language = ParagraphDecoder(sizes.language)

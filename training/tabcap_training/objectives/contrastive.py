@@ -80,8 +80,10 @@ class Contrastive(Objective):
         """Unit vectors for the pairs and for their first captions."""
         _, vectors = look(self.model, self.encode(pairs)["tokens"])
         inputs, targets = self.teacher_ids([pair.captions[0] for pair in pairs])
-        ids = torch.cat([inputs[:, :1], targets], dim=1)
-        texts = self.text(ids, (ids == self.model.spec.decoding.end_id).int().argmax(1))
+        ids, end = torch.cat([inputs[:, :1], targets], dim=1), self.model.spec.decoding.end_id
+        ids = ids[:, : len(self.text.positions)]
+        ids[:, -1] = end  # for a caption that was cut; the others have ended by then
+        texts = self.text(ids, (ids == end).int().argmax(1))
         return F.normalize(vectors.mean(1).float(), dim=-1), F.normalize(texts.float(), dim=-1)
 
     def _logits(self, images: Tensor, texts: Tensor) -> Tensor:

@@ -10,9 +10,10 @@ from tabcap.spec import Tab4idcSpec
 from tabcap_training.checkpoint import Checkpoint, load_checkpoint
 from tabcap_training.data.geometry import cover, fact
 from tabcap_training.data.pairs import Pair
-from tabcap_training.data.wording import paper_captions
+from tabcap_training.data.wording import PAPER_TEMPLATES, paper_captions
 from tabcap_training.models import build_model, hub
 from tabcap_training.models.clip import Clip
+from tabcap_training.models.compact import AlignedComparison
 from tabcap_training.models.network import TabNetwork
 from tabcap_training.models.scratch import start_comparing
 from tabcap_training.objectives.base import Example, Start, word_model
@@ -23,6 +24,8 @@ CHUNK = 64  # pairs at a time in validation
 
 def references(pair: Pair) -> tuple[str, ...]:
     """A set made from masks has no captions, and gets those of OpenImages-I."""
+    if not pair.captions and (unworded := {change.event for change in pair.changes} - PAPER_TEMPLATES.keys()):
+        raise SetupError(f'data: pair {pair.id} needs captions, since no template tells of the event "{min(unworded)}"')
     return pair.captions or paper_captions([fact(c.object, c.event, cover(c, pair.size, 8)) for c in pair.changes])
 
 
@@ -57,12 +60,18 @@ def starting_model(start: Start, clip: Clip | None) -> Checkpoint:
     checkpoint.tokenizer.decoder = decoders.WordPiece()  # writes no space before a full stop
     if not start.checkpoint and isinstance(checkpoint.spec.architecture, Tab4idcSpec):
         start_comparing(checkpoint.model)
+    if isinstance(encoder := checkpoint.model.pair_encoder, AlignedComparison):
+        # These objectives teach no regions, and several processes refuse a weight that gets no gradient.
+        checkpoint.model.spec = checkpoint.spec.model_copy(update={"regions": None})
+        encoder.appearance.requires_grad_(False)
     return checkpoint
 
 
 def _from_clip(start: Start, clip: Clip) -> Checkpoint:
     if start.spec is None or not isinstance(start.spec.architecture, Tab4idcSpec):
         raise SetupError('objective.clip: only a model of kind "tab4idc" can start from CLIP')
+    if start.spec.decoding.max_tokens > (positions := start.spec.architecture.language.positions):
+        raise SetupError(f"model.decoding.max_tokens: the language model has only {positions} positions")
     model = build_model(start.spec)
     assert isinstance(model, TabNetwork)
     clip.initialise(model)
