@@ -56,5 +56,5 @@ def public(
 
     with Progress(console=console, transient=True) as progress:
         task = progress.add_task("Reading", total=None)
-        written, skipped = convert(name, folder, out, skip_missing, lambda: progress.advance(task))
+        written, skipped = convert(name, folder, out, skip_missing, lambda n: progress.update(task, total=n, advance=1))
     say(f"Wrote {written} pairs to {out}" + (f", and left out {skipped} that lack an image." if skipped else "."))

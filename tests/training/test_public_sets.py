@@ -1,6 +1,7 @@
 import json
 import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -115,13 +116,23 @@ def test_open_images_reverses_an_add_and_scales_boxes_to_the_after_image(tmp_pat
     assert pairs["1_n"].before == pairs["1_n"].after and not pairs["1_n"].changed
 
 
-def test_clevr_multi_change_reads_the_changes_from_the_file_name(tmp_path):
-    after = "CLEVR_new_000005_change1_add_move.png"
-    record = {"image_id": after, "change_captions": ["A cube shows up.", "The sphere has been moved."]}
-    lay_out(tmp_path, {"change_caption.json": [record]}, ["images/CLEVR_new_000005.png", f"images/{after}"])
-    (pair,) = converted("clevr-multi-change", tmp_path).values()
-    assert [change.event for change in pair.changes] == ["appeared", "moved"]
-    assert set(pair.captions) == {" ".join(record["change_captions"][::step]) for step in (1, -1)}
+def test_clevr_multi_change_gives_a_pair_for_each_sentence_of_a_scene_in_five_wordings(tmp_path):
+    said = ["A small red metal cube shows up.", "A large blue metal cube replaced the small gray rubber sphere."]
+    names = [f"CLEVR_new_000005{end}" for end in ("", "_change0_add", "_change1_add_replace")]
+    record = {"image_id": "CLEVR_new_000005.png", "change_captions": said}
+    lay_out(tmp_path, {"change_caption.json": [record]}, [f"images/{name}.png" for name in names])
+    one, two = converted("clevr-multi-change", tmp_path).values()
+    assert [Path(path).stem for path in (one.before, one.after, two.after)] == names and two.before == one.before
+    assert [(change.event, change.object) for change in two.changes] == [
+        ("appeared", "small red metal cube"),
+        ("replaced", "small gray rubber sphere"),
+    ]
+    assert len(set(one.captions)) == 5 and "someone added a small red metal cube." in one.captions
+    assert any("the small gray rubber sphere was replaced by a large blue metal cube." in text for text in two.captions)
+
+    lay_out(tmp_path, {"change_caption.json": [record | {"change_captions": ["A cube melted."]}]})
+    with pytest.raises(SetupError, match=r'000005\.png: "A cube melted\." fits none'):
+        converted("clevr-multi-change", tmp_path)
 
 
 @pytest.mark.parametrize("name", READERS)

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
 from tabcap.errors import InputError, SetupError
 from tabcap.images import image_size
 from tabcap_training.data.pairs import HEADER, Header, Pair, write_pairs
 from tabcap_training.data.public import clevr_change, clevr_multi_change, levir_cc, open_images, spot_the_diff
-from tabcap_training.data.public.files import Entry
+from tabcap_training.data.public.files import Entry, Size
 
 READERS: dict[str, Callable[[Path], Iterator[Entry]]] = {
     "clevr-change": clevr_change.read,
@@ -21,32 +22,38 @@ READERS: dict[str, Callable[[Path], Iterator[Entry]]] = {
 
 
 def convert(
-    name: str, root: Path, out: Path, skip_missing: bool = False, advance: Callable[[], None] = lambda: None
+    name: str, root: Path, out: Path, skip_missing: bool = False, advance: Callable[[int], None] = lambda total: None
 ) -> tuple[int, int]:
     """Write a set that points at the images where they are. Returns how many pairs were written and skipped."""
-    if name.lower() not in READERS:
+    name = name.lower()
+    if name not in READERS:
         raise SetupError(f'there is no reader for "{name}"; choose from {", ".join(READERS)}')
     if not root.is_dir():
-        raise SetupError(f"the folder {root} does not exist")
-    name, skipped = name.lower(), []
-
-    def pairs() -> Iterator[Pair]:
-        found = False
-        for entry in READERS[name](root.resolve()):
-            advance()
-            try:
-                sizes = image_size(entry.before, "before image"), image_size(entry.after, "after image")
-            except InputError as error:
-                skipped.append(f"pair {entry.id}: {error.message}")
-                if not skip_missing:
-                    raise SetupError(f"{skipped[0]}; --skip-missing leaves such pairs out") from error
-            else:
-                found = True
-                yield entry.pair(name, *sizes)
-        if not found:
-            raise SetupError(f"{root} holds no complete pair of {name}" + (f" ({skipped[0]})" if skipped else ""))
-
+        raise SetupError(f"{root} is not a folder; give the set unpacked")
     made_by = f"tabcap data public {name}"
     if (out / HEADER).exists() and Header.read(out / HEADER).made_by != made_by:
         raise SetupError(f"{out} already holds another training set; choose another folder")
-    return write_pairs(out, pairs(), name, made_by), len(skipped)
+    entries = list(READERS[name](root.resolve()))  # a fault in the annotations shows before any image is read
+    skipped = []
+
+    def pairs(sizes: Iterator[tuple[Size, Size] | InputError]) -> Iterator[Pair]:
+        for entry, found in zip(entries, sizes, strict=True):
+            advance(len(entries))
+            if not isinstance(found, InputError):
+                yield entry.pair(name, *found)
+            elif skip_missing:
+                skipped.append(found.message)
+            else:
+                raise SetupError(f"pair {entry.id}: {found.message}; --skip-missing leaves such pairs out")
+        if len(skipped) == len(entries):
+            raise SetupError(f"{root} holds no complete pair of {name}" + (f" ({skipped[0]})" if skipped else ""))
+
+    with ThreadPool() as pool:  # a PNG has to be decoded to learn which way up it is
+        return write_pairs(out, pairs(pool.imap(_sizes, entries, 16)), name, made_by), len(skipped)
+
+
+def _sizes(entry: Entry) -> tuple[Size, Size] | InputError:
+    try:
+        return image_size(entry.before, "before image"), image_size(entry.after, "after image")
+    except InputError as error:
+        return error

@@ -3,44 +3,54 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
+from pydantic import Field
 
 from tabcap.errors import SetupError
 from tabcap_training.data.public.files import Change, Entry, Record, load
-from tabcap_training.data.templates import EVENTS, SPLITS, five_paragraphs
+from tabcap_training.data.templates import CLEVR, EVENTS, SPLITS, five_paragraphs
 
 CAPTIONS = "change_caption.json"
-_AFTER = re.compile(r"(?P<before>CLEVR_new_(?P<number>\d+))_change\d(?P<kinds>(_(add|delete|drop|move|replace))+)")
+_OBJECTS = {name: rf"(?P<{name}>\w+ \w+ \w+ \w+)" for name in ("old", "new")}  # size, colour, material and shape
+_SENTENCES = [
+    (kind, re.compile(template.format(**_OBJECTS)))
+    for kind in ("add", "delete", "move", "replace")
+    for template in CLEVR[kind]
+]
 
 
-class _Captions(Record):
-    image_id: str
+class _Scene(Record):
+    image_id: Annotated[str, Field(pattern=r"_\d+\.png$")]  # the before image
     change_captions: list[str]
 
 
 def read(root: Path) -> Iterator[Entry]:
-    for record in load(root / CAPTIONS, list[_Captions]):
-        name = _AFTER.fullmatch(Path(record.image_id).stem)
-        if name is None:
-            raise SetupError(
-                f'{root / CAPTIONS}: image_id "{record.image_id}" is not the name of an after image, '
-                "such as CLEVR_new_000012_change1_add_move.png"
+    """A scene's changes are made in turn, with a picture after each, so four sentences give four pairs."""
+    for scene in load(root / CAPTIONS, list[_Scene]):
+        stem = scene.image_id.removesuffix(".png")
+        number = int(stem.rpartition("_")[2])
+        steps = [_parse(sentence, root, scene) for sentence in scene.change_captions]
+        rng = np.random.default_rng(number)
+        for last in range(len(steps)):
+            done = steps[: last + 1]
+            name = "_".join([stem, f"change{last}", *(kind for kind, _ in done)])
+            wordings = [[template.format(**objects) for template in CLEVR[kind]] for kind, objects in done]
+            yield Entry(
+                id=name,
+                before=root / "images" / scene.image_id,
+                after=root / "images" / f"{name}.png",
+                split=SPLITS[number % len(SPLITS)],
+                captions=five_paragraphs(wordings, rng),
+                changes=tuple(Change(EVENTS[kind], objects.get("old") or objects["new"]) for kind, objects in done),
+                scene=stem,
             )
-        number, kinds = int(name["number"]), name["kinds"].split("_")[1:]
-        if len(kinds) != len(record.change_captions):
-            raise SetupError(
-                f'{root / CAPTIONS}: "{record.image_id}" has {len(record.change_captions)} sentences '
-                f"for {len(kinds)} changes"
-            )
-        # The file has one wording of each change, so the references differ in order alone.
-        references = five_paragraphs([[sentence] for sentence in record.change_captions], np.random.default_rng(number))
-        yield Entry(
-            id=name[0],
-            before=root / "images" / f"{name['before']}.png",
-            after=root / "images" / f"{name[0]}.png",
-            split=SPLITS[number % len(SPLITS)],
-            captions=tuple(dict.fromkeys(references)),
-            changes=tuple(Change(EVENTS[kind]) for kind in kinds),
-            scene=name["number"],
-        )
+
+
+def _parse(sentence: str, root: Path, scene: _Scene) -> tuple[str, dict[str, str]]:
+    """The kind of change and its objects, from which the paper's other four wordings follow."""
+    for kind, pattern in _SENTENCES:
+        if match := pattern.fullmatch(sentence.lower().strip(" .")):
+            return kind, match.groupdict()
+    raise SetupError(f'{root / CAPTIONS}, {scene.image_id}: "{sentence}" fits none of the generator\'s templates')

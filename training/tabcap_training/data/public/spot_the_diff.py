@@ -12,8 +12,9 @@ from tabcap_training.data.templates import paragraph
 
 # The set has no flag for an unchanged pair; its writers just said so.
 _SAYS_UNCHANGED = re.compile(
-    r"(?!.*\b(but|except|other than|besides|only)\b)"
-    r"(.*\bno (differ|change)|(everything|(the|these|both) (two )?(images|pictures|photos))[a-z ]* the same$)"
+    r"(?!.*\b(but|except|other than|besides|only|not)\b)"
+    r"(.*\b(no (noticeable )?|nothing .*)(differ|change)|same picture$"
+    r"|(everything|they both|((the|these|both) )?(two )?(images|pictures|photos))[a-z ]* (the same|identical)$)"
 )
 
 
