@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from collections import Counter
 from dataclasses import replace
 from itertools import combinations
@@ -80,3 +82,12 @@ def test_a_resumed_parallel_run_gives_the_same_files_and_keeps_finished_pictures
 def test_resuming_with_another_seed_is_refused(tiny_scenes):
     with pytest.raises(SetupError, match="begun with seed = 0"):
         generate_scenes(tiny_scenes, 12, SceneSettings(size=32, seed=1))
+
+
+def test_no_worker_outlives_a_killed_run(tmp_path):
+    script = (
+        "import os, pathlib, sys; from tabcap_training.data.scenes import *\n"
+        "generate_scenes(pathlib.Path(sys.argv[1]), 8, SceneSettings(size=16), 2, lambda: os.kill(os.getpid(), 9))"
+    )
+    # The workers share the pipes, so this returns only when they have ended too.
+    assert subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, timeout=300).returncode == -9

@@ -1,6 +1,8 @@
 """Generated scenes in the style of CLEVR-Multi-Change, written as training sets."""
 
 import multiprocessing
+import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -62,8 +64,19 @@ def _each(make: Callable[[int], tuple[list[Pair], list[Pair]]], count: int, work
     if workers == 1:
         yield from map(make, range(count))
         return
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _end_with_parent) as pool:
         yield from pool.map(make, range(count), chunksize=4)
+
+
+def _end_with_parent() -> None:
+    """A pool's workers would otherwise wait for ever once their parent is killed."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def _make_scene(folder: Path, settings: SceneSettings, index: int) -> tuple[list[Pair], list[Pair]]:
