@@ -1,5 +1,6 @@
 import json
 import math
+import os
 
 import pytest
 from pycocoevalcap.cider.cider import Cider
@@ -42,6 +43,19 @@ def test_real_captions_score_as_with_pycocoevalcaps_own_tokenizer():
 def test_meteor_is_100_for_a_copy_of_the_reference():
     needs.program("java")
     assert score_captions({"1": "A cube has moved."}, {"1": ["a cube has moved"]}, ["meteor"]).scores == {"meteor": 100}
+
+
+@pytest.mark.parametrize(
+    ("fails", "note"), [("true", "Java failed (no runtime)"), ('[ "$1" = -jar ]', "meteor could not be computed")]
+)
+def test_a_java_that_fails_leaves_the_other_metrics_working(fails, note, monkeypatch, tmp_path):
+    java = f"#!/bin/sh\nif {fails}; then echo no runtime >&2; exit 1; fi\nexec cat\n"
+    (tmp_path / "java").write_text(java)
+    (tmp_path / "java").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    scored = score_captions({"1": "a cube"}, {"1": ["a cube"]}, ["meteor", "rouge_l"])
+    assert scored.scores == {"meteor": None, "rouge_l": 100}
+    assert scored.notes[0].startswith(note)
 
 
 def test_sentence_counts_are_compared_with_the_references(no_java):

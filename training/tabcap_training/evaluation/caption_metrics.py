@@ -49,10 +49,11 @@ def score_captions(
         notes.append(f"{unanswered} of {len(references)} pairs have references but no prediction, and are not scored")
     written = {number: [predictions[id]] for number, id in enumerate(predictions)}
     wanted = {number: list(references[id]) for number, id in enumerate(predictions)}
-    java = shutil.which("java") is not None
-    if not java:
-        notes.append("Java is not on PATH, so a simpler tokenizer stands in for PTB's; the figures may differ slightly")
-    tokenized = _tokenize(wanted, written, _ptb_words if java else plain_words)
+    try:
+        tokenized, java = _tokenize(wanted, written, _ptb_words), True
+    except SetupError as error:
+        tokenized, java = _tokenize(wanted, written, plain_words), False
+        notes.append(f"{error}, so a simpler tokenizer stands in for PTB's; the figures may differ slightly")
 
     scores: dict[str, float | None] = dict.fromkeys(metrics)
     for name in metrics:
@@ -83,20 +84,36 @@ def plain_words(lines: list[str]) -> list[str]:
 
 
 def _ptb_words(lines: list[str]) -> list[str]:
+    if not shutil.which("java"):
+        raise SetupError("Java is not on PATH")
     # pycocoevalcap's own wrapper writes into its installed folder, which is often read-only.
     jar = Path(ptbtokenizer.__file__).with_name(ptbtokenizer.STANFORD_CORENLP_3_4_1_JAR)
     command = ["java", "-cp", str(jar), "edu.stanford.nlp.process.PTBTokenizer", "-preserveLines", "-lowerCase"]
     run = subprocess.run(command, input="\n".join(lines) + "\n", capture_output=True, encoding="utf-8")
     found = run.stdout.split("\n")[:-1]
     if run.returncode or len(found) != len(lines):
-        raise SetupError(f"the PTB tokenizer failed ({run.stderr.strip()[:200]}); mend Java or take it off PATH")
-    return [" ".join(word for word in line.split() if word not in ptbtokenizer.PUNCTUATIONS) for line in found]
+        raise SetupError(f"Java failed ({' '.join((run.stderr or run.stdout).split())[:200]})")
+    # Split on plain spaces alone: PTB joins the parts of "1 1/2" with a non-breaking one.
+    return [" ".join(w for w in line.rstrip().split(" ") if w not in ptbtokenizer.PUNCTUATIONS) for line in found]
 
 
 def _tokenize(wanted: Texts, written: Texts, split: Callable[[list[str]], list[str]]) -> tuple[Texts, Texts]:
     lines = iter(split([" ".join(text.split()) for texts in (*wanted.values(), *written.values()) for text in texts]))
     first, second = ({key: [next(lines) for _ in texts] for key, texts in each.items()} for each in (wanted, written))
     return first, second
+
+
+class _Meteor(Meteor):
+    def __del__(self) -> None:  # the original waits for a lock that stays held for ever after a failure
+        self.meteor_p.kill()
+        self.meteor_p.wait()
+
+
+def _meteor(wanted: Texts, written: Texts) -> float:
+    try:
+        return _Meteor().compute_score(wanted, written)[0]
+    except (OSError, ValueError) as error:
+        raise SetupError("its Java process stopped; it needs 2 GB of memory") from error
 
 
 def _spice(wanted: Texts, written: Texts) -> float:
@@ -111,16 +128,20 @@ def _spice(wanted: Texts, written: Texts) -> float:
 
 def _bertscore(wanted: Texts, written: Texts) -> float:
     """F1 against the best reference, on roberta-large and rescaled by its baseline."""
-    import bert_score
+    from bert_score import BERTScorer
+    from transformers import AutoTokenizer
 
     # bert_score fails on an empty text.
     candidates = [texts[0].strip() or "." for texts in written.values()]
     references = [[text.strip() or "." for text in texts] for texts in wanted.values()]
     try:
-        return bert_score.score(candidates, references, lang="en", rescale_with_baseline=True)[2].mean().item()
+        scorer = BERTScorer(lang="en", rescale_with_baseline=True)
+        # bert_score asks for this space at each call, which transformers 5 ignores; scores then move by two points.
+        scorer._tokenizer = AutoTokenizer.from_pretrained(scorer.model_type, add_prefix_space=True)
     except OSError as error:
         cause = str(error).partition("\n")[0]
         raise SetupError(f"it needs roberta-large (1.4 GB), which could not be downloaded ({cause})") from error
+    return scorer.score(candidates, references)[2].mean().item()
 
 
 def _count_errors(wanted: Texts, written: Texts) -> list[int]:
@@ -130,7 +151,7 @@ def _count_errors(wanted: Texts, written: Texts) -> list[int]:
 
 _ON_WORDS: dict[str, Callable[[Texts, Texts], float]] = {
     "bleu4": lambda *texts: Bleu(4).compute_score(*texts)[0][3],
-    "meteor": lambda *texts: Meteor().compute_score(*texts)[0],
+    "meteor": _meteor,
     "rouge_l": lambda *texts: Rouge().compute_score(*texts)[0],
     "cider": lambda *texts: Cider().compute_score(*texts)[0],
     "spice": _spice,
