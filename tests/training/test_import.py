@@ -68,3 +68,9 @@ def test_a_file_that_is_not_pytorchs_is_refused(merges, tmp_path):
         archive.writestr("a.txt", "a")
     with pytest.raises(SetupError, match="not a PyTorch file"):
         import_checkpoint(tmp_path / "photos.zip", merges, "clip")
+
+
+def test_another_models_merges_are_refused(tmp_path):
+    (tmp_path / "merges.txt").write_text("#version: 0.2\n" + "t h\n" * 50000)
+    with pytest.raises(SetupError, match="not CLIP's table"):
+        import_checkpoint(tmp_path / "file.bin", tmp_path / "merges.txt", "clip")

@@ -89,18 +89,13 @@ def _read(file: Path) -> dict[str, Tensor]:
     except pickle.UnpicklingError as error:
         raise SetupError(f"{file} is not a PyTorch file of plain weights; pickled objects are never run") from error
     except Exception as error:  # torch raises many types on damaged files
-        raise SetupError(f"{file} is damaged or is not a PyTorch file: {str(error).partition('. ')[0]}") from error
-    if not (
-        isinstance(loaded, dict)
-        and loaded
-        and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in loaded.items())
-    ):
-        found = (
-            f"the entries {', '.join(map(str, list(loaded)[:4]))}"
-            if isinstance(loaded, dict)
-            else type(loaded).__name__
-        )
-        raise SetupError(f"{file} holds {found}, not a flat table of named tensors (is it the optimiser's file?)")
+        cause = str(error).partition(". ")[0] or "it ends too soon"
+        raise SetupError(f"{file} is cut short, damaged or not a PyTorch file of plain weights: {cause}") from error
+    if not isinstance(loaded, dict) or not loaded:
+        raise SetupError(f"{file} holds no table of named tensors")
+    if not all(isinstance(key, str) and isinstance(value, Tensor) for key, value in loaded.items()):
+        entries = ", ".join(map(str, list(loaded)[:4]))
+        raise SetupError(f"{file} holds {entries}, not a flat table of named tensors (is it the optimiser's file?)")
     return loaded
 
 

@@ -1,6 +1,7 @@
 """Tokenizers: whole words for models trained here, and CLIP's byte-level BPE for the authors' checkpoints."""
 
 import gzip
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -36,13 +37,12 @@ def clip_tokenizer(merges_file: Path) -> Tokenizer:
     try:
         with (gzip.open if merges_file.suffix == ".gz" else open)(merges_file, "rt", encoding="utf-8") as file:
             lines = file.read().split("\n")[1 : 1 + _CLIP_MERGES]
-    except (OSError, EOFError, UnicodeDecodeError) as error:
+    except (OSError, EOFError, zlib.error, UnicodeDecodeError) as error:
         raise SetupError(f"the vocabulary {merges_file} cannot be read: {error}") from error
     merges = [(parts[0], parts[1]) for line in lines if len(parts := line.split()) == 2]
-    if len(merges) != _CLIP_MERGES:
-        raise SetupError(
-            f"{merges_file} holds {len(merges)} merges where CLIP has {_CLIP_MERGES}; give bpe_simple_vocab_16e6.txt.gz"
-        )
+    # Another model's merges.txt, such as GPT-2's, is long enough too, and would spell every caption wrongly.
+    if len(merges) != _CLIP_MERGES or merges[:3] != [("i", "n"), ("t", "h"), ("a", "n")]:
+        raise SetupError(f"{merges_file} is not CLIP's table of merges; give bpe_simple_vocab_16e6.txt.gz")
     symbols = sorted(pre_tokenizers.ByteLevel.alphabet())
     pieces = [*symbols, *(symbol + "</w>" for symbol in symbols), *(a + b for a, b in merges), *_CLIP_MARKERS]
     tokenizer = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, merges, end_of_word_suffix="</w>"))
