@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from tabcap import Captioner, ServiceError, SetupError, TabcapError
+from tabcap import Captioner, Edit, ModelInfo, Result, ServiceError, SetupError, TabcapError
+from tabcap.images import ImageSource
 from tabcap_clients.job_metrics import JobMetrics
 from tabcap_clients.journal import Journal, Run
 from tabcap_clients.records import Record
@@ -56,6 +57,27 @@ class Summary:
     warnings: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class _OneModel:
+    """A captioner that stops the job if another version is deployed under it."""
+
+    captioner: Captioner
+    model: ModelInfo
+
+    def info(self) -> ModelInfo:
+        return self.model
+
+    def caption(self, before: ImageSource, after: ImageSource, *, edit: Edit | None = None, id: str = "") -> Result:
+        result, first = self.captioner.caption(before, after, edit=edit, id=id), self.model
+        if (result.model.name, result.model.version) != (first.name, first.version):
+            raise SetupError(
+                f"the server went from {first.name} version {first.version} to {result.model.name} version "
+                f"{result.model.version}, and one report cannot mix two models. The results so far are kept: "
+                f"run again with version {first.version} to carry on, or with --overwrite to start afresh"
+            )
+        return result
+
+
 def run_job(
     source: Source,
     captioner: Captioner,
@@ -71,11 +93,10 @@ def run_job(
     run = Run.of(source.command, model, source.settings)
     files = ["results.csv", *source.files]
     with metrics.served(metrics_port), Journal(out, run, ["report.html", *files], overwrite) as journal:
-        ids, versions = [], set()
-        with Runner(captioner, concurrency, patience, metrics.retries.inc) as runner:
+        ids = []
+        with Runner(_OneModel(captioner, model), concurrency, patience, metrics.retries.inc) as runner:
             for record, reused in _answers(source, runner, journal, pictures, metrics):
                 ids.append(record["id"])
-                versions.add(record.get("model", run.model)["version"])
                 summary.counts[record["status"]] += 1
                 summary.reused += reused
                 metrics.remaining.set(max(0, (source.total or 0) - len(ids)))
@@ -84,9 +105,6 @@ def run_job(
 
         page = source.conclude(journal, pictures)
         summary.headline, summary.unit, summary.warnings = page.headline, page.unit, list(source.warnings)
-        if len(versions) > 1:
-            listed = " and ".join(map(str, sorted(versions)))
-            summary.warnings.append(f"the server changed model during the run: rows come from versions {listed}")
         write_results(journal, out / "results.csv")
         write_page(page, summary.counts, summary.warnings, model, ["results.jsonl", *files], pictures)
     return summary

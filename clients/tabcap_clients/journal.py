@@ -48,7 +48,7 @@ class Journal:
         self.folder, self.path = folder, folder / "results.jsonl"
         self._run, self._overwrite = run, overwrite
         self._outputs = [self.path, *(folder / name for name in outputs)]
-        self._lock = FileLock(folder / ".lock", blocking=False)
+        self._lock = FileLock(folder / ".tabcap.lock", blocking=False)
         self._offsets: dict[str, int] = {}
 
     def __enter__(self) -> Self:
@@ -98,12 +98,17 @@ class Journal:
         if self._overwrite:
             for path in present:
                 path.unlink()
-        elif present and not description.exists():
+        elif description.exists():
+            try:
+                difference = self._run.difference(Run.read(description))
+            except SetupError as error:
+                raise SetupError(f"{self.folder} holds files from elsewhere ({error.message}): {WAY_OUT}") from error
+            if present and difference:
+                raise SetupError(f"{self.folder} holds results from {difference}: {WAY_OUT}")
+        elif present:
             raise SetupError(
                 f"{self.folder} holds {', '.join(path.name for path in present)} from elsewhere: {WAY_OUT}"
             )
-        elif present and (difference := self._run.difference(Run.read(description))):
-            raise SetupError(f"{self.folder} holds results from {difference}: {WAY_OUT}")
         self._run.write(description)
 
     def _reusable(self) -> Iterator[Record]:
@@ -113,10 +118,7 @@ class Journal:
                     record = json.loads(line)
                 except ValueError:
                     continue
-                if not isinstance(record, dict) or "id" not in record or record.get("status", "error") == "error":
-                    continue
-                # A server may have been upgraded, and rolled back, in the middle of the earlier run.
-                if record.get("model", self._run.model)["version"] == self._run.model["version"]:
+                if isinstance(record, dict) and "id" in record and record.get("status", "error") != "error":
                     yield record
 
     def _replace(self, records: Iterable[Record]) -> None:

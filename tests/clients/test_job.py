@@ -84,20 +84,26 @@ def test_results_of_another_model_or_manifest_are_refused_and_left_alone(tmp_pat
     assert {row["model"]["version"] for row in rows(tmp_path / "out")} == {2}
 
 
-def test_an_upgrade_during_a_run_is_reported_and_not_carried_into_the_next(tmp_path):
-    manifest, captioner = write_manifest(tmp_path, 6), DifferenceCaptioner()
-    summary = batch(manifest, captioner, concurrency=1, on_record=lambda _: setattr(captioner, "version", 2))
-    assert "versions 1 and 2" in summary.warnings[0]
-    batch(manifest)
+def test_an_upgrade_during_a_run_stops_it_and_the_first_model_can_carry_on(tmp_path):
+    class Upgraded(DifferenceCaptioner):
+        def caption(self, *images, **options):
+            self.version = 1 if self.calls < 2 else 2
+            return super().caption(*images, **options)
+
+    manifest = write_manifest(tmp_path, 6)
+    with pytest.raises(SetupError, match=r"from difference version 1 to difference version 2.*--overwrite"):
+        batch(manifest, Upgraded(), concurrency=1)
+    assert batch(manifest).reused == 2
     assert [row["model"]["version"] for row in rows(tmp_path / "out")] == [1] * 6
 
 
-def test_a_file_of_the_users_own_is_not_overwritten(tmp_path):
+@pytest.mark.parametrize("name", ["results.csv", "run.json"])
+def test_a_file_of_the_users_own_is_not_overwritten(tmp_path, name):
     (tmp_path / "out").mkdir()
-    (tmp_path / "out/results.csv").write_text("a year's work")
-    with pytest.raises(SetupError, match=r"holds results\.csv from elsewhere"):
+    (tmp_path / "out" / name).write_text("a year's work")
+    with pytest.raises(SetupError, match=f"holds .*{name}.*another --out"):
         batch(write_manifest(tmp_path, 1))
-    assert (tmp_path / "out/results.csv").read_text() == "a year's work"
+    assert (tmp_path / "out" / name).read_text() == "a year's work"
 
 
 def test_two_jobs_cannot_share_a_folder(tmp_path):
@@ -163,3 +169,11 @@ def test_text_stays_text_in_the_spreadsheet(tmp_path):
     assert (row["id"], row["'@note"], row["lon"], row["manifest_score"]) == ("'=1+1", "'-2+3", "-97.5", "high")
     assert float(row["score"]) > 0.5
     assert rows(tmp_path / "out")[0]["id"] == "=1+1"
+
+
+def test_ids_that_a_spreadsheet_would_alter_are_marked_as_text(tmp_path):
+    altered, kept = ["0012", "1E5", "3-4", "20250301221500"], ["12", "0", "0.5", "2025-03-01", "gate-0412"]
+    manifest = write_manifest(tmp_path, 0)
+    manifest.write_text("id,before,after\n" + "".join(f"{id},empty.png,empty.png\n" for id in altered + kept))
+    batch(manifest)
+    assert [row["id"] for row in table(tmp_path / "out")] == [f"'{id}" for id in altered] + kept

@@ -1,4 +1,4 @@
-"""CSV files that a spreadsheet opens with a double click, and in which no text becomes a formula."""
+"""CSV files that a spreadsheet opens with a double click, and in which no text becomes a formula or loses digits."""
 
 import csv
 import json
@@ -12,6 +12,7 @@ from tabcap_clients.records import Record
 _ALWAYS = ("id", "status", "changed", "score", "caption", "changes", "warnings", "error_code", "error")
 _WHERE_KNOWN = ("before", "after", "time", "timestamp", "window", "no_data")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_MISREAD = re.compile(r"0\d+|\d{12,}|\d+[eE]\d+|\d\d?[-/]\d\d?")  # 0012 as 12, 1E5 as 100000, 3-4 as a date
 _NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 
@@ -55,4 +56,5 @@ def _flat(record: Record) -> Record:
 def _cell(value: Any) -> str:
     if not isinstance(value, str):
         return "" if value is None else json.dumps(value, ensure_ascii=False)
-    return f"'{value}" if _FORMULA.match(value) and not _NUMBER.fullmatch(value) else value
+    is_formula = _FORMULA.match(value) and not _NUMBER.fullmatch(value)
+    return f"'{value}" if is_formula or _MISREAD.fullmatch(value) else value

@@ -80,8 +80,6 @@ def _read_text(path: Path) -> str:
         raise SetupError(f"{path}: {error.strerror}") from error
     except UnicodeError as error:
         raise SetupError(f"{path} is damaged: {error}") from error
-    if "\0" in text:
-        raise SetupError(f'{path} is not a CSV or JSON Lines file; in a spreadsheet, save it as "CSV UTF-8"')
     return text.removeprefix("\ufeff")
 
 
@@ -131,8 +129,10 @@ def _find_header(lines: io.StringIO, path: Path) -> tuple[int, str, list[str]]:
                     raise SetupError(f'{path}: the header has {count} columns named "{name}"; rename all but one')
                 return number, delimiter, header
     lines.seek(0)
-    start = lines.readline(80).strip()
+    start = " ".join(lines.readline(80).split())
     found = f'it starts with "{start}"' if start else "its first line is empty"
+    if not start.isprintable():
+        found = 'it is not text: save a spreadsheet as "CSV UTF-8"'
     raise SetupError(f'{path} needs a header with the columns "before" and "after", but {found}')
 
 
