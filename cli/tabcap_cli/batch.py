@@ -3,11 +3,12 @@ from typing import Annotated
 
 import typer
 
-from tabcap_cli import jobs
-from tabcap_cli.connection import RepositoryOption, Url, open_captioner
+from tabcap_cli.jobs import Job, with_job_options
 
 
+@with_job_options
 def batch(
+    job: Job,
     pairs: Annotated[
         Path,
         typer.Argument(
@@ -15,26 +16,10 @@ def batch(
             help="CSV or JSON Lines with before and after columns, or a folder with A/ and B/ or before/ and after/.",
         ),
     ],
-    out: jobs.Out,
-    url: Url = None,
-    repository: RepositoryOption = None,
-    overwrite: jobs.Overwrite = False,
-    concurrency: jobs.Concurrency = 16,
-    timeout: jobs.Timeout = 60,
-    retry_for: jobs.RetryFor = 45,
-    metrics_port: jobs.MetricsPort = None,
 ) -> None:
     """Caption many pairs and write a report."""
     from tabcap_clients.sources.batch import BatchSource
 
     source = BatchSource(pairs)
-    with open_captioner(url, repository, timeout) as captioner:
-        jobs.run(
-            source,
-            captioner,
-            out,
-            overwrite=overwrite,
-            concurrency=concurrency,
-            patience=retry_for,
-            metrics_port=metrics_port,
-        )
+    with job.captioner() as captioner:
+        job.run(source, captioner)

@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from tabcap_cli import jobs
-from tabcap_cli.connection import RepositoryOption, Url, open_captioner
+from tabcap_cli.jobs import Job, with_job_options
 
 
+@with_job_options
 def camera(
+    job: Job,
     footage: Annotated[Path, typer.Argument(metavar="VIDEO_OR_FOLDER", help="A video file, or a folder of stills.")],
-    out: jobs.Out,
     every: Annotated[
         float | None,
         typer.Option(
@@ -22,12 +22,7 @@ def camera(
     ] = None,
     ignore: Annotated[
         list[str] | None,
-        typer.Option(
-            "--ignore",
-            "--ignore-mask",
-            metavar="BOX_OR_MASK",
-            help="Silence x0,y0,x1,y1, or the white part of a mask image. May be repeated.",
-        ),
+        typer.Option(metavar="BOX_OR_MASK", help="Silence x0,y0,x1,y1, or a mask image's white part. May be repeated."),
     ] = None,
     tiles: Annotated[
         int,
@@ -41,27 +36,12 @@ def camera(
             help="When the footage starts, so that events show the time of day.",
         ),
     ] = None,
-    url: Url = None,
-    repository: RepositoryOption = None,
-    overwrite: jobs.Overwrite = False,
-    concurrency: jobs.Concurrency = 16,
-    timeout: jobs.Timeout = 60,
-    retry_for: jobs.RetryFor = 45,
-    metrics_port: jobs.MetricsPort = None,
 ) -> None:
     """Find the events in a fixed camera's footage and write a report."""
     from tabcap_clients.sources.camera import CameraSource
 
-    with open_captioner(url, repository, timeout) as captioner:
+    with job.captioner() as captioner:
         source = CameraSource(
             footage, captioner.info(), every=every, baseline=baseline, ignore=ignore or (), tiles=tiles, start=start
         )
-        jobs.run(
-            source,
-            captioner,
-            out,
-            overwrite=overwrite,
-            concurrency=concurrency,
-            patience=retry_for,
-            metrics_port=metrics_port,
-        )
+        job.run(source, captioner)

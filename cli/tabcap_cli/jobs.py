@@ -1,25 +1,25 @@
 """What `batch`, `raster` and `camera` share: their options, the progress bar and the closing summary."""
 
+import errno
 import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from tabcap.captioner import Captioner
+from tabcap.errors import SetupError
+from tabcap_cli.connection import RepositoryOption, Url, open_captioner
 from tabcap_cli.console import console, say
 
 if TYPE_CHECKING:
     from tabcap_clients.job import Source
-
-Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="Folder for the results. Run again to carry on in it.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Discard the results that DIR already holds.")]
-Concurrency = Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Pairs in flight at once.")]
-Timeout = Annotated[float, typer.Option(min=0.001, metavar="SECONDS", help="Deadline of each request to a server.")]
-RetryFor = Annotated[float, typer.Option(min=0, metavar="SECONDS", help="How long to retry a pair that got no answer.")]
-MetricsPort = Annotated[
-    int | None, typer.Option(min=1, max=65535, metavar="N", help="Serve Prometheus metrics on this loopback port.")
-]
 
 NAMED_FAILURES = 20
 LOG_SECONDS = 15
@@ -32,47 +32,97 @@ _OUTCOMES = {
 }
 
 
-def run(source: "Source", captioner: Captioner, out: Path, **options: Any) -> None:
-    """Run a job to its end; `options` are those of `run_job`. Exits with status 1 if any row failed."""
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    out: Annotated[Path, typer.Option(file_okay=False, metavar="DIR", help="For the results. Run again to carry on.")]
+    url: Url = None
+    repository: RepositoryOption = None
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Discard the results that DIR already holds.")] = False
+    concurrency: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Pairs in flight at once.")] = 16
+    timeout: Annotated[float, typer.Option(min=0.001, metavar="SECONDS", help="Deadline of each request.")] = 60
+    retry_for: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Retry an unanswered pair this long.")] = 45
+    metrics_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, metavar="N", help="Serve Prometheus metrics on this loopback port.")
+    ] = None
+
+    def captioner(self) -> AbstractContextManager[Captioner]:
+        return open_captioner(self.url, self.repository, self.timeout)
+
+    def run(self, source: "Source", captioner: Captioner) -> None:
+        """Run to the end. Exits with status 1 if any row failed."""
+        from tabcap_clients.job import run_job
+
+        for warning in source.warnings:
+            say(f"warning: {warning}")
+        already_said = len(source.warnings)
+        carry_on = f"The results so far are in {self.out}: run the same command again to carry on."
+        try:
+            with _progress(source.total) as on_record:
+                summary = run_job(
+                    source,
+                    captioner,
+                    self.out,
+                    overwrite=self.overwrite,
+                    concurrency=self.concurrency,
+                    patience=self.retry_for,
+                    metrics_port=self.metrics_port,
+                    on_record=on_record,
+                )
+        except KeyboardInterrupt:
+            say(f"Stopped. {carry_on}")
+            raise typer.Exit(130) from None
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise SetupError(f"the disk is full; make room on it. {carry_on}") from error
+            raise
+
+        for warning in summary.warnings[already_said:]:
+            say(f"warning: {warning}")
+        failed = summary.counts["error"]
+        if failed > NAMED_FAILURES:
+            say(f"failed: {failed - NAMED_FAILURES:,} more, listed in the report")
+        counts = ", ".join(
+            f"{summary.counts[status]:,} {name}" for status, name in _OUTCOMES.items() if summary.counts[status]
+        )
+        reused = f"; {summary.reused:,} kept from an earlier run" if summary.reused else ""
+        say(f"{summary.headline} ({summary.unit}s: {counts or 'none'}{reused}).")
+        say(f"Report: {self.out / 'report.html'}")
+        if failed:
+            raise typer.Exit(1)
+
+
+def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads options from a signature, so this spells out a command's first parameter as the fields of `Job`."""
+    shared, (_, *own) = signature(Job).parameters, signature(command).parameters.values()
+
+    @wraps(command)
+    def spelt_out(**options: Any) -> None:
+        job = Job(**{name: options.pop(name) for name in shared})
+        command(job, **options)
+
+    spelt_out.__signature__ = Signature([*own, *shared.values()])  # type: ignore[attr-defined]
+    return spelt_out
+
+
+@contextmanager
+def _progress(total: int | None) -> Iterator[Callable[[dict[str, Any]], None]]:
+    """Yields what to call with each row. A terminal gets a bar, and a log file a line now and then."""
     from rich import progress as bars
 
-    from tabcap_clients.job import run_job
-
-    for warning in source.warnings:
-        say(f"warning: {warning}")
-    already_said, done, failed, logged = len(source.warnings), 0, 0, time.monotonic()
     columns = bars.BarColumn(), bars.MofNCompleteColumn(), "{task.description}", bars.TimeRemainingColumn()
     progress = bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    bar = progress.add_task("", total=source.total)
+    bar, counts, logged = progress.add_task("", total=total), Counter[str](), time.monotonic()
 
     def on_record(record: dict[str, Any]) -> None:
-        nonlocal done, failed, logged
-        done += 1
-        if "error" in record:
-            failed += 1
-            if failed <= NAMED_FAILURES:
-                say(f"failed: {record['id']}: {record['error']['message']}")
+        nonlocal logged
+        counts[record["status"]] += 1
+        done, failed = counts.total(), counts["error"]
+        if "error" in record and failed <= NAMED_FAILURES:
+            say(f"failed: {record['id']}: {record['error']['message']}")
         progress.update(bar, completed=done, description=f"{failed:,} failed" if failed else "")
-        if progress.disable and time.monotonic() - logged > LOG_SECONDS:  # a log file gets lines instead of a bar
+        if progress.disable and time.monotonic() - logged > LOG_SECONDS:
             logged = time.monotonic()
-            say(f"{done:,}{f' of {source.total:,}' if source.total else ''} done, {failed:,} failed")
+            say(f"{done:,}{f' of {total:,}' if total else ''} done, {failed:,} failed")
 
-    try:
-        with progress:
-            summary = run_job(source, captioner, out, on_record=on_record, **options)
-    except KeyboardInterrupt:
-        say(f"Stopped. The results so far are in {out}: run the same command again to carry on.")
-        raise typer.Exit(130) from None
-
-    for warning in summary.warnings[already_said:]:
-        say(f"warning: {warning}")
-    if failed > NAMED_FAILURES:
-        say(f"failed: {failed - NAMED_FAILURES:,} more, listed in the report")
-    counts = ", ".join(
-        f"{summary.counts[status]:,} {name}" for status, name in _OUTCOMES.items() if summary.counts[status]
-    )
-    reused = f"; {summary.reused:,} kept from an earlier run" if summary.reused else ""
-    say(f"{summary.headline} ({summary.unit}s: {counts or 'none'}{reused}).")
-    say(f"Report: {out / 'report.html'}")
-    if failed:
-        raise typer.Exit(1)
+    with progress:
+        yield on_record
