@@ -178,6 +178,31 @@ def test_a_tile_that_is_mostly_missing_does_not_vouch_for_no_change(tmp_path):
     assert features(tmp_path) == []
 
 
+def test_scattered_missing_pixels_do_not_hide_a_change(tmp_path):
+    speckled = np.where(np.random.default_rng(0).random((448, 640, 1)) < 0.2, 0, BUILT)
+    compare(tmp_path, LAND, write_raster(tmp_path / "speckled.tif", speckled, nodata=0))
+    assert [feature["properties"]["box"] for feature in features(tmp_path)] == [list(HOUSE)]
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_download_that_was_cut_short_fails_only_its_missing_tiles(tmp_path, side):
+    paths = [write_raster(tmp_path / name, pixels) for name, pixels in (("a.tif", LAND), ("b.tif", BUILT))]
+    paths[side].write_bytes(paths[side].read_bytes()[: 3 * 640 * 300])
+    assert compare(tmp_path, *paths).counts == {"changed": 2, "unchanged": 1, "error": 3}
+    assert_only_the_house_is_found(tmp_path)
+
+
+def test_longitudes_past_180_are_written_as_western(tmp_path):
+    place = {"resolution": 5e-6, "corner": (262, 30), "crs": "EPSG:4326"}
+    compare(tmp_path, write_raster(tmp_path / "a.tif", LAND, **place), write_raster(tmp_path / "b.tif", BUILT, **place))
+    assert features(tmp_path)[0]["geometry"]["coordinates"][0][0] == pytest.approx([-98, 30], abs=0.002)
+
+
+def test_an_8_bit_and_an_11_bit_date_earn_a_warning(tmp_path):
+    (warning,) = compare(tmp_path, LAND, LAND.astype(np.uint16) * 8).warnings
+    assert warning.startswith("one date is 8 times as bright")
+
+
 def test_a_damaged_block_fails_only_the_tiles_that_hold_it(tmp_path):
     after = write_raster(tmp_path / "damaged.tif", BUILT, tiled=True, blockxsize=64, blockysize=64, compress="deflate")
     with rasterio.open(after) as raster:
@@ -208,7 +233,12 @@ def test_rasters_that_cannot_be_compared_are_refused_with_the_cause(tmp_path):
     Image.fromarray(LAND).save(tmp_path / "plain.png")
     Image.fromarray(LAND[:300]).save(tmp_path / "short.png")
     elsewhere = write_raster(tmp_path / "paris.tif", LAND, resolution=1e-5, corner=(2.35, 48.86), crs="EPSG:4326")
+    (tmp_path / "sheets").mkdir()
+    for east in (0, 320):
+        write_raster(tmp_path / f"sheets/{east}.tif", LAND, corner=(WEST + east, NORTH))
     for before, after, options, cause in [
+        (LAND, tmp_path / "sheets", {}, "holds 2 rasters.*gdalbuildvrt"),
+        (LAND, write_raster(tmp_path / "metres.tif", LAND, crs="EPSG:4326"), {}, "metres.tif.*nowhere on Earth"),
         (LAND, write_raster(tmp_path / "east.tif", LAND, corner=(WEST + 320, NORTH)), {}, "do not overlap"),
         (LAND, elsewhere, {}, r"do not overlap.*48\.85\d+°N 2\.35"),
         (LAND, tmp_path / "plain.png", {}, "plain.png has none"),

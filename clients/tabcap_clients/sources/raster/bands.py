@@ -26,10 +26,8 @@ class Band:
     dataset: DatasetReader
     index: int
     name: str
-
-    @property
-    def colour(self) -> ColorInterp:
-        return self.dataset.colorinterp[self.index - 1]
+    colour: ColorInterp
+    """Noted on opening: after a failed read, `colorinterp` raises that read's error again."""
 
     @property
     def wavelength(self) -> float:
@@ -60,8 +58,13 @@ def open_bands(source: str, files: ExitStack) -> list[Band]:
         else:
             raise
         datasets = [(_open(path, files), Path(path).stem) for path in paths]
-        return [Band(dataset, index, name) for dataset, name in datasets for index in dataset.indexes]
-    return [Band(dataset, index, dataset.descriptions[index - 1] or "") for index in dataset.indexes]
+        if sum(dataset.count >= 3 for dataset, _ in datasets) == len(datasets) > 1:
+            raise SetupError(
+                f"{source} holds {len(datasets)} rasters, not one file for each band; name one, or join the parts "
+                "of a mosaic with `gdalbuildvrt`"
+            ) from None
+        return [band for dataset, name in datasets for band in _bands_of(dataset, name)]
+    return _bands_of(dataset)
 
 
 def choose_bands(bands: list[Band], wanted: Sequence[str], source: str) -> tuple[list[Band], bool]:
@@ -85,6 +88,11 @@ def choose_bands(bands: list[Band], wanted: Sequence[str], source: str) -> tuple
 
 def describe(bands: list[Band], chosen: list[Band]) -> str:
     return ", ".join(band.name if 0 < len(band.name) <= 12 else str(bands.index(band) + 1) for band in chosen)
+
+
+def _bands_of(dataset: DatasetReader, name: str = "") -> list[Band]:
+    described = zip(dataset.indexes, dataset.descriptions, dataset.colorinterp, strict=True)
+    return [Band(dataset, index, name or description or "", colour) for index, description, colour in described]
 
 
 def _find(bands: list[Band], name: str, source: str) -> Band:

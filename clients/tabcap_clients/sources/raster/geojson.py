@@ -38,6 +38,8 @@ def _geometry(boxes: list[Sequence[int]], grid: Grid) -> Record:
     if grid.crs:  # this also cuts a polygon that crosses the antimeridian
         moved = warp.transform_geom(grid.crs, WGS84, {"type": "MultiPolygon", "coordinates": polygons}, precision=8)
         polygons = moved["coordinates"] if moved["type"] == "MultiPolygon" else [moved["coordinates"]]
+        if min(x for rings in polygons for x, _ in rings[0]) >= 180:  # some grids count longitude from 0 to 360
+            polygons = [[[(x - 360, y) for x, y in ring] for ring in rings] for rings in polygons]
     polygons = [[_turned(ring, anticlockwise=not index) for index, ring in enumerate(rings)] for rings in polygons]
     if len(polygons) == 1:
         return {"type": "Polygon", "coordinates": polygons[0]}

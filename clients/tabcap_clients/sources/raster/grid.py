@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from rasterio import Affine, warp
+from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.io import DatasetReader
 
@@ -31,6 +32,12 @@ class Grid:
             xs, ys = warp.transform(self.crs, crs, xs, ys)
         return np.column_stack([xs, ys])
 
+    def is_on_earth(self) -> bool:
+        try:
+            return bool(abs(self.locate(np.array([(self.width / 2, self.height / 2)]))[0, 1]) <= 90)
+        except CPLE_BaseError:
+            return False
+
     def ground_resolution(self) -> float | None:
         """Metres per pixel at the centre, measured on the ground, since a CRS may be in degrees, feet or Mercator."""
         if not self.crs:
@@ -41,8 +48,8 @@ class Grid:
 
 
 def grid_of(dataset: DatasetReader) -> Grid:
-    on_earth = dataset.crs and (dataset.crs.is_projected or dataset.crs.is_geographic)
-    return Grid(dataset.crs if on_earth else None, dataset.transform, dataset.width, dataset.height)
+    is_local = not (dataset.crs and (dataset.crs.is_projected or dataset.crs.is_geographic))
+    return Grid(None if is_local else dataset.crs, dataset.transform, dataset.width, dataset.height)
 
 
 def outline(box: Sequence[float], steps: int = 4) -> np.ndarray:
@@ -59,6 +66,8 @@ def common_grid(before: Grid, after: Grid, names: Sequence[str]) -> Grid:
                 f"{with_it} has a CRS and {without} has none, so they cannot be aligned; give it one, "
                 "for example with `rio edit-info --crs EPSG:… --transform …`"
             )
+        if has.crs and not has.is_on_earth():
+            raise SetupError(f"{with_it} has coordinates that its CRS places nowhere on Earth; check the CRS")
     if not after.crs and (before.transform.is_identity or after.transform.is_identity):
         if before.transform != after.transform:
             raise SetupError(f"only one of {names[0]} and {names[1]} is georeferenced, so they cannot be aligned")
@@ -116,4 +125,5 @@ def _whereabouts(grid: Grid) -> str:
 
 
 def format_position(longitude: float, latitude: float) -> str:
+    longitude = (longitude + 180) % 360 - 180
     return f"{abs(latitude):.5f}°{'NS'[int(latitude < 0)]} {abs(longitude):.5f}°{'EW'[int(longitude < 0)]}"

@@ -8,21 +8,22 @@ from rasterio import Affine, warp
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.errors import RasterioIOError
-from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from tabcap import InputError
 from tabcap.results import Box
+from tabcap_clients.sources.raster.bands import Band
 from tabcap_clients.sources.raster.grid import Grid, grid_of, outline
 
-USUAL_FILLS = (0, -9999, -32768)
+USUAL_FILLS = (0, -9999, -32768, 65535)
 _ANY_CRS = CRS.from_epsg(3857)  # the warper insists on one, even where only the transforms differ
 
 
 class Layer:
     """Some bands of one file. Not safe to read from several threads."""
 
-    def __init__(self, dataset: DatasetReader, indexes: list[int], grid: Grid, nodata: float | None) -> None:
+    def __init__(self, bands: list[Band], grid: Grid, nodata: float | None) -> None:
+        dataset, indexes = bands[0].dataset, [band.index for band in bands]
         self.dataset, self._indexes, self._grid = dataset, indexes, grid
         own = grid_of(dataset)
         # Comparing two CRSs is slow, so it is done once, and from here on an equal one is the same object.
@@ -38,7 +39,7 @@ class Layer:
         flags = dataset.mask_flag_enums[indexes[0] - 1]
         self._has_mask = MaskFlags.per_dataset in flags and (nodata is None or MaskFlags.alpha not in flags)
         self._palette = None
-        if dataset.colorinterp[indexes[0] - 1] == ColorInterp.palette:
+        if bands[0].colour == ColorInterp.palette:
             self._palette = np.array(list(dataset.colormap(indexes[0]).values()), np.float32)[:, :3]
         declared = dataset.nodatavals[indexes[0] - 1] if nodata is None else nodata
         self.assumed_nodata = self._collar() if declared is None and own.crs and not self._has_mask else None

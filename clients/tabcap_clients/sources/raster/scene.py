@@ -17,7 +17,7 @@ from tabcap_clients.sources.raster.layers import Layer
 OVERVIEW_SIDE = 1024
 OVERVIEW_STRIPS = 16
 PERCENTILES = (1, 99)
-UNLIKE_UNITS = 10  # a ratio of brightness that no season or haze explains
+SUSPECT_UNITS, UNLIKE_UNITS = 3, 10  # ratios of brightness that season or haze seldom explain, and never
 FULL_SCALE = {"uint8": 255, "uint16": 65535}
 PICTURE_COLOURS = {ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.palette}
 
@@ -56,7 +56,7 @@ class Scene:
         if not both.any() or (is_picture and all(self._is_plain_8_bit(layers) for layers in self.dates)):
             self._low, self._high, self.stretch = np.zeros(1, np.float32), np.full(1, 255, np.float32), "none"
         else:
-            self._fit_stretch(np.hstack([s[:, both] / unit for s, unit in zip(samples, self._units, strict=True)]))
+            self._fit_stretch([sample[:, both] / unit for sample, unit in zip(samples, self._units, strict=True)])
         self.overview = [self._colour(sample, side) for side, sample in enumerate(samples)]
         self.overview_valid = both
 
@@ -68,10 +68,7 @@ class Scene:
         return self._colour(values[0], 0), self._colour(values[1], 1), valid
 
     def _layers(self, bands: list[Band], nodata: float | None, name: str) -> list[Layer]:
-        layers = [
-            Layer(dataset, [band.index for band in group], self.grid, nodata)
-            for dataset, group in groupby(bands, lambda band: band.dataset)
-        ]
+        layers = [Layer(list(group), self.grid, nodata) for _, group in groupby(bands, lambda band: band.dataset)]
         for value in {layer.assumed_nodata for layer in layers} - {None}:
             self.warnings.append(
                 f"{name} declares no no-data value but has a corner filled with {value:g}, which is taken as "
@@ -100,7 +97,7 @@ class Scene:
         first, second = (layers[0] for layers in self.dates)
         if not samples[0].size:
             return [1, 1]
-        levels = np.array([np.percentile(np.abs(sample), 90) for sample in samples]).clip(1e-12)
+        levels = np.array([_level(sample) for sample in samples])
         same_type = (first.dtype, first.is_scaled) == (second.dtype, second.is_scaled)
         # Files of one type differ in units only past what snow or a flood could do to a scene's brightness.
         if same_type and (first.dtype == "uint8" or not 100 < levels.max() / levels.min() < 1e6):
@@ -115,7 +112,14 @@ class Scene:
             "scale, for example with `gdal_edit -scale 0.0001`"
         )
 
-    def _fit_stretch(self, values: np.ndarray) -> None:
+    def _fit_stretch(self, dates: list[np.ndarray]) -> None:
+        dim, bright = sorted(map(_level, dates))
+        if bright > SUSPECT_UNITS * dim:
+            self.warnings.append(
+                f"one date is {bright / dim:.2g} times as bright as the other; if their units or bit depths differ, "
+                "declare each one's scale, or the dim one will show too little"
+            )
+        values = np.hstack(dates)
         low, high = np.percentile(values, PERCENTILES, axis=1).astype(np.float32)
         flat = high <= low
         self._low, self._high = np.where(flat, values.min(axis=1), low), np.where(flat, values.max(axis=1), high)
@@ -131,6 +135,10 @@ class Scene:
     @staticmethod
     def _is_plain_8_bit(layers: list[Layer]) -> bool:
         return len(layers) == 1 and layers[0].dtype == "uint8" and not layers[0].is_scaled
+
+
+def _level(values: np.ndarray) -> float:
+    return max(float(np.percentile(np.abs(values), 90)), 1e-12)
 
 
 def _read(layers: list[Layer], box: Box, shape: tuple[int, int], quick: bool = False) -> np.ndarray:

@@ -75,8 +75,10 @@ class RasterSource:
         share = 1 - (~hidden).sum() / (hidden.size * inside) if hidden.any() else 0
         visible = None
         if hidden.any():
-            # The last valid pixels of a scene are often blended with its padding.
-            hidden = np.asarray(Image.fromarray(hidden.astype(np.uint8)).filter(ImageFilter.MaxFilter(5))) > 0
+            # The last valid pixels of a scene are often blended with its padding. Lone missing pixels, such as deep
+            # shadow at the no-data value, get no such margin: a few in a hundred would blank the tile.
+            padding = Image.fromarray(hidden.astype(np.uint8)).filter(ImageFilter.MinFilter(3))
+            hidden |= np.asarray(padding.filter(ImageFilter.MaxFilter(7))) > 0
             visible = visible_patches(hidden, self._model.grid)
             if not visible.any():
                 return NO_DATA | {"no_data": 1.0}
