@@ -44,7 +44,7 @@ def write_raster(path, pixels, resolution=0.5, corner=(WEST, NORTH), crs=UTM, **
     return path
 
 
-def write_video(path, frames, milliseconds=None, rotation=0, codec="libx264", group=5):
+def write_video(path, frames, milliseconds=None, rotation=0, codec="libx264", group=5, sound=False):
     """One frame a second, unless their times are given."""
     import av
 
@@ -56,6 +56,8 @@ def write_video(path, frames, milliseconds=None, rotation=0, codec="libx264", gr
             stream.time_base = stream.codec_context.time_base = Fraction(1, 1000)
         if rotation:
             stream.set_display_rotation(rotation)
+        if sound:
+            container.add_stream("pcm_s16le", rate=8000)
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             frame.pts = milliseconds[index] if milliseconds else index

@@ -77,9 +77,12 @@ def test_samples_follow_the_real_timestamps_of_a_variable_frame_rate(tmp_path):
 
 def test_a_stretch_without_frames_earns_a_warning(tmp_path):
     captioner, times = DifferenceCaptioner(), [*range(0, 3000, 100), *range(9000, 12000, 100)]
-    source = CameraSource(write_video(tmp_path / "gap.mp4", [YARD] * 60, times), captioner.info())
-    (warning,) = run_job(source, captioner, tmp_path / "out").warnings
-    assert re.fullmatch(r"the video has no pictures from 0:00:03\S* to 0:00:09", warning)
+    video = write_video(tmp_path / "gap.mp4", [YARD] * 60, times)
+    Image.fromarray(YARD).resize((256, 256)).save(tmp_path / "square.png")
+    source = CameraSource(video, captioner.info(), baseline=tmp_path / "square.png")
+    stretched, gap = run_job(source, captioner, tmp_path / "out").warnings
+    assert stretched.startswith("the baseline is 256×256 and the footage 256×192")
+    assert re.fullmatch(r"the video has no pictures from 0:00:03\S* to 0:00:09", gap)
 
 
 @pytest.mark.parametrize("quarter_turns", [1, 2, 3])
@@ -104,13 +107,24 @@ def test_a_damaged_frame_is_reported_and_its_smear_is_no_change(tmp_path, name, 
     assert (samples[-1]["time"], events(tmp_path)) == (14, [])
 
 
-@pytest.mark.parametrize("name", ["cut.avi", "cut.mkv"])
-def test_a_video_that_is_cut_short_says_so(tmp_path, name):
-    path = write_video(tmp_path / name, [YARD] * 20, codec="mpeg4", group=1)
+@pytest.mark.parametrize(("name", "sound"), [("cut.avi", False), ("cut.mkv", False), ("cut.mkv", True)])
+def test_a_video_that_is_cut_short_says_so(tmp_path, name, sound):
+    path = write_video(tmp_path / name, [YARD] * 20, codec="mpeg4", group=1, sound=sound)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
-    *sound, last = watch(path)
+    *whole, last = watch(path)
     assert "to 0:00:20: the file is cut short" in last["error"]["message"]
-    assert [sample["status"] for sample in sound[:6]] == ["unchanged"] * 6
+    assert [sample["status"] for sample in whole[:6]] == ["unchanged"] * 6
+
+
+def test_an_excerpt_that_starts_between_key_frames_keeps_its_times(tmp_path):
+    path = write_video(tmp_path / "excerpt.ts", [YARD] * 60, range(0, 6000, 100), group=30)
+    with av.open(str(path)) as container:
+        second = [packet.pos for packet in container.demux()][1]
+    stream = path.read_bytes()
+    path.write_bytes(stream[: 3 * 188] + stream[second:])  # three packets of tables, and no first key frame
+    samples = watch(path)
+    assert [sample["status"] for sample in samples] == ["unchanged"] * 3
+    assert 2.5 < samples[0]["before_time"] < 3  # the key frame was at 3 s, and a few frames are gone
 
 
 def test_stills_go_in_natural_order_and_a_broken_one_is_stepped_over(tmp_path):
@@ -123,13 +137,13 @@ def test_stills_go_in_natural_order_and_a_broken_one_is_stepped_over(tmp_path):
     ]
 
 
-@pytest.mark.parametrize("dated_by", ["name", "exif"])
+@pytest.mark.parametrize("dated_by", ["cam2_2025-03-01_22-0{}-00", "20250301_22h0{}", "exif"])
 def test_stills_are_sampled_by_the_time_that_they_carry(tmp_path, dated_by):
     (tmp_path / "stills").mkdir()
     for minute in (0, 1, 2, 3, 7):
         exif = Image.Exif()
         exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"2025:03:01 22:0{minute}:00"
-        name, tags = (f"cam2_2025-03-01_22-0{minute}-00", {}) if dated_by == "name" else (minute, {"exif": exif})
+        name, tags = (minute, {"exif": exif}) if dated_by == "exif" else (dated_by.format(minute), {})
         Image.fromarray(YARD).save(tmp_path / f"stills/{name}.jpg", **tags)
     samples = watch(tmp_path / "stills", every=120)
     assert [sample["timestamp"] for sample in samples] == ["2025-03-01T22:02:00", "2025-03-01T22:07:00"]
@@ -216,12 +230,14 @@ def test_what_cannot_be_watched_is_refused_with_the_cause(tmp_path):
     video = write_video(tmp_path / "yard.mp4", [YARD] * 3)
     (tmp_path / "notes.mp4").write_text("not a video")
     Image.new("L", (100, 300), 255).save(tmp_path / "tall.png")
+    Image.fromarray(with_block(YARD, CLOCK)).save(tmp_path / "painted.png")
     for footage, options, cause in [
         (tmp_path / "notes.mp4", {}, "cannot be opened"),
         (video, {"every": 60}, "gives one sample"),
         (video, {"ignore": ["300,0,400,50"]}, "outside the 256×192 picture"),
         (video, {"ignore": ["0,0,256,192"]}, "covers the whole picture"),
         (video, {"ignore": [str(tmp_path / "tall.png")]}, "not the shape"),
+        (video, {"ignore": [str(tmp_path / "painted.png")]}, "still shows a picture"),
         (video, {"baseline": tmp_path / "gone.png"}, "does not exist"),
     ]:
         with pytest.raises(TabcapError, match=cause):

@@ -14,6 +14,7 @@ from tabcap.edits import parse_box
 from tabcap.images import read_file, read_image
 
 ASPECT_TOLERANCE = 0.02
+MOST_MID_TONES = 0.15  # a soft brush leaves fewer, and a photograph has more
 
 
 def ignored_pixels(areas: Sequence[str], size: tuple[int, int]) -> np.ndarray:
@@ -55,4 +56,9 @@ def _read_mask(path: str, size: tuple[int, int]) -> np.ndarray:
         )
     if not levels.any():
         raise SetupError(f'mask "{path}" is all black; paint the area to ignore in white')
+    if ((levels > levels.max() / 8) & (levels < levels.max() * 0.75)).mean() > MOST_MID_TONES:
+        raise SetupError(
+            f'mask "{path}" still shows a picture, whose bright parts would be ignored too; '
+            "save only the paint, as white on black or on a transparent layer"
+        )
     return np.asarray(Image.fromarray(levels > levels.max() // 2).resize(size, Image.Resampling.NEAREST))

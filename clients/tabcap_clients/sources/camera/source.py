@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import product
+from itertools import chain, islice, product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -102,7 +103,7 @@ class CameraSource:
         self.warnings = self._footage.warnings
         samples = self._footage.samples
         self.total = samples and samples - (baseline is None)
-        self.settings = {
+        self.settings: dict[str, Any] = {
             "source": str(path.resolve()),
             "every": self._footage.every,
             "baseline": baseline and [str(baseline.resolve()), file_stamp(baseline)],
@@ -112,22 +113,27 @@ class CameraSource:
         }
 
         # Whatever would stop the job is found here, before it touches the output folder.
-        readable = (frame.pixels for frame in self._footage.frames() if isinstance(frame.pixels, np.ndarray))
-        first = next(readable, None)
-        if first is None:
+        frames, opening = self._footage.frames(), []
+        for frame in frames:
+            opening.append(frame)
+            if isinstance(frame.pixels, np.ndarray):
+                self._layout = _Layout((frame.pixels.shape[1], frame.pixels.shape[0]), tiles, ignore, model)
+                break
+        else:
             raise SetupError(f"{path} has no picture that can be decoded")
+        opening.extend(islice(frames, 1))
+        self._frames = chain(opening, frames)
         # Times count from the first still, and a folder that was pruned must not erase the events that it once showed.
-        self.settings["first picture"] = next(self._footage.frames()).id
-        self._layout = _Layout((first.shape[1], first.shape[0]), tiles, ignore, model)
+        self.settings["first picture"] = opening[0].id
         self._reference = baseline and self._read_baseline(baseline)
-        if not baseline and (samples or 1) == 1 and next(readable, None) is None:
+        if not baseline and len(opening) == 1:
             raise SetupError(
                 f"{path} gives one sample, and a comparison needs two: lower --every, or give a --baseline"
             )
 
     def tasks(self) -> Iterator[Task]:
         before, last_seeing = self._reference, None
-        for frame in self._footage.frames():
+        for frame in self._frames:
             fields = self._when(frame)
             if isinstance(frame.pixels, InputError):
                 yield Task(frame.id, fields, partial(_fail, frame.pixels), "damaged")
@@ -150,7 +156,7 @@ class CameraSource:
             ("Sampled", f"every {every:g} s" if every else "every picture"),
             ("Compared with", self._baseline.name if self._baseline else "the previous sample"),
         ]
-        if isinstance(ignored, list) and ignored:
+        if ignored:
             facts.append(("Ignored", "; ".join(area if isinstance(area, str) else area[0] for area in ignored)))
         return conclude(journal, pictures, self._path.resolve().name, facts, self._start)
 

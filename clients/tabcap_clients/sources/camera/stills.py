@@ -1,4 +1,4 @@
-"""A folder of stills, in natural order, timed by their EXIF data, their names or their modification times."""
+"""A folder of stills, in natural order, timed by their names, their EXIF data or their modification times."""
 
 import re
 from collections.abc import Iterator
@@ -15,8 +15,9 @@ from tabcap_clients.records import file_stamp
 from tabcap_clients.sources.camera.footage import Frame, Sampler
 from tabcap_clients.sources.folders import image_names
 
-# Year first, which is the one order that cannot be misread: 20240131_120000, 2024-01-31T12.00.00 and the like.
-_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)\D?(\d\d)\D?(\d\d)\D{0,4}(\d\d)\D?(\d\d)\D?(\d\d)")
+# Year first, which is the one order that cannot be misread: 20240131_120000, 2024-01-31T12.00 and the like.
+# 20240131_0012 is left out, since it may be the day's twelfth picture.
+_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)\D?(\d\d)\D?(\d\d)\D{0,4}(\d\d)(?:\D|(?=\d{4}))(\d\d)\D?(\d\d)?")
 
 
 class Stills:
@@ -61,7 +62,7 @@ def _moments(folder: Path, names: list[str]) -> list[datetime]:
 def _parse(text: str) -> datetime | None:
     with suppress(ValueError):
         if match := _DATE.search(text):
-            year, month, day, hour, minute, second = map(int, match.groups())
+            year, month, day, hour, minute, second = map(int, match.groups("0"))
             return datetime(year, month, day, hour, minute, second)
     return None
 

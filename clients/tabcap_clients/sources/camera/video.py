@@ -1,6 +1,7 @@
 """Sampling a video by its own timestamps, upright, with its damaged stretches named."""
 
 import math
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -16,7 +17,7 @@ from tabcap_clients.sources.camera.footage import Frame, Sampler, clock
 EVERY = 1.0
 LONGEST_SMEAR = 10.0  # seconds to wait for a key frame after damage; some cameras refresh without ever sending one
 GAP = 2.0  # seconds without a frame that are worth a warning
-MISSING_END = 1.0  # seconds by which a video may fall short of its declared length
+SLACK = 1.0  # seconds by which a video's pictures may start later, or end sooner, than it declares
 THREADS = 4  # not one for each core: damage in the last frames loses as many of them as there are threads
 
 
@@ -31,11 +32,8 @@ class Video:
             # For a bare stream, which has no duration, the average rate is only FFmpeg's default.
             rate = (container.duration and stream.average_rate) or stream.guessed_rate or 25
             self._frame_time, self._reorder_depth = 1 / float(rate), stream.codec_context.reorder_depth
-            self._duration = float(stream.duration * stream.time_base) if stream.duration and stream.time_base else None
-            if container.format.name == "avi" and stream.frames:  # FFmpeg shortens a cut file's duration to fit
-                self._duration = stream.frames * self._frame_time
-            if self._duration is None and container.duration and len(container.streams) == 1:
-                self._duration = (container.duration - (container.start_time or 0)) / av.time_base
+            self._origin = None if stream.start_time is None else float(stream.start_time * (stream.time_base or 0))
+            self._duration = self._declared_length(container)
             length = self._duration or (container.duration or 0) / av.time_base
         self.samples = math.ceil(length / max(self.every, self._frame_time) - 1e-6) or None
 
@@ -62,13 +60,26 @@ class Video:
             if sampler.wants(time):
                 pixels = np.rot90(decoded.to_ndarray(format="rgb24"), round(decoded.rotation / 90))
                 yield Frame(f"frame-{number:06}", round(time, 3), np.ascontiguousarray(pixels), self._stamp)
-        if self._duration and self._duration - end > max(MISSING_END, 2 * self._frame_time):
+        if self._duration and self._duration - end > max(SLACK, 2 * self._frame_time):
             yield _damage(end if damaged_from is None else damaged_from, self._duration, "the file is cut short", None)
         elif damaged_from is not None:
             yield _damage(damaged_from, end, cause, None)
         if gaps:
             more = f" and {len(gaps) - 3:,} more times" if len(gaps) > 3 else ""
-            self.warnings[:] = [f"the video has no pictures {', '.join(gaps[:3])}{more}"]
+            self.warnings.append(f"the video has no pictures {', '.join(gaps[:3])}{more}")
+
+    def _declared_length(self, container: InputContainer) -> float | None:
+        """Of the pictures alone, since the sound may go on for longer."""
+        stream = container.streams.video[0]
+        if container.format.name == "avi" and stream.frames:  # FFmpeg shortens a cut file's duration to fit
+            return stream.frames * self._frame_time
+        if stream.duration and stream.time_base:
+            return float(stream.duration * stream.time_base)
+        if end := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", "")):  # Matroska
+            return 3600 * int(end[1]) + 60 * int(end[2]) + float(end[3]) - (self._origin or 0)
+        if container.duration and len(container.streams) == 1:
+            return (container.duration - (container.start_time or 0)) / av.time_base
+        return None
 
     def _timed(self) -> Iterator[tuple[av.VideoFrame | str, float]]:
         """Each frame, or the cause of its loss, with a time that starts at 0 and never goes back."""
@@ -82,6 +93,9 @@ class Video:
             if decoded.pts is None:  # a bare stream, with no container to time it
                 time = expected
             else:
+                # An excerpt that was cut between two key frames has no pictures until the next one.
+                if origin is None and self._origin is not None and decoded.time - self._origin > SLACK:
+                    origin = self._origin
                 # Recordings that were joined end to end each start their clock again, at a key frame.
                 if origin is None or (decoded.key_frame and decoded.time - origin < time - 1):
                     origin = decoded.time - expected
@@ -107,6 +121,11 @@ class Video:
         try:
             # An absolute path, so that FFmpeg cannot take the "12:" of "12:00.mp4" for a protocol.
             container = av.open(str(self._path.absolute()), metadata_errors="replace")
+        except av.InvalidDataError as error:
+            raise SetupError(
+                f'video "{self._path}" cannot be opened: it is no video, or a recording that stopped before its '
+                "index was written; export it again"
+            ) from error
         except av.FFmpegError as error:
             raise SetupError(f'video "{self._path}" cannot be opened: {error.strerror}') from error
         if not container.streams.video or container.streams.video[0].codec_context is None:
