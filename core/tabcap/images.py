@@ -110,11 +110,11 @@ def _to_rgb(pixels: np.ndarray, name: str) -> np.ndarray:
         raise InputError(f"{name} has shape {list(pixels.shape)}, not height × width × channels", "unreadable_image")
     _check_pixels(pixels.shape[1], pixels.shape[0], name)
     pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, axis=2)
-    # Scales are fixed, since stretching each image to its own range would invent change. But sensors store 8 to 12
-    # bits in 16, and read at full scale those would be black.
+    # Stretching each image to its own range would invent change, so there are only a few scales. Sensors store 8 to
+    # 12 bits in 16, which would be black at full scale; a glint or a hot pixel must not decide which scale it is.
     if pixels.dtype == np.uint16:
-        depth = next(bits for bits in (8, 10, 12, 16) if int(pixels.max()) < 2**bits)
-        pixels = (pixels >> (depth - 8)).astype(np.uint8)
+        depth = next((bits for bits in (8, 10, 12) if (pixels >= 2**bits).mean() < 0.01), 16)
+        pixels = np.minimum(pixels >> (depth - 8), 255).astype(np.uint8)
     elif pixels.dtype.kind == "f" and pixels.min() >= 0 and pixels.max() <= 1:
         pixels = np.rint(pixels * 255).astype(np.uint8)
     elif pixels.dtype != np.uint8:
