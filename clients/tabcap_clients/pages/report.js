@@ -153,4 +153,5 @@ for (const name of ["heat", "boxes"]) {
   $(`show-${name}`).oninput = ({ target }) => document.body.classList.toggle(`no-${name}`, !target.checked);
 }
 $("print").onclick = printMatches;
+document.querySelector(".toolbar").hidden = !ENTRIES.length;
 refresh();
