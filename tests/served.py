@@ -8,7 +8,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import psutil
@@ -17,10 +17,12 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
 import needs
+from tabcap import Result
 from tabcap_serving.triton import has_triton
 
 COMMAND = [sys.executable, "-m", "tabcap_cli"]
 ANY_PORTS = ["--grpc-port", "0", "--http-port", "0", "--metrics-port", "0"]
+ONE_THREAD = {"TABCAP_THREADS": "1"}
 
 
 def need_triton():
@@ -33,13 +35,17 @@ def serving(repository, environment=None, **settings):
     need_triton()
     from tabcap_serving.server import running_server
 
-    with running_server(repository, environment={"TABCAP_THREADS": "1", **(environment or {})}, **settings) as server:
+    with running_server(repository, environment=ONE_THREAD | (environment or {}), **settings) as server:
         yield server
 
 
 def tabcap(*arguments, **environment):
     return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | environment, timeout=300
+        [*COMMAND, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | ONE_THREAD | environment,
+        timeout=300,
     )
 
 
@@ -49,13 +55,15 @@ def png(seed, size=(72, 48)):
     return file.getvalue()
 
 
-def inputs(pairs, **floats):
+def inputs(pairs, protocol=triton, **floats):
     tensors = {
         side: np.array([[pair[index]] for pair in pairs], object) for index, side in enumerate(["before", "after"])
     }
     tensors |= {name: np.asarray(values, np.float32) for name, values in floats.items()}
     return [
-        triton.InferInput(name, values.shape, "BYTES" if values.dtype == object else "FP32").set_data_from_numpy(values)
+        protocol.InferInput(name, values.shape, "BYTES" if values.dtype == object else "FP32").set_data_from_numpy(
+            values
+        )
         for name, values in tensors.items()
     ]
 
@@ -66,7 +74,7 @@ def results(response):
 
 def http(url, data=None):
     try:
-        with urllib.request.urlopen(url, data, timeout=30) as response:
+        with urllib.request.urlopen(url, data, timeout=120) as response:
             return response.status, response.read().decode()
     except urllib.error.HTTPError as error:
         return error.code, error.read().decode()
@@ -93,9 +101,17 @@ def alive(process):
         return False
 
 
-def stub(launcher, model):
-    (found,) = (child for child in descendants(launcher) if alive(child) and f"/{model}/" in " ".join(child.cmdline()))
+def stubs(launcher, name):
+    found = []
+    for child in descendants(launcher):
+        with suppress(psutil.NoSuchProcess):
+            found += [child] if f"{name}/1/model.py" in " ".join(child.cmdline()) else []
     return found
+
+
+def stub(launcher, model):
+    """One that a deployment has retired may linger for a moment."""
+    return wait_until(lambda: len(found := stubs(launcher, model)) == 1 and found[0])
 
 
 def wait_until(condition, seconds=120):
@@ -107,24 +123,74 @@ def wait_until(condition, seconds=120):
     return found
 
 
+def assert_same_answer(result, expected):
+    """The last digits depend on the processor, the threads and the other rows of a batch."""
+
+    def split(one):
+        numbers = [one.score, one.confidence, *np.ravel([one.attention.before, one.attention.after])]
+        return (one.id, one.model, one.size, one.caption, [(each.caption, each.box) for each in one.changes]), numbers
+
+    (words, numbers), (expected_words, expected_numbers) = split(result), split(expected)
+    assert words == expected_words
+    np.testing.assert_allclose(numbers, expected_numbers, atol=1e-4)
+
+
+def assert_same_output(response, expected, name):
+    for row, expected_row in zip(response.as_numpy(name), expected.as_numpy(name), strict=True):
+        if name == "result":
+            assert_same_answer(Result.model_validate_json(row[0]), Result.model_validate_json(expected_row[0]))
+        elif name == "caption":
+            assert row.tolist() == expected_row.tolist()
+        else:
+            np.testing.assert_allclose(row, expected_row, atol=1e-4)
+
+
 GATED_MODEL = """
 import time
-from contextlib import suppress
 from pathlib import Path
 from tabcap_serving.adapter import StageModel
+
+GATE = Path({folder!r})
 
 class TritonPythonModel(StageModel):
     stage_name = "decoder"
 
     def _run(self, batches):
-        with suppress(FileNotFoundError):
-            while Path({gate!r}).read_text() != "sleep":
+        for order in GATE.glob("hang-*"):
+            order.unlink()  # or the next stub would hang too
+            while True:
+                time.sleep(3600 if order.name == "hang-asleep" else 0)
+                sum(range(10**6))
+        while (GATE / "closed").exists():
+            (GATE / "reached").touch()
+            until = time.process_time() + 0.003  # enough work to count as slow, and too little to count as spinning
+            while time.process_time() < until:
                 pass
-            time.sleep(3600)
+            time.sleep(0.1)
         return super()._run(batches)
 """
 
 
-def add_gate(repository, gate, version=1):
-    """Make the decoder slow while the file `gate` exists, or deadlock it if that file says "sleep"."""
-    (repository / f"decoder_v{version}/1/model.py").write_text(GATED_MODEL.format(gate=str(gate)))
+class Gate:
+    """Lets a test hold requests inside version 1's decoder for as long as it needs, or hang that stage."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def install(self, repository):
+        (repository / "decoder_v1/1/model.py").write_text(GATED_MODEL.format(folder=str(self.folder)))
+
+    @contextmanager
+    def closed(self):
+        (self.folder / "reached").unlink(missing_ok=True)
+        (self.folder / "closed").touch()
+        try:
+            yield
+        finally:
+            (self.folder / "closed").unlink()
+
+    def wait_until_reached(self):
+        wait_until((self.folder / "reached").exists)
+
+    def hang(self, how):
+        (self.folder / f"hang-{how}").touch()

@@ -19,7 +19,7 @@ def serve(
     ] = None,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="Where all three ports listen.")] = "127.0.0.1",
     grpc_port: Annotated[int, _port("Captioning and deploying")] = 8001,
-    http_port: Annotated[int, _port("Health checks")] = 8000,
+    http_port: Annotated[int, _port("Health checks, and captioning over HTTP")] = 8000,
     metrics_port: Annotated[int, _port("Prometheus metrics")] = 8002,
     max_pending: Annotated[int, typer.Option(min=1, metavar="PAIRS", help="Refuse work beyond this many.")] = 64,
     drain_seconds: Annotated[

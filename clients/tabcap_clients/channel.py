@@ -36,6 +36,11 @@ _OPTIONS = {
     "grpc.service_config": json.dumps(_SERVICE_CONFIG),
     "grpc.per_rpc_retry_buffer_size": 32 * 2**20,
     "grpc.max_reconnect_backoff_ms": 2000,  # the default of two minutes would long shun a replica that is back
+    # A replica that freezes or loses power closes no connection. Its calls go to another after 20 s.
+    "grpc.keepalive_time_ms": 10_000,
+    "grpc.keepalive_timeout_ms": 10_000,
+    "grpc.http2.ping_timeout_ms": 10_000,
+    "grpc.http2.max_pings_without_data": 0,
     "grpc.use_local_subchannel_pool": 1,  # a new client does not inherit an old one's back-off
 }
 _ERRORS: dict[grpc.StatusCode, tuple[type[TabcapError], str]] = {

@@ -40,13 +40,18 @@ def unpack_pixels(data: bytes, name: str = "image") -> tuple[np.ndarray, tuple[i
 
 
 def read_results(tensor: bytes) -> list[Result]:
-    """The rows of the raw `result` output, in which each element follows its length."""
-    results, start = [], 0
+    """The rows of the raw `result` output."""
+    return [Result.model_validate_json(element) for element in read_bytes_tensor(tensor)]
+
+
+def read_bytes_tensor(tensor: bytes) -> list[bytes]:
+    """In the raw contents of a BYTES tensor, each element follows its length."""
+    elements, start = [], 0
     while start < len(tensor):
         stop = start + 4 + int.from_bytes(tensor[start : start + 4], "little")
-        results.append(Result.model_validate_json(tensor[start + 4 : stop]))
+        elements.append(tensor[start + 4 : stop])
         start = stop
-    return results
+    return elements
 
 
 def bytes_tensor(element: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """A stage as a model of Triton's Python backend. Only a stub process can import this module."""
 
+import math
 import time
 import traceback
 from pathlib import Path
@@ -14,6 +15,11 @@ from tabcap_serving.stage_metrics import StageMetrics
 from tabcap_serving.tensors import Tensors, row_count
 from tabcap_serving.triton import check_numpy
 
+# A batch may take this much CPU time, and this many times the most that its rows have ever needed. Past that it spins.
+SPARE_CPU_SECONDS, SLOWDOWN = 5, 20
+# Only decoding varies with the request: the largest pair allowed takes thousands of times longer than the first probe.
+DECODING_CPU_SECONDS = 30
+
 
 class StageModel:
     stage_name: ClassVar[str]
@@ -25,14 +31,24 @@ class StageModel:
         except SetupError as error:
             raise backend.TritonModelException(error_text(error)) from None
         self._metrics = StageMetrics(self.stage_name, self._stage.model.version)
+        self._row_cpu_seconds = 0.0
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        started = time.perf_counter()
-        with self._metrics.busy.track_inprogress():
-            batches = [{tensor.name(): tensor.as_numpy() for tensor in request.inputs()} for request in requests]
-            responses = [_response(answer) for answer in self._run(batches)]
-        self._metrics.record(sum(map(row_count, batches)), time.perf_counter() - started, self._stage.counters())
-        return responses
+        started, cpu = time.perf_counter(), time.process_time()
+        batches = [{tensor.name(): tensor.as_numpy() for tensor in request.inputs()} for request in requests]
+        rows = sum(map(row_count, batches))
+        self._metrics.cpu_limit.set(cpu + SPARE_CPU_SECONDS + rows * self._row_allowance())
+        try:
+            return [_response(answer) for answer in self._run(batches)]
+        finally:
+            self._metrics.cpu_limit.set(0)
+            self._row_cpu_seconds = max(self._row_cpu_seconds, (time.process_time() - cpu) / rows)
+            self._metrics.record(rows, time.perf_counter() - started, self._stage.counters())
+
+    def _row_allowance(self) -> float:
+        if self.stage_name == "preprocess":
+            return DECODING_CPU_SECONDS
+        return SLOWDOWN * self._row_cpu_seconds or math.inf
 
     def _run(self, batches: list[Tensors]) -> list[Tensors | TabcapError]:
         """An exception that left `execute` would fail every request in the batch, and show the caller our paths."""

@@ -20,7 +20,7 @@ class StageMetrics:
     def __init__(self, stage: str, version: int) -> None:
         labels = {"stage": stage, "version": version}
         common: dict[str, Any] = {"labelnames": list(labels), "namespace": "tabcap", "registry": None}
-        self.busy = Gauge("busy", "1 inside a batch; for the watchdog alone.", multiprocess_mode="all", registry=None)
+        self.cpu_limit = Gauge("cpu_limit", "For the watchdog alone.", multiprocess_mode="all", registry=None)
         self._seconds = Histogram(
             "stage_seconds", "Time that a stage spends on one batch.", buckets=SECONDS_BUCKETS, **common
         ).labels(**labels)
@@ -52,8 +52,9 @@ def read_stage_metrics(folder: Path) -> list[Metric]:
     return _read([*folder.glob("counter_*.db"), *folder.glob("histogram_*.db")])
 
 
-def is_busy(folder: Path, pid: int) -> bool:
-    return any(sample.value for gauge in _read(folder.glob(f"gauge_all_{pid}.db")) for sample in gauge.samples)
+def cpu_limit(folder: Path, pid: int) -> float:
+    """The CPU time by which a stub must have finished its batch, or 0 between batches."""
+    return sum(sample.value for gauge in _read(folder.glob(f"gauge_all_{pid}.db")) for sample in gauge.samples)
 
 
 def _read(files: Iterable[Path]) -> list[Metric]:

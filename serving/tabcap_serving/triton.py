@@ -30,7 +30,8 @@ _STUB = "triton_python_backend_stub"
 _NOISE = ("NODELAY NOT SUPPORTED", "unable to create stream for")  # said of any unix socket, and with no GPU
 
 # Leads Triton's process group and waits on a pipe from the launcher. However the launcher ends, the pipe closes.
-_KEEPER = f'read _; rm -rf "$1" {SHARED_MEMORY}/"$2"*; kill -KILL 0'
+# The kernel sends SIGHUP to an orphaned group that holds a stopped process, and systemd sends SIGTERM to everything.
+_KEEPER = f'trap "" HUP TERM; read _; rm -rf "$1" {SHARED_MEMORY}/"$2"*; kill -KILL 0'
 
 
 def has_triton() -> bool:

@@ -3,12 +3,14 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from weakref import WeakValueDictionary
 
 from tabcap.errors import ServiceError
 
 # Triton and its Python backend copy a request several times, so this much takes about five times the memory.
 PENDING_BYTES = 64 * 2**20
-UPLOADS_AT_ONCE = 4
+UPLOADS_AT_ONCE = 8
+UPLOADS_PER_CALLER = 2  # or one on a slow link, or suspended half-way, would keep everyone else waiting
 UPLOAD_SECONDS = 120
 
 
@@ -20,15 +22,17 @@ class Admission:
         self._max_pairs = max_pairs
         self._arriving = self._bytes = 0
         self._uploads = asyncio.Semaphore(UPLOADS_AT_ONCE)
+        self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self._calls: set[asyncio.Future[bytes]] = set()
         self._last_answer = time.monotonic()
 
-    async def receive(self, read: Callable[[], Awaitable[bytes]]) -> bytes:
+    async def receive(self, read: Callable[[], Awaitable[bytes]], caller: str) -> bytes:
         """A request's size is known only once it is in memory, so few are read at a time."""
         self._check(self.pairs + self._arriving)
+        share = self._shares.setdefault(caller, asyncio.Semaphore(UPLOADS_PER_CALLER))
         self._arriving += 1
         try:
-            async with self._uploads:
+            async with share, self._uploads:
                 while self._bytes >= PENDING_BYTES:
                     await asyncio.wait(self._calls, return_when=asyncio.FIRST_COMPLETED)
                 async with asyncio.timeout(UPLOAD_SECONDS):

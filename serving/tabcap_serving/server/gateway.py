@@ -11,11 +11,13 @@ from typing import Any, TypeAlias
 import grpc
 from tritonclient.grpc import service_pb2
 
-from tabcap.errors import InputError, ServiceError, SetupError, TabcapError
+from tabcap.errors import InputError, SetupError, TabcapError
 from tabcap.wire import ENSEMBLE, KEY_HEADER, METRICS_METHOD, error_text
-from tabcap_serving.server.inference import MAX_MESSAGE_BYTES, SERVICE, Inference, parse
+from tabcap_serving.server.inference import MAX_MESSAGE_BYTES, Inference, parse
 from tabcap_serving.server.metrics import Metrics
+from tabcap_serving.server.models import SERVICE
 from tabcap_serving.server.settings import Access
+from tabcap_serving.server.statuses import status_of
 from tabcap_serving.server.supervisor import Supervisor
 
 OPTIONS = [
@@ -24,21 +26,12 @@ OPTIONS = [
     ("grpc.http2.bdp_probe", 0),  # or flow control would grow until unread requests filled memory
     ("grpc.http2.lookahead_bytes", 2**18),
     ("grpc.max_connection_age_ms", 120_000),  # clients look up DNS again, and so find new replicas, on reconnecting
+    ("grpc.http2.max_ping_strikes", 0),  # clients ping while they wait, to tell a slow replica from a frozen one
     ("grpc.server.max_pending_requests", 10_000),
     ("grpc.server.max_pending_requests_hard_limit", 20_000),
 ]
 
 _READ_ONLY = ("ServerMetadata", "ModelMetadata", "ModelConfig", "ModelStatistics", "RepositoryIndex")
-_STATUS_BY_CODE = {
-    "bad_key": grpc.StatusCode.UNAUTHENTICATED,
-    "forbidden": grpc.StatusCode.PERMISSION_DENIED,
-    "not_found": grpc.StatusCode.NOT_FOUND,
-}
-_STATUS_BY_KIND = {
-    InputError: grpc.StatusCode.INVALID_ARGUMENT,
-    ServiceError: grpc.StatusCode.UNAVAILABLE,
-    SetupError: grpc.StatusCode.FAILED_PRECONDITION,
-}
 
 Context: TypeAlias = grpc.aio.ServicerContext
 Method = Callable[[Context], Awaitable[bytes]]
@@ -75,31 +68,35 @@ class Gateway(grpc.GenericRpcHandler):
     async def _model_ready(self, context: Context) -> bytes:
         if not self._supervisor.ready:
             return service_pb2.ModelReadyResponse(ready=False).SerializeToString()
-        return await self._pass_on("ModelReady", context)
+        return await self._read_only("ModelReady", context)
 
     async def _read_only(self, name: str, context: Context) -> bytes:
         self._access.check_use(_key(context))
-        return await self._pass_on(name, context)
+        message = await _receive(context)
+        try:
+            return await self._supervisor.serving().channel.unary_unary(f"/{SERVICE}/{name}")(message, timeout=30)
+        except grpc.aio.AioRpcError as error:
+            return await context.abort(error.code(), (error.details() or "")[:1000])
 
     async def _exposition(self, context: Context) -> bytes:
         self._access.check_use(_key(context))
         return await asyncio.to_thread(self._metrics.exposition)
 
     async def _infer(self, context: Context) -> bytes:
-        self._check_caller(context)
-        return await self._inference.answer(partial(_receive, context))
+        self._inference.check_key(_key(context))
+        return await self._inference.answer(partial(_receive, context), context.peer())
 
     async def _stream(self, messages: AsyncIterator[bytes], context: Context) -> None:
         """Requests on a stream run together, and are answered in their order."""
         try:
-            self._check_caller(context)
+            self._inference.check_key(_key(context))
         except SetupError as error:
             await _abort(context, error)
 
         async def respond(message: bytes, previous: asyncio.Task[None] | None) -> None:
             response = service_pb2.ModelStreamInferResponse()
             try:
-                reply = await self._inference.answer(partial(_received, message))
+                reply = await self._inference.answer(partial(_received, message), context.peer())
                 response.infer_response.MergeFromString(reply)
             except TabcapError as error:
                 response.error_message = error_text(error)
@@ -126,20 +123,6 @@ class Gateway(grpc.GenericRpcHandler):
         await asyncio.shield(self._supervisor.deploy(version))  # a caller who leaves must not stop it half-way
         return b""
 
-    def _check_caller(self, context: Context) -> None:
-        try:
-            self._access.check_use(_key(context))
-        except SetupError as error:
-            self._inference.count_failure(error.code)
-            raise
-
-    async def _pass_on(self, name: str, context: Context) -> bytes:
-        message = await _receive(context)
-        try:
-            return await self._supervisor.serving().channel.unary_unary(f"/{SERVICE}/{name}")(message, timeout=30)
-        except grpc.aio.AioRpcError as error:
-            return await context.abort(error.code(), (error.details() or "")[:1000])
-
 
 def _unary(method: Method) -> Any:
     """On the wire a unary call is a stream of one message. Taken as a stream, it can be refused before it is read."""
@@ -165,8 +148,7 @@ async def _receive(context: Context) -> bytes:
 
 
 async def _abort(context: Context, error: TabcapError) -> bytes:
-    status = _STATUS_BY_CODE.get(error.code) or _STATUS_BY_KIND.get(type(error), grpc.StatusCode.INTERNAL)
-    return await context.abort(status, error_text(error))
+    return await context.abort(status_of(error).grpc, error_text(error))
 
 
 def _key(context: Context) -> str:

@@ -21,7 +21,7 @@ from tabcap_serving.server.inference import Inference
 from tabcap_serving.server.metrics import Metrics
 from tabcap_serving.server.settings import Access, Settings
 from tabcap_serving.server.supervisor import Supervisor
-from tabcap_serving.server.web import health_application, metrics_application
+from tabcap_serving.server.web import metrics_application, triton_application
 from tabcap_serving.triton import check_machine
 
 log = logging.getLogger(__name__)
@@ -58,9 +58,8 @@ async def _serve(settings: Settings) -> None:
         _on_signal(main.cancel)
         await supervisor.start()
 
-        server = grpc.aio.server(
-            handlers=[Gateway(supervisor, Inference(supervisor, admission, metrics), metrics, access)], options=OPTIONS
-        )
+        inference = Inference(supervisor, admission, metrics, access)
+        server = grpc.aio.server(handlers=[Gateway(supervisor, inference, metrics, access)], options=OPTIONS)
         try:
             if tls:
                 server.add_secure_port(addresses["grpc"], grpc.ssl_server_credentials([tls]))
@@ -68,7 +67,7 @@ async def _serve(settings: Settings) -> None:
                 server.add_insecure_port(addresses["grpc"])
             await server.start()
             stack.push_async_callback(server.stop, None)
-            await _listen(stack, health_application(supervisor, access), sockets["http"])
+            await _listen(stack, triton_application(supervisor, inference, access, bool(tls)), sockets["http"])
             await _listen(stack, metrics_application(supervisor, metrics), sockets["metrics"])
         except (RuntimeError, OSError) as error:
             raise SetupError(f"a port came into use while the model loaded: {error}") from error
@@ -88,7 +87,7 @@ async def _serve(settings: Settings) -> None:
             # Triton is told nothing until then, since it would fail the requests that are between two steps.
             with suppress(TimeoutError):
                 await asyncio.wait_for(admission.finish_all(), settings.drain_seconds)
-            await server.stop(grace=2)  # for replies on their way out
+            await server.stop(grace=5)  # for replies on their way out
             watching.cancel()
         await supervisor.stop(patience=_EXIT_SECONDS)
 

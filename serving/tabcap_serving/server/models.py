@@ -1,7 +1,8 @@
-"""Loading, probing and unloading versions in one Triton process."""
+"""Calls to one Triton process: inference, and loading, probing and unloading versions."""
 
 import asyncio
 import compileall
+import logging
 import re
 from contextlib import suppress
 from functools import partial
@@ -14,14 +15,17 @@ import psutil
 from google.protobuf import json_format, text_format
 from tritonclient.grpc import model_config_pb2, service_pb2, service_pb2_grpc
 
-from tabcap.errors import SetupError
+from tabcap.errors import InputError, ServiceError, SetupError, TabcapError
 from tabcap.wire import ENSEMBLE, bytes_tensor, pack_pixels, parse_error, read_results
 from tabcap_serving.families import stage_classes
 from tabcap_serving.repository import Repository, ServedModel, model_name
-from tabcap_serving.server.watchdog import Watchdog
-from tabcap_serving.stage_metrics import is_busy
+from tabcap_serving.server.watchdog import Fault, Watchdog
+from tabcap_serving.stage_metrics import cpu_limit
 from tabcap_serving.triton import TritonProcess
 
+log = logging.getLogger(__name__)
+
+SERVICE = "inference.GRPCInferenceService"
 LOAD_SECONDS = 300
 
 _OPTIONS = [
@@ -31,6 +35,8 @@ _OPTIONS = [
     ("grpc.initial_reconnect_backoff_ms", 100),
     ("grpc.max_reconnect_backoff_ms", 100),
 ]
+_GAVE_UP = re.compile(r"Stub process .*is not healthy|Failed to obtain the health mutex")
+_LOST = "a stage of the server failed during this request: try again shortly"
 
 
 class Models:
@@ -38,6 +44,9 @@ class Models:
         self.triton = triton
         self.channel = grpc.aio.insecure_channel(triton.grpc_target, _OPTIONS)
         self.max_rows = 0
+        self.fault: Fault | None = None
+        """Set once Triton has given up on a stub. If the stub went on, its late answer would go to the next batch."""
+        self._infer = self.channel.unary_unary(f"/{SERVICE}/ModelInfer")
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
         self._repository = repository
 
@@ -50,6 +59,17 @@ class Models:
         finally:
             connected.cancel()
             ended.cancel()
+
+    async def infer(self, message: bytes) -> bytes:
+        try:
+            reply = await self._infer(message)
+        except grpc.aio.AioRpcError as error:
+            if error.code() is grpc.StatusCode.INTERNAL and (gave_up := _GAVE_UP.search(error.details() or "")):
+                self.fault = Fault("hung", f"a stage has stopped answering ({gave_up[0]})")
+            raise _translate(error) from None
+        if self.fault:
+            raise ServiceError(_LOST)
+        return reply
 
     async def prepare(self, model: ServedModel) -> None:
         """Load a version's stages beside any others, and have them caption a pair, which also warms them."""
@@ -93,7 +113,7 @@ class Models:
                 with suppress(psutil.NoSuchProcess):
                     command = " ".join(child.cmdline())
                     watched |= {name: child for name in stubs if f"/{name}/1/model.py" in command}
-        return Watchdog(watched, partial(is_busy, self.triton.stage_metrics))
+        return Watchdog(watched, partial(cpu_limit, self.triton.stage_metrics))
 
     def _python_models(self, model: ServedModel) -> dict[str, Path]:
         """The model.py of each stage that runs in a stub; those on native backends have none."""
@@ -125,6 +145,21 @@ def _probe(ensemble: str) -> Any:
         request.inputs.add(name=name, datatype="BYTES", shape=[1, 1])
         request.raw_input_contents.append(bytes_tensor(pack_pixels(pixels.astype(np.uint8), (8, 8))))
     return request
+
+
+def _translate(error: grpc.aio.AioRpcError) -> TabcapError:
+    code, message = parse_error(error.details() or "")
+    if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
+        message = re.sub(r"\[request id: .*?\] | NOTE: .*", "", message)[:1000]  # the note is on writing configurations
+        named = "invalid_override" if "override" in message else "invalid_patch_mask" if "_mask" in message else None
+        return InputError(message, code or named)
+    if code:
+        return TabcapError(message, code)
+    if error.code() is grpc.StatusCode.NOT_FOUND:
+        return SetupError(message[:1000], "not_found")
+    # What no stage has worded is Triton's report that a stub, its shared memory or Triton itself has failed.
+    log.warning("a request was lost: %s", message[:300])
+    return ServiceError(_LOST)
 
 
 def _cause(error: grpc.aio.AioRpcError) -> str:

@@ -13,7 +13,7 @@ from tabcap_serving.triton import TritonProcess
 
 log = logging.getLogger(__name__)
 
-SILENCE_SECONDS = 300  # for a stage that spins, which no measure of its CPU tells from one that works
+SILENCE_SECONDS = 300  # for a hang outside the stubs: in Triton itself, or in a native backend
 _RETRY_SECONDS = 5
 
 
@@ -34,7 +34,7 @@ class Supervisor:
 
     def serving(self) -> Models:
         """The Triton that takes requests now."""
-        if not self._healthy or self.models is None:
+        if not self._healthy or self.models is None or self.models.fault:
             raise ServiceError("the server is restarting after a fault: try again shortly")
         return self.models
 
@@ -129,7 +129,7 @@ class Supervisor:
             return None
         if self._admission.silence() > SILENCE_SECONDS:
             return Fault("hung", f"no request has been answered for {SILENCE_SECONDS} s")
-        return self._watchdog.tick()
+        return self._watchdog.tick() or self.models.fault
 
     async def _restore(self) -> None:
         while True:

@@ -21,11 +21,14 @@ class Fault:
 
 
 class Watchdog:
-    """A process is hung if it is stopped, or holds a batch while neither using the CPU nor waiting for it."""
+    """A process is hung if it is stopped, or holds a batch and either uses far too much CPU time or wants none.
 
-    def __init__(self, processes: dict[str, psutil.Process | None], is_busy: Callable[[int], bool]) -> None:
-        """`is_busy` says whether the process with that id is inside a batch."""
-        self._is_busy = is_busy
+    Neither depends on the clock, so a stage is never taken for hung because the machine is busy.
+    """
+
+    def __init__(self, processes: dict[str, psutil.Process | None], cpu_limit: Callable[[int], float]) -> None:
+        """`cpu_limit` gives the CPU time by which the process with that id must finish its batch; 0 if it has none."""
+        self._cpu_limit = cpu_limit
         self._processes = processes
         self._stopped: Counter[int] = Counter()
         self._blocked: Counter[int] = Counter()
@@ -36,22 +39,23 @@ class Watchdog:
             try:
                 if process is None or not process.is_running() or (status := process.status()) == psutil.STATUS_ZOMBIE:
                     return Fault("died", f"{name} has died")
-                blocked = self._is_busy(process.pid) and not self._advances(process)
+                cpu = sum(process.cpu_times()[:2])  # read first, so that it cannot be of a later batch than the limit
             except psutil.NoSuchProcess:
                 return Fault("died", f"{name} has died")
             pid = process.pid
+            limit = self._cpu_limit(pid)
+            blocked = limit and not self._advances(pid, cpu)
             self._stopped[pid] = self._stopped[pid] + 1 if status == psutil.STATUS_STOPPED else 0
             self._blocked[pid] = self._blocked[pid] + 1 if blocked else 0
-            if self._stopped[pid] >= STOPPED_TICKS or self._blocked[pid] >= BLOCKED_TICKS:
+            if self._stopped[pid] >= STOPPED_TICKS or self._blocked[pid] >= BLOCKED_TICKS or 0 < limit < cpu:
                 return Fault("hung", f"{name} is hung")
         return None
 
-    def _advances(self, process: psutil.Process) -> bool:
-        cpu = sum(process.cpu_times()[:2])
-        if cpu - self._cpu.get(process.pid, 0) >= _PROGRESS_CPU_SECONDS:
-            self._cpu[process.pid] = cpu
+    def _advances(self, pid: int, cpu: float) -> bool:
+        if cpu - self._cpu.get(pid, 0) >= _PROGRESS_CPU_SECONDS:
+            self._cpu[pid] = cpu
             return True
-        return any(_wants_to_run(thread) for thread in Path(f"/proc/{process.pid}/task").glob("*"))
+        return any(_wants_to_run(thread) for thread in Path(f"/proc/{pid}/task").glob("*"))
 
 
 def _wants_to_run(thread: Path) -> bool:

@@ -8,7 +8,7 @@ import served
 
 @pytest.fixture(scope="session")
 def gate(tmp_path_factory):
-    return tmp_path_factory.mktemp("gate") / "closed"
+    return served.Gate(tmp_path_factory.mktemp("gate"))
 
 
 @pytest.fixture(scope="session")
@@ -18,7 +18,7 @@ def two_versions(tmp_path_factory, tiny_compact_repository, tiny_checkpoint, noi
 
     repository = shutil.copytree(tiny_compact_repository, tmp_path_factory.mktemp("served") / "repository")
     export(tiny_checkpoint, repository, verify_pairs=noise_pairs)
-    served.add_gate(repository, gate)
+    gate.install(repository)
     return repository
 
 
@@ -29,11 +29,12 @@ def shared_server(two_versions):
 
 
 @pytest.fixture
-def server(shared_server, gate):
-    """Ready, on version 1; a test that changes the version changes it back."""
-    served.wait_until(lambda: served.is_ready(shared_server))
-    yield shared_server
-    gate.unlink(missing_ok=True)
+def server(shared_server):
+    """Ready and idle, on version 1; a test that changes the version changes it back."""
+    served.wait_until(
+        lambda: served.is_ready(shared_server) and not served.metric(shared_server, "tabcap_pending_pairs")
+    )
+    return shared_server
 
 
 @pytest.fixture

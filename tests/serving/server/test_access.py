@@ -1,10 +1,12 @@
 """TLS and the two keys."""
 
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
 import tritonclient.grpc as triton
+import tritonclient.http as triton_http
 
 import needs
 import served
@@ -69,7 +71,20 @@ def test_a_client_without_tls_is_not_served(guarded):
         client.caption(*PAIR)
 
 
-def test_http_answers_probes_and_nothing_else(guarded):
+def test_without_tls_http_takes_the_same_key_as_grpc(tiny_repository):
+    with (
+        served.serving(tiny_repository, {"TABCAP_API_KEY": API_KEY}) as server,
+        triton_http.InferenceServerClient(server.http_url.removeprefix("http://")) as plain,
+    ):
+        assert plain.is_server_ready()
+        for call in (partial(plain.infer, "tabcap", inputs([PAIR], triton_http)), plain.get_server_metadata):
+            for headers in (None, {"tabcap-key": "guess"}):
+                with pytest.raises(triton.InferenceServerException, match=r"401.*bad_key"):
+                    call(headers=headers)
+            assert call(headers={"tabcap-key": API_KEY})
+
+
+def test_with_tls_http_answers_probes_and_nothing_else(guarded):
     assert served.is_ready(guarded)
     assert http(f"{guarded.http_url}/v2/models/tabcap/config")[0] == 403
     assert http(f"{guarded.http_url}/v2/models/tabcap/infer", b"{}")[0] == 403

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from served import metric, png, tabcap, wait_until
-from tabcap import Edit, InputError, ServiceError, SetupError
+from served import assert_same_answer, metric, png, tabcap, wait_until
+from tabcap import Edit, InputError, Result, ServiceError, SetupError
 from tabcap.images import read_image
 from tabcap_clients import Client
 from tabcap_serving import Pipeline
@@ -36,15 +36,15 @@ def test_paths_bytes_and_arrays_give_one_answer_in_the_originals_pixels(client, 
     (tmp_path / "after.png").write_bytes(pair[1])
     expected = client.caption(*pair, id="gate")
     assert (expected.id, expected.size) == ("gate", size)
-    assert client.caption(*map(read_image, pair), id="gate") == expected
-    assert client.caption(read_image(pair[0]), tmp_path / "after.png", id="gate") == expected
+    assert_same_answer(client.caption(*map(read_image, pair), id="gate"), expected)
+    assert_same_answer(client.caption(read_image(pair[0]), tmp_path / "after.png", id="gate"), expected)
 
 
 def test_edits_and_info_are_those_of_the_pipeline_in_process(client, two_versions, files):
     pipeline = Pipeline(two_versions)
     assert client.info() == pipeline.info()
     for edit in (Edit(focus=[(0, 0, 100, 100)]), Edit(after=np.eye(6) / 6), Edit(zero=True)):
-        assert client.caption(*files, edit=edit) == pipeline.caption(*files, edit=edit)
+        assert_same_answer(client.caption(*files, edit=edit), pipeline.caption(*files, edit=edit))
 
 
 def test_an_unreadable_file_is_named_in_the_error(client, files):
@@ -55,12 +55,14 @@ def test_an_unreadable_file_is_named_in_the_error(client, files):
 
 
 def test_a_late_answer_is_a_service_error_and_its_work_stays_counted(server, gate, files):
-    gate.touch()
-    with Client(server.url, timeout=2) as client, pytest.raises(ServiceError, match="within 2 s") as caught:
-        client.caption(*files)
-    assert caught.value.code == "deadline"
-    assert metric(server, "tabcap_pending_pairs") == 1
-    gate.unlink()
+    def gives_up_on_admitted_work():
+        with pytest.raises(ServiceError, match=r"within 0\.5 s") as caught:
+            client.caption(*files)
+        assert caught.value.code == "deadline"
+        return metric(server, "tabcap_pending_pairs")  # on a slow machine, time may run out before it arrives
+
+    with gate.closed(), Client(server.url, timeout=0.5) as client:
+        wait_until(gives_up_on_admitted_work)
     wait_until(lambda: metric(server, "tabcap_pending_pairs") == 0)
 
 
@@ -83,7 +85,7 @@ def test_the_command_prints_the_same_result_through_the_server_and_in_process(se
     options = ["--json", "--edit", tmp_path / "edit.json", "--ignore", "250,0,300,200", "--ignore", "0,0,300,33"]
     remote = tabcap("caption", *files, *options, "--url", server.url, "--overlay", tmp_path / "new" / "heat.png")
     local = tabcap("caption", *files, *options, "--repository", two_versions)
-    assert json.loads(remote.stdout) == json.loads(local.stdout)
+    assert_same_answer(Result.model_validate_json(remote.stdout), Result.model_validate_json(local.stdout))
     seen = np.array(json.loads(remote.stdout)["attention"]["after"]) > 0
     assert seen[1:, 1:5].any() and not (seen[0].any() or seen[:, [0, 5]].any())
     assert Image.open(tmp_path / "new" / "heat.png").format == "PNG"

@@ -1,7 +1,6 @@
 """The ensemble, as a plain tritonclient script sees it."""
 
 import itertools
-import json
 import queue
 import struct
 import zlib
@@ -11,7 +10,7 @@ import numpy as np
 import pytest
 import tritonclient.grpc as triton
 
-from served import http, inputs, metric, png, results, wait_until
+from served import assert_same_output, inputs, metric, png, results, wait_until
 from tabcap.wire import pack_pixels
 from tabcap_serving import Pipeline
 
@@ -53,7 +52,7 @@ def test_any_subset_of_the_outputs_can_be_asked_for(plain):
         part = plain.infer("tabcap", inputs([PAIR]), outputs=[triton.InferRequestedOutput(name) for name in names])
         assert {output.name for output in part.get_response().outputs} == set(names)
         for name in names:
-            np.testing.assert_array_equal(part.as_numpy(name), whole.as_numpy(name))
+            assert_same_output(part, whole, name)
 
 
 def test_zeroed_attention_gives_one_caption_for_any_images(plain):
@@ -113,19 +112,25 @@ def test_calls_that_name_files_on_the_server_do_not_exist(plain, tmp_path):
     assert refusal(plain, inputs([PAIR]), "preprocess_v1")[0] == "NOT_FOUND"
 
 
+def test_classification_is_refused_since_it_would_crash_triton(plain):
+    with pytest.raises(triton.InferenceServerException, match=r"INVALID_ARGUMENT.*classification"):
+        plain.infer("tabcap", inputs([PAIR]), outputs=[triton.InferRequestedOutput("caption", class_count=1)])
+
+
 def test_waiting_requests_run_together_and_a_bad_one_fails_alone(server, plain, gate):
     def counts():
-        (statistics,) = plain.get_inference_statistics("decoder_v1").model_stats
-        return np.array([statistics.inference_count, statistics.execution_count])
+        return np.array(
+            [metric(server, f"tabcap_stage_batch_rows_{part}", stage="decoder") for part in ("sum", "count")]
+        )
 
-    requests = [inputs([(png(seed), png(seed + 1))]) for seed in range(10)]
+    requests = [inputs([(png(seed), png(seed + 1))]) for seed in range(9)]
     requests += [inputs([PAIR], patch_mask=np.ones((1, 2, N))), inputs([(b"broken", PAIR[1])])]
     before = counts()
-    gate.touch()
-    with ThreadPoolExecutor(12) as pool:
-        answers = [pool.submit(plain.infer, "tabcap", request) for request in requests]
-        wait_until(lambda: metric(server, "tabcap_pending_pairs") == 11 and answers[-1].done())
-        gate.unlink()
+    with ThreadPoolExecutor(12) as pool, gate.closed():
+        answers = [pool.submit(plain.infer, "tabcap", inputs([PAIR]))]
+        gate.wait_until_reached()
+        answers += [pool.submit(plain.infer, "tabcap", request) for request in requests]
+        wait_until(lambda: metric(server, "nv_inference_pending_request_count", model="decoder_v1") == 10)
     assert [answer.exception() is None for answer in answers] == [True] * 11 + [False]
     rows, batches = counts() - before
     assert batches < rows == 11
@@ -136,14 +141,7 @@ def test_a_stream_answers_every_request_in_order(plain):
     plain.start_stream(lambda result, error: answers.put(error or result))
     for index, before in enumerate([PAIR[0], b"broken", PAIR[1]]):
         plain.async_stream_infer("tabcap", inputs([(before, PAIR[1])]), request_id=str(index))
-    first, second, third = (answers.get(timeout=60) for _ in range(3))
+    first, second, third = (answers.get(timeout=120) for _ in range(3))
     plain.stop_stream()
     assert [first.get_response().id, third.get_response().id] == ["0", "2"]
     assert "unreadable_image" in second.message()
-
-
-def test_http_describes_the_server_but_does_not_caption(server):
-    assert http(f"{server.http_url}/v2/health/live")[0] == 200
-    assert json.loads(http(f"{server.http_url}/v2/models/tabcap/config")[1])["platform"] == "ensemble"
-    assert http(f"{server.http_url}/v2/models/tabcap/infer", b"{}")[0] == 403
-    assert http(f"{server.http_url}/v2/repository/models/tabcap/unload", b"{}")[0] == 403

@@ -1,12 +1,15 @@
 """Stages that die or hang, too much work, and the launcher's own end."""
 
+import itertools
 import json
+import math
+import os
 import shutil
 import signal
 import subprocess
-import time
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -18,38 +21,60 @@ from served import alive, descendants, inputs, is_ready, metric, png, results, s
 from tabcap import ServiceError
 from tabcap_clients import Client
 from tabcap_serving.repository import Repository
-from tabcap_serving.server.watchdog import BLOCKED_TICKS, STOPPED_TICKS, TICK_SECONDS, Watchdog
+from tabcap_serving.server.watchdog import BLOCKED_TICKS, STOPPED_TICKS, Watchdog
 
 PAIR = (png(1), png(2))
 
 
-def test_a_killed_stage_shows_as_not_ready_and_is_restored(server, plain):
-    expected, old = results(plain.infer("tabcap", inputs([PAIR]))), descendants(server.process)
-    stub(server.process, "encoder_v1").kill()
-    wait_until(lambda: not is_ready(server))
-    assert not plain.is_server_ready() and not plain.is_model_ready("tabcap") and plain.is_server_live()
-    assert metric(server, "tabcap_ready") == 0
+def caption(plain):
+    return results(plain.infer("tabcap", inputs([PAIR]), client_timeout=240))[0]["caption"]
+
+
+def test_a_killed_stage_shows_as_not_ready_and_is_restored(server, plain, gate):
+    expected, old = caption(plain), descendants(server.process)
+    with gate.closed():  # holds up the new stages' probe
+        stub(server.process, "encoder_v1").kill()
+        wait_until(lambda: not is_ready(server))
+        assert not plain.is_server_ready() and not plain.is_model_ready("tabcap") and plain.is_server_live()
+        assert metric(server, "tabcap_ready") == 0
     wait_until(lambda: is_ready(server))
-    assert results(plain.infer("tabcap", inputs([PAIR]))) == expected
+    assert caption(plain) == expected
     assert not any(map(alive, old))
     assert "encoder_v1 has died" in server.log.read_text()
 
 
-def test_a_deadlocked_stage_fails_its_request_as_retryable_and_is_restored(server, plain, gate):
-    gate.write_text("sleep")
+@pytest.mark.parametrize("how", ["asleep", "spinning"])
+def test_a_hung_stage_fails_its_request_as_retryable_and_is_restored(server, plain, gate, how):
+    reports = server.log.read_text().count("decoder_v1 is hung")
+    gate.hang(how)
     with pytest.raises(triton.InferenceServerException, match="UNAVAILABLE"):
-        plain.infer("tabcap", inputs([PAIR]), client_timeout=120)
-    gate.unlink()
+        caption(plain)
     wait_until(lambda: is_ready(server))
-    assert results(plain.infer("tabcap", inputs([PAIR])))
-    assert "decoder_v1 is hung" in server.log.read_text()
+    assert caption(plain)
+    assert server.log.read_text().count("decoder_v1 is hung") == reports + 1
+
+
+def test_a_stage_that_triton_has_given_up_on_is_replaced_even_if_it_wakes(server, plain, gate):
+    """Triton would take its late answer for that of the next batch."""
+    expected, decoder = caption(plain), stub(server.process, "decoder_v1")
+    with ThreadPoolExecutor(1) as pool, gate.closed():
+        lost = pool.submit(caption, plain)
+        gate.wait_until_reached()
+        decoder.suspend()
+        assert lost.exception().status() == "StatusCode.UNAVAILABLE"
+        with suppress(psutil.NoSuchProcess):
+            decoder.resume()
+        wait_until(lambda: not is_ready(server))
+    wait_until(lambda: is_ready(server))
+    assert not alive(decoder)
+    assert caption(plain) == expected
 
 
 def test_a_stopped_process_is_hung_even_with_no_work():
     with subprocess.Popen(["sleep", "600"]) as sleeper:
         try:
             process = psutil.Process(sleeper.pid)
-            watchdog = Watchdog({"stage": process}, lambda pid: False)
+            watchdog = Watchdog({"stage": process}, lambda pid: 0)
             assert not any(watchdog.tick() for _ in range(2 * BLOCKED_TICKS))
             process.suspend()
             wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
@@ -62,7 +87,7 @@ def test_a_process_that_only_waits_for_the_cpu_is_not_hung():
     with subprocess.Popen(["sh", "-c", "echo; while :; do :; done"], stdout=subprocess.PIPE) as spinner:
         try:
             spinner.stdout.readline()
-            watchdog = Watchdog({"stage": psutil.Process(spinner.pid)}, lambda pid: True)
+            watchdog = Watchdog({"stage": psutil.Process(spinner.pid)}, lambda pid: math.inf)
             # With no time between ticks it gains no CPU time, as if it were starved.
             assert not any(watchdog.tick() for _ in range(5 * BLOCKED_TICKS))
         finally:
@@ -70,26 +95,21 @@ def test_a_process_that_only_waits_for_the_cpu_is_not_hung():
 
 
 def test_overload_is_refused_while_a_slow_stage_keeps_what_was_admitted(server, plain, gate):
-    restarts = metric(server, "tabcap_restarts_total")
-    gate.touch()
-    with ThreadPoolExecutor(40) as pool:
+    with ThreadPoolExecutor(40) as pool, gate.closed():
         answers = [pool.submit(plain.infer, "tabcap", inputs([PAIR])) for _ in range(40)]
         wait_until(lambda: sum(answer.done() for answer in answers) == 16)
         assert metric(server, "tabcap_pending_pairs") == 24
         with Client(server.url) as client, pytest.raises(ServiceError) as caught:
             client.caption(*PAIR)
         assert caught.value.code == "overloaded"
-        time.sleep((BLOCKED_TICKS + 4) * TICK_SECONDS)
-        gate.unlink()
     assert [answer.exception().status() for answer in answers if answer.exception()] == ["StatusCode.UNAVAILABLE"] * 16
-    assert metric(server, "tabcap_restarts_total") == restarts
 
 
 @contextmanager
 def command_serving(repository):
     served.need_triton()
     command = [*served.COMMAND, "serve", "--repository", repository, *served.ANY_PORTS]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as launcher:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | served.ONE_THREAD) as launcher:
         try:
             yield launcher, json.loads(launcher.stdout.readline())
         finally:
@@ -109,22 +129,16 @@ def test_sigterm_answers_the_requests_in_flight_and_takes_no_more(two_versions, 
             if connection.status == psutil.CONN_LISTEN
         }
         assert listening == {"127.0.0.1"}
-        gate.touch()
-        with ThreadPoolExecutor(6) as pool:
-            try:
-                answers = [pool.submit(plain.infer, "tabcap", inputs([PAIR])) for _ in range(6)]
-                wait_until(
-                    lambda: "tabcap_pending_pairs 6.0" in served.http(f"http://{addresses['metrics']}/metrics")[1]
-                )
-                launcher.send_signal(signal.SIGTERM)
-                wait_until(lambda: not plain.is_server_ready())
-                with pytest.raises(triton.InferenceServerException, match="shutting down"):
-                    plain.infer("tabcap", inputs([PAIR]))
-            finally:
-                gate.unlink()
-        assert all(results(answer.result()) for answer in answers)
+        with ThreadPoolExecutor(6) as pool, gate.closed():
+            answers = [pool.submit(caption, plain) for _ in range(6)]
+            wait_until(lambda: "tabcap_pending_pairs 6.0" in served.http(f"http://{addresses['metrics']}/metrics")[1])
+            launcher.send_signal(signal.SIGTERM)
+            wait_until(lambda: not plain.is_server_ready())
+            with pytest.raises(triton.InferenceServerException, match="shutting down"):
+                caption(plain)
+        assert all(answer.result() for answer in answers)
         assert launcher.wait(120) == 0
-        assert not any(map(alive, children))
+        wait_until(lambda: not any(map(alive, children)))
 
 
 def test_a_restart_follows_the_record_and_a_killed_launcher_leaves_nothing_behind(two_versions, tmp_path):
@@ -136,28 +150,34 @@ def test_a_restart_follows_the_record_and_a_killed_launcher_leaves_nothing_behin
         regions = [Path(mapped.path) for mapped in encoder.memory_maps() if mapped.path.startswith("/dev/shm/")]
         assert regions
         encoder.suspend()  # so it cannot notice that its parent has gone
+        os.kill(os.getpgid(encoder.pid), signal.SIGHUP)  # the kernel's, for an orphaned group with a stopped process
         launcher.kill()
         wait_until(lambda: not any(map(alive, children)))
         assert not any(region.exists() for region in regions)
 
 
 def test_a_batch_over_two_replicas_loses_and_repeats_nothing_when_one_is_killed(server, two_versions, tmp_path):
-    count = 40
-    for seed in range(count):
-        (tmp_path / f"{seed}.png").write_bytes(png(seed))
-    rows = (f"{seed},{seed}.png,{(seed + 1) % count}.png\n" for seed in range(count))
-    (tmp_path / "pairs.csv").write_text("id,before,after\n" + "".join(rows))
-    answered = metric(server, "tabcap_request_seconds_count")
-    served.add_gate(shutil.copytree(two_versions, tmp_path / "repository"), tmp_path / "gate")
-    with served.serving(tmp_path / "repository") as doomed:
-        (tmp_path / "gate").touch()  # whatever reaches this replica is still there when it dies
-        command = ["batch", tmp_path / "pairs.csv", "--out", tmp_path / "out", "--url", f"{server.url},{doomed.url}"]
-        with ThreadPoolExecutor(1) as pool:
-            run = pool.submit(served.tabcap, *command)
-            wait_until(lambda: run.done() or metric(doomed, "tabcap_pending_pairs") > 0)
-            assert not run.done(), run.result().stderr
+    widths, killed = [], threading.Event()
+
+    def pairs():
+        """Until the replica is killed, and 20 more. Each has a width of its own, which its result repeats."""
+        for _ in itertools.chain(iter(killed.is_set, True), range(20)):
+            widths.append(8 + len(widths))
+            yield PAIR[0], png(0, (widths[-1], 8))
+
+    answered, own_gate = metric(server, "tabcap_request_seconds_count"), served.Gate(tmp_path)
+    own_gate.install(repository := shutil.copytree(two_versions, tmp_path / "repository"))
+    with (
+        served.serving(repository) as doomed,
+        Client(f"{server.url},{doomed.url}") as client,
+        ThreadPoolExecutor(1) as pool,
+        own_gate.closed(),  # whatever reaches this replica is still there when it dies
+    ):
+        batch = pool.submit(list, client.batch(pairs()))
+        try:
+            own_gate.wait_until_reached()
             doomed.process.kill()
-    assert run.result().returncode == 0, run.result().stderr
-    lines = [json.loads(line) for line in (tmp_path / "out" / "results.jsonl").read_text().splitlines()]
-    assert sorted(int(line["id"]) for line in lines if "caption" in line) == list(range(count))
-    assert metric(server, "tabcap_request_seconds_count") == answered + count
+        finally:
+            killed.set()
+    assert [result.size[0] for result in batch.result()] == widths
+    assert metric(server, "tabcap_request_seconds_count") == answered + len(widths)

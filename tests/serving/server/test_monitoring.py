@@ -3,16 +3,16 @@
 import json
 import math
 import re
-import socket
 import subprocess
 import sys
 import time
 import urllib.parse
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import yaml
+from prometheus_client import start_http_server
 
 import needs
 from served import http, metric, png, wait_until
@@ -36,73 +36,76 @@ def succeeds(*command):
     return True
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @contextmanager
 def prometheus(folder, targets):
     """The shipped configuration, with only its addresses and pace changed. Yields a function that runs a query."""
     config = yaml.safe_load((DEPLOY / "prometheus/prometheus.yml").read_text())
-    config["global"] = {"scrape_interval": "1s", "evaluation_interval": "1s"}
+    config["global"] = {"scrape_interval": "2s", "evaluation_interval": "1s"}
     config["rule_files"] = [str(DEPLOY / "prometheus" / name) for name in config["rule_files"]]
     for job in config["scrape_configs"]:
         job["static_configs"] = [{"targets": [targets[job["job_name"]]]}]
     (folder / "prometheus.yml").write_text(yaml.safe_dump(config))
-    address = f"127.0.0.1:{free_port()}"
+    options = [f"--config.file={folder}/prometheus.yml", f"--storage.tsdb.path={folder}"]
+    command = [needs.program("prometheus"), *options, "--web.listen-address=127.0.0.1:0"]
 
     def query(expression):
-        with suppress(OSError):
-            status, body = http(f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}")
-            assert status in (200, 503), body
-            return [float(series["value"][1]) for series in json.loads(body)["data"]["result"]] if status == 200 else []
-        return []
+        status, body = http(f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}")
+        assert status == 200, body
+        values = [float(series["value"][1]) for series in json.loads(body)["data"]["result"]]
+        return [value for value in values if not math.isnan(value)]  # versions that were retired leave 0/0
 
-    options = [
-        f"--config.file={folder}/prometheus.yml",
-        f"--storage.tsdb.path={folder}",
-        f"--web.listen-address={address}",
-    ]
-    with subprocess.Popen([needs.program("prometheus"), *options], stderr=subprocess.DEVNULL) as process:
+    with (folder / "log").open("w") as log, subprocess.Popen(command, stderr=log) as process:
         try:
+            address = wait_until(lambda: re.search(r'"Listening on".*address=(\S+)\s', Path(log.name).read_text()))[1]
+            wait_until(lambda: http(f"http://{address}/-/ready")[0] == 200)
             yield query
         finally:
-            process.terminate()
+            process.kill()
 
 
-def test_every_panel_and_rule_finds_sensible_data_on_a_loaded_server(server, tmp_path):
-    job, job_port, seeds = JobMetrics(), free_port(), iter(range(1000, 10**6))
-    targets = {"tabcap": urllib.parse.urlsplit(server.metrics_url).netloc, "tabcap-jobs": f"127.0.0.1:{job_port}"}
-    with job.served(job_port), prometheus(tmp_path, targets) as query, Client(server.url) as client:
+@pytest.fixture
+def job():
+    metrics = JobMetrics()
+    metrics.remaining.set(5)
+    listener, _ = start_http_server(0, "127.0.0.1", metrics.registry)
+    yield metrics, f"127.0.0.1:{listener.server_port}"
+    listener.shutdown()
+    listener.server_close()
 
-        def work_until_scraped():
-            pair = png(next(seeds)), png(next(seeds), (30, 90))
+
+def shows_sense(panel, query):
+    expressions = [target["expr"] for target in panel["targets"]]
+    found = [query(text.replace("$instance", ".*").replace("$__rate_interval", "10m")) for text in expressions]
+    values, ceiling = (
+        [value for series in found for value in series],
+        CEILINGS.get(panel["fieldConfig"]["defaults"]["unit"], 10_000),
+    )
+    return (
+        all(found) and 0 <= min(values) <= max(values) <= ceiling and (any(values) or panel["title"] in QUIET_WHEN_WELL)
+    )
+
+
+def test_every_panel_and_rule_finds_sensible_data_on_a_loaded_server(server, job, tmp_path):
+    metrics, job_address = job
+    targets = {"tabcap": urllib.parse.urlsplit(server.metrics_url).netloc, "tabcap-jobs": job_address}
+    panels = [panel for panel in PANELS if panel["type"] != "row"]
+    names = {name for rule in RULES for name in re.findall(r"\b(?:tabcap|nv)[_:][\w:]+", rule["expr"])}
+    queries = [*sorted(names), "tabcap:queue_seconds:mean1m > 0"]
+    with prometheus(tmp_path, targets) as query, Client(server.url) as client:
+        # Rates need two scrapes, and a slow one blanks every series: so each query is asked until it has shown sense.
+        seed, give_up = 1000, time.monotonic() + 180
+        while (panels or queries) and time.monotonic() < give_up:
+            seed += 1
             for edit in (None, Edit(zero=True), Edit(focus=[(0, 0, 9, 9)])):
-                with job.seconds.time():
-                    client.caption(*pair, edit=edit)
-                job.pairs.labels("changed").inc()
+                with metrics.seconds.time():
+                    client.caption(png(seed), png(seed, (30, 90)), edit=edit)
+                metrics.pairs.labels("changed").inc()
             with pytest.raises(InputError):
-                client.caption(b"broken", pair[1])
-            time.sleep(0.3)
-            return query("min(sum_over_time(up[10m])) > 3") and query("tabcap:queue_seconds:mean1m > 0")
-
-        job.remaining.set(5)
-        job.retries.inc()
-        wait_until(work_until_scraped)
-        for panel in (panel for panel in PANELS if panel["type"] != "row"):
-            found = []
-            for target in panel["targets"]:
-                values = query(target["expr"].replace("$instance", ".*").replace("$__rate_interval", "10m"))
-                # Versions that earlier tests have retired leave 0/0.
-                values = [value for value in values if not math.isnan(value)]
-                assert values, target["expr"]
-                found += values
-            ceiling = CEILINGS.get(panel["fieldConfig"]["defaults"]["unit"], 10_000)
-            assert 0 <= min(found) <= max(found) <= ceiling, panel["title"]
-            assert max(found) > 0 or panel["title"] in QUIET_WHEN_WELL, panel["title"]
-        for name in {name for rule in RULES for name in re.findall(r"\b(?:tabcap|nv)[_:][\w:]+", rule["expr"])}:
-            assert wait_until(lambda name=name: query(name), 30), name
+                client.caption(b"broken", png(0))
+            time.sleep(0.5)
+            panels = [panel for panel in panels if not shows_sense(panel, query)]
+            queries = [expression for expression in queries if not query(expression)]
+    assert ([panel["title"] for panel in panels], queries) == ([], [])
 
 
 def test_pairs_are_counted_by_outcome_and_version(server):

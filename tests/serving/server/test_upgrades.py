@@ -5,10 +5,11 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import pytest
 
-from served import is_ready, png, stub, tabcap, wait_until
+from served import assert_same_answer, is_ready, metric, png, stubs, tabcap, wait_until
 from tabcap import Edit, SetupError
 from tabcap.images import read_image
 from tabcap_clients import Client
@@ -22,12 +23,13 @@ CASES = [(FILES, None), (tuple(map(read_image, FILES)), None), (FILES, Edit(focu
 
 
 @contextmanager
-def traffic(url):
-    """Yields the growing list of (case, result). Any failed request fails the test."""
+def traffic(server):
+    """Yields the growing list of (case, result). Any failed request fails the test, even one that a client retried."""
     answers, done = [], threading.Event()
+    failures = metric(server, "tabcap_errors_total", cause="unavailable")
 
     def call(case):
-        with Client(url) as client:
+        with Client(server.url) as client:
             while not done.wait(0.2):
                 answers.append((case, client.caption(*CASES[case][0], edit=CASES[case][1])))
 
@@ -40,32 +42,24 @@ def traffic(url):
             done.set()
     for caller in callers:
         caller.result()
+    assert metric(server, "tabcap_errors_total", cause="unavailable") == failures
 
 
 def test_deploying_and_rolling_back_under_load_loses_and_mixes_nothing(server, two_versions):
-    with traffic(server.url) as answers:
+    def all_cases_get(version, since):
+        return len({case for case, result in answers[since:] if result.model.version == version}) == len(CASES)
+
+    with traffic(server) as answers, Client(server.url) as client:
         for version in (2, 1):
             run = tabcap("deploy", version, "--url", server.url)
             assert run.returncode == 0, run.stderr
-            assert Repository(two_versions).active_version() == version
-            seen = len(answers) + len(CASES)
-            wait_until(lambda seen=seen: len(answers) > seen + 6)
-            assert answers[-1][1].model.version == version
-    expected = {
-        (version, case): Pipeline(two_versions, version).caption(*pair, edit=edit)
-        for version in (1, 2)
-        for case, (pair, edit) in enumerate(CASES)
-    }
+            assert client.caption(*FILES).model.version == Repository(two_versions).active_version() == version
+            wait_until(partial(all_cases_get, version, len(answers)))
+    pipelines = {version: Pipeline(two_versions, version) for version in (1, 2)}
     for case, result in answers:
-        alone = expected[result.model.version, case]
-        assert (result.caption, result.score) == (alone.caption, pytest.approx(alone.score, abs=1e-4))
-    wait_until(
-        lambda: (
-            not any(
-                "_v2/" in " ".join(child.cmdline()) for child in stub(server.process, "result_v1").parent().children()
-            )
-        )
-    )
+        pair, edit = CASES[case]
+        assert_same_answer(result, pipelines[result.model.version].caption(*pair, edit=edit))
+    wait_until(lambda: not stubs(server.process, "_v2"))
 
 
 @pytest.mark.parametrize(
@@ -85,7 +79,7 @@ def test_a_broken_version_leaves_the_old_one_serving(server, two_versions, tmp_p
     kept = shutil.copy(two_versions / file, tmp_path)
     (two_versions / file).write_text(content)
     try:
-        with traffic(server.url) as answers, pytest.raises(SetupError, match=f"{cause}.*still serving version 1"):
+        with traffic(server) as answers, pytest.raises(SetupError, match=f"{cause}.*still serving version 1"):
             Replica(server.url).deploy(2)
     finally:
         shutil.copy(kept, two_versions / file)
@@ -95,8 +89,12 @@ def test_a_broken_version_leaves_the_old_one_serving(server, two_versions, tmp_p
 
 
 def test_status_shows_versions_and_rates(server):
-    with traffic(server.url):
-        state = json.loads(tabcap("status", "--url", server.url, "--json").stdout)
+    def state_with_traffic():  # on a slow machine, an interval may pass with no answer
+        state = json.loads(tabcap("status", "--url", server.url, "--json", "--seconds", 1).stdout)
+        return state["pairs_per_second"] and "decoder" in state["stages"] and state
+
+    with traffic(server):
+        state = wait_until(state_with_traffic)
     assert (state["ready"], state["model"], state["version"], state["versions"]) == (True, "tiny-compact", 1, [1, 2])
-    assert sum(state["pairs_per_second"].values()) > 0
+    assert set(state["pairs_per_second"]) <= {"changed", "unchanged"}
     assert state["stages"]["decoder"]["pairs_per_batch"] >= 1
