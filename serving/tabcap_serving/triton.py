@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import logging
 import os
+import shlex
 import shutil
 import signal
 import subprocess
@@ -92,7 +93,7 @@ class TritonProcess:
         (folder / "stages").mkdir()
         process = await asyncio.create_subprocess_exec(
             home / "bin" / "tritonserver",
-            f"--model-repository={repository}",
+            f"--model-repository={_plain_path(repository, folder)}",
             f"--backend-directory={_backends(home, folder)}",
             f"--backend-config=python,shm-region-prefix-name={prefix}",
             "--model-control-mode=explicit",
@@ -148,6 +149,14 @@ def _find_home() -> Path | None:
     home = Path(wheel.origin).parent / "tritonserver"
     library = Path(sysconfig.get_config_var("LIBDIR")) / f"libpython{_PYTHON}.so.1.0"
     return home if (home / "python_backend_stubs" / _PYTHON).is_dir() and library.exists() else None
+
+
+def _plain_path(repository: Path, folder: Path) -> Path:
+    """Triton starts its stubs through a shell without quoting, and waits for ever if a space has split the path."""
+    if shlex.quote(str(repository)) == str(repository):
+        return repository
+    (folder / "models").symlink_to(repository)
+    return folder / "models"
 
 
 def _backends(home: Path, folder: Path) -> Path:

@@ -164,5 +164,9 @@ def _translate(error: grpc.aio.AioRpcError) -> TabcapError:
 
 def _cause(error: grpc.aio.AioRpcError) -> str:
     """Triton wraps a stage's own words in its own, and adds a traceback."""
+    if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+        return f"its stages did not load and answer within {LOAD_SECONDS} s"
+    if error.code() is grpc.StatusCode.UNAVAILABLE and "Socket closed" in (error.details() or ""):
+        return "Triton ended while it was loading, for lack of memory or through another stage's fault"
     line = (error.details() or "").partition("\n")[0]
     return parse_error(re.sub(r".*(?=\[setup\] )", "", line))[1]

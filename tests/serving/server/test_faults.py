@@ -142,7 +142,7 @@ def test_sigterm_answers_the_requests_in_flight_and_takes_no_more(two_versions, 
 
 
 def test_a_restart_follows_the_record_and_a_killed_launcher_leaves_nothing_behind(two_versions, tmp_path):
-    repository = shutil.copytree(two_versions, tmp_path / "repository", ignore=shutil.ignore_patterns("__pycache__"))
+    repository = shutil.copytree(two_versions, tmp_path / "Zoë's models (new)")  # a name that a shell would trip on
     Repository(repository).activate(2)
     with command_serving(repository) as (launcher, addresses), Client(addresses["grpc"]) as client:
         assert client.caption(*PAIR).model.version == 2
@@ -154,6 +154,7 @@ def test_a_restart_follows_the_record_and_a_killed_launcher_leaves_nothing_behin
         launcher.kill()
         wait_until(lambda: not any(map(alive, children)))
         assert not any(region.exists() for region in regions)
+    assert Repository(repository).check()
 
 
 def test_a_batch_over_two_replicas_loses_and_repeats_nothing_when_one_is_killed(server, two_versions, tmp_path):
