@@ -132,9 +132,8 @@ def test_io_binding_with_the_cache_kept_as_device_values_decodes_alike(tiny_repo
 
 def test_concurrent_calls_are_batched_and_each_gets_its_own_answer(exported):
     pairs = list(pairwise(FRAMES))
-    expected = [Pipeline(exported[1]).caption(*pair) for pair in pairs[:1]]
     alone, pipeline = Pipeline(exported[1]), Pipeline(exported[1])
-    expected += [alone.caption(*pair) for pair in pairs[1:]]
+    expected = [alone.caption(*pair) for pair in pairs]
     run, released = pipeline._ensemble.run, threading.Event()
 
     def hold_the_first(batch):
@@ -149,6 +148,15 @@ def test_concurrent_calls_are_batched_and_each_gets_its_own_answer(exported):
     assert pipeline.counters()["batches"] <= 2
     assert [result.caption for result in results] == [result.caption for result in expected]
     assert [result.score for result in results] == pytest.approx([result.score for result in expected], abs=1e-5)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 8])
+def test_any_number_of_images_is_dealt_to_the_cores_and_comes_back_in_order(tiny_repository, threads):
+    folder, pixels = Repository(tiny_repository).stage_folder("encoder", 1), np.stack([resize(f, 64) for f in FRAMES])
+    one, several = (load_stage("encoder", folder, Options(threads=n)).sessions["image_encoder"] for n in (1, threads))
+    expected = one.run({"pixels": pixels})["features"]
+    for count in range(1, len(pixels) + 1):
+        np.testing.assert_allclose(several.run({"pixels": pixels[:count]})["features"], expected[:count], atol=1e-4)
 
 
 def test_a_failure_in_the_model_does_not_block_later_calls(tiny_repository, monkeypatch):
@@ -176,6 +184,13 @@ def test_one_bad_request_fails_no_other_and_all_get_every_tensor(tiny_repository
     assert good.keys() == packed.keys()
     assert np.array_equal(good["before_image"], packed["before_image"])
     assert packed["sizes"].tolist() == [[[600, 400], [60, 40]]]
+
+
+def test_a_request_of_several_rows_is_told_which_is_bad(tiny_repository):
+    good = png(FRAMES[0])
+    request = {"before": np.array([[good], [good]], object), "after": np.array([[good], [b""]], object)}
+    (error,) = stage(tiny_repository, "preprocess").run([request])
+    assert error.message.startswith("row 1: after image cannot be decoded")
 
 
 def test_an_unreadable_file_is_named(tiny_repository, tmp_path):

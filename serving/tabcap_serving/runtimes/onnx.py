@@ -1,7 +1,6 @@
 """ONNX Runtime, on the CPU and on CUDA."""
 
 import math
-import os
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,10 +10,9 @@ import numpy as np
 import onnxruntime as ort
 
 from tabcap.errors import SetupError
-from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.runtimes.session import Session
-from tabcap_serving.tensors import Tensors, join, row_count, split
+from tabcap_serving.tensors import Tensors, join, row_count, rows, split
 
 CUDA = "CUDAExecutionProvider"
 TOKENS_PER_CALL = 400  # enough to be worth reading the weights for; more would push activations out of the cache
@@ -22,34 +20,55 @@ _WAY_OUT = "or set TABCAP_DEVICE=cpu to run it on the CPU"
 
 
 class CpuSession(Session):
-    def __init__(self, path: Path, model: ServedModel, options: Options) -> None:
-        self._session = _load(path, options, ["CPUExecutionProvider"])
+    def __init__(self, path: Path, threads: int, rows_per_call: int) -> None:
+        self._session = _load(path, threads, ["CPUExecutionProvider"])
         self._outputs = [output.name for output in self._session.get_outputs()]
-        self._is_encoder, self._lanes = path.stem.endswith("encoder"), _threads(options)
-        self._pool = ThreadPoolExecutor(self._lanes, thread_name_prefix=path.stem)
-        if not self._is_encoder:
-            self.rows_per_call = model.max_batch
-        elif model.precision == "int8":
-            self.rows_per_call = 1  # a call has one set of scales, and no answer may depend on its neighbours
-        else:
-            self.rows_per_call = max(1, TOKENS_PER_CALL // model.spec.tokens)
-
-    def run(self, batch: Tensors) -> Tensors:
-        """The encoder's calls go side by side, since images divide among cores better than single operators do."""
-        count = row_count(batch)
-        if count == 1 or not self._is_encoder:
-            return super().run(batch)
-        calls = min(count, self._lanes * math.ceil(count / (self._lanes * self.rows_per_call)))
-        return join(list(self._pool.map(self.run_on_device, split(batch, calls))))
+        self.rows_per_call = rows_per_call
 
     def run_on_device(self, inputs: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
         return dict(zip(self._outputs, self._session.run(self._outputs, inputs), strict=True))
 
 
+class SideBySideSession(CpuSession):
+    """Gives each core rows of its own, which keeps cores busier than splitting every operator among them.
+
+    That takes a second copy of the graph, since a session's number of threads is fixed.
+    """
+
+    def __init__(self, path: Path, threads: int, rows_per_call: int) -> None:
+        super().__init__(path, threads, rows_per_call)
+        self._cores, self._one_core = threads, CpuSession(path, 1, rows_per_call)
+        self._pool = ThreadPoolExecutor(threads, thread_name_prefix=path.stem)
+
+    def run(self, batch: Tensors) -> Tensors:
+        count = row_count(batch)
+        spare = count % self._cores
+        dealt = count - spare if 2 * spare <= self._cores else count  # a few spare rows are better shared by all cores
+        answers: list[Tensors] = []
+        if dealt:
+            calls = min(dealt, self._cores * math.ceil(dealt / (self._cores * self.rows_per_call)))
+            answers += self._pool.map(self._one_core.run_on_device, split(rows(batch, 0, dealt), calls))
+        if dealt < count:
+            answers.append(super().run(rows(batch, dealt, count)))
+        return join(answers)
+
+
+def open_on_cpu(path: Path, model: ServedModel, threads: int) -> Session:
+    if not path.stem.endswith("encoder"):
+        return CpuSession(path, threads, model.max_batch)
+    # An int8 call has one set of scales, and no answer may depend on its neighbours.
+    rows_per_call = 1 if model.precision == "int8" else max(1, TOKENS_PER_CALL // model.spec.tokens)
+    return (SideBySideSession if threads > 1 else CpuSession)(path, threads, rows_per_call)
+
+
 class CudaSession(Session):
-    def __init__(self, path: Path, model: ServedModel, options: Options) -> None:
+    def __init__(self, path: Path, model: ServedModel, threads: int) -> None:
+        if model.precision == "int8":  # ONNX Runtime would run its products on the CPU, and say nothing
+            raise SetupError(
+                f"version {model.version} is int8, which is for the CPU; for a GPU, export with --precision fp16"
+            )
         require_cuda(model.version)
-        self._session = _load(path, options, [(CUDA, {"use_tf32": 0})])
+        self._session = _load(path, threads, [(CUDA, {"use_tf32": 0})])
         # ONNX Runtime only warns when the provider cannot start, and carries on with the CPU.
         if CUDA not in self._session.get_providers():
             raise SetupError(
@@ -91,9 +110,9 @@ def require_cuda(version: int) -> None:
     ort.preload_dlls()  # finds CUDA and cuDNN where pip put them
 
 
-def _load(path: Path, options: Options, providers: list[Any]) -> ort.InferenceSession:
+def _load(path: Path, threads: int, providers: list[Any]) -> ort.InferenceSession:
     settings = ort.SessionOptions()
-    settings.intra_op_num_threads = _threads(options)
+    settings.intra_op_num_threads = threads
     # Threads that spin while they wait take the cores from the other stages, and halve the speed of a busy machine.
     settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
     settings.log_severity_level = 3
@@ -103,10 +122,3 @@ def _load(path: Path, options: Options, providers: list[Any]) -> ort.InferenceSe
         raise SetupError(f"ONNX Runtime {ort.__version__} cannot load {path}: {error}") from error
     session.disable_fallback()
     return session
-
-
-def _threads(options: Options) -> int:
-    """Left to itself ONNX Runtime counts the host's cores, whichever this process is confined to."""
-    return options.threads or (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )

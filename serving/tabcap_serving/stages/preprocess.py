@@ -57,10 +57,16 @@ class Preprocess(Stage):
         for side in SIDES:
             if side not in batch:
                 raise InputError(f'the request has no "{side}" image', "missing_image")
-        prepared = []
-        for row in range(row_count(batch)):
+        prepared, count = [], row_count(batch)
+        for row in range(count):
             before, after = (bytes(batch[side][row, 0]) for side in SIDES)  # never a string, which would be a path
-            prepared.append(self.prepare(before, after, {name: batch[name][row] for name in EDITS if name in batch}))
+            edit = {name: batch[name][row] for name in EDITS if name in batch}
+            try:
+                prepared.append(self.prepare(before, after, edit))
+            except InputError as error:
+                if count == 1:
+                    raise
+                raise InputError(f"row {row}: {error.message}", error.code) from error
         return join(prepared)
 
     def prepare(self, before: ImageSource, after: ImageSource, edit: Edit | dict[str, np.ndarray]) -> Tensors:
