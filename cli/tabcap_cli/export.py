@@ -7,12 +7,15 @@ from typing import Annotated, Literal
 
 import typer
 
+from tabcap.bundled import BUNDLED_CHECKPOINT
 from tabcap.errors import SetupError
 from tabcap_cli.console import say
 
 
 def export(
-    checkpoint: Annotated[str, typer.Argument(help="A checkpoint's folder; by default the bundled model.")] = "compact",
+    checkpoint: Annotated[
+        str | None, typer.Argument(help="A checkpoint's folder; by default the bundled model.")
+    ] = None,
     repository: Annotated[Path, typer.Option(metavar="DIR", help="Gets the next version.")] = Path(
         "build/model_repository"
     ),
@@ -44,7 +47,7 @@ def export(
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that the draft is cleared away
     manifest = tabcap_export.export(
-        checkpoint,
+        BUNDLED_CHECKPOINT if checkpoint is None else checkpoint,
         repository,
         precision=precision,
         runtime=runtime,

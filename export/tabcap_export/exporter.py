@@ -70,7 +70,8 @@ def export(
             image_size(after, "after image")
     except InputError as error:
         raise SetupError(f"cannot verify the export: {error.message}") from error
-    progress(f"loading {checkpoint}")
+    bundled = folder.resolve() == BUNDLED_CHECKPOINT.resolve()
+    progress(f"loading {'the bundled model' if bundled else checkpoint}")
     loaded, source = load_checkpoint(folder), checkpoint_hash(folder)
 
     def add(target: Target) -> Manifest:
@@ -80,7 +81,6 @@ def export(
             publish(draft, destination, manifest, activate=activate)
         return manifest
 
-    bundled = folder.resolve() == BUNDLED_CHECKPOINT.resolve()
     if precision is None and bundled and (target.device, target.backend) == ("cpu", "python"):
         try:
             return add(target.model_copy(update={"precision": "int8"}))

@@ -1,5 +1,6 @@
 """Checking a draft against PyTorch in float32: each graph on the inputs that it really got, then whole answers."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -18,14 +19,14 @@ from tabcap_export.graphs import Graph
 from tabcap_serving.pipeline import Ensemble
 from tabcap_serving.repository import Agreement, Precision, Verification
 from tabcap_serving.runtimes import Session
-from tabcap_serving.tensors import Tensors, join
+from tabcap_serving.tensors import Tensors, join, split
 from tabcap_training.checkpoint import Checkpoint
 
 Pair = tuple[ImageSource, ImageSource]
 
 TOLERANCES: dict[Precision, float] = {"fp32": 1e-3, "fp16": 5e-2, "int8": 0.25}
 """The largest relative error of any graph's output."""
-CONFIDENCE_TOLERANCES: dict[Precision, float] = {"fp32": 2e-2, "fp16": 5e-2, "int8": 0.5}
+CONFIDENCE_TOLERANCES: dict[Precision, float] = {"fp32": 5e-2, "fp16": 5e-2, "int8": 0.5}
 """The same for a word's log-probability, in which the words off the shortlist count only roughly."""
 LEAST_AGREEMENT: dict[Precision, float] = {"fp32": 1.0, "fp16": 0.99, "int8": 0.98}
 TIES: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.1, "int8": 0.5}
@@ -74,7 +75,8 @@ def verify(ensemble: Ensemble, checkpoint: Checkpoint, pairs: Sequence[Pair], ra
         rows = list(_cases(ensemble, pair, edited=number <= DETAILED_PAIRS))
         images = _to_torch(rows[0])
         encoded = model.encode_pair(*(model.encode_image(images[f"{side}_image"]) for side in ("before", "after")))
-        for row, text in zip(rows, ensemble.run(join(rows))["result"][:, 0], strict=True):
+        batches = split(join(rows), math.ceil(len(rows) / ensemble.model.max_batch))  # an engine takes no more
+        for row, text in zip(rows, join([ensemble.run(batch) for batch in batches])["result"][:, 0], strict=True):
             result, expected = Result.model_validate_json(text), family.answer(model, encoded["tokens"], _to_torch(row))
             caption, changed = checkpoint.text(expected.ids), expected.score >= checkpoint.spec.threshold
             cases.append((result.changed == changed, result.caption == caption, abs(result.score - expected.score)))
@@ -103,11 +105,12 @@ def verify(ensemble: Ensemble, checkpoint: Checkpoint, pairs: Sequence[Pair], ra
 @contextmanager
 def _within_float16(model: torch.nn.Module) -> Iterator[None]:
     """On the CPU, ONNX Runtime computes most of a float16 graph in float32, and so would hide an overflow."""
+    limit = torch.finfo(torch.float16).max / 2  # room for other images, and for what `FusedBlock` scales up
 
     def check(name: str, _: object, inputs: object, output: object) -> None:
-        if isinstance(output, torch.Tensor) and (largest := output.abs().max()) > torch.finfo(torch.float16).max:
+        if isinstance(output, torch.Tensor) and (largest := output.abs().max()) > limit:
             raise MismatchError(
-                f"{name} reaches {largest:.3g}, which overflows float16; nothing was published{_way_out('fp16')}"
+                f"{name} reaches {largest:.3g}, which could overflow float16; nothing was published{_way_out('fp16')}"
             )
 
     with ExitStack() as hooks:

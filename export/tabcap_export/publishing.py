@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from tabcap.errors import SetupError
 from tabcap.wire import ENSEMBLE
-from tabcap_serving.repository import ACTIVE_FILE, Manifest, Repository
+from tabcap_serving.repository import ACTIVE_FILE, MODEL_FILE, Manifest, Repository
 
 
 @contextmanager
@@ -43,6 +43,9 @@ def publish(draft: Repository, repository: Repository, manifest: Manifest, *, ac
         if path.is_file():
             _flush(path)
     models = [repository.path / path.name for path in draft.path.iterdir() if path.is_dir()]
+    for model in models:
+        if model.exists() and not (model.name.startswith(ENSEMBLE) or (model / "1" / MODEL_FILE).exists()):
+            raise SetupError(f"{model} is in the way, and export did not write it; move it, or choose another folder")
     try:
         for model in models:
             shutil.rmtree(model, ignore_errors=True)  # without a manifest, it is what a killed export had moved

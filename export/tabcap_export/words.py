@@ -31,8 +31,8 @@ class WordChoice(nn.Module):
             return best_word(F.linear(hidden, self.table, self.bias))
         rough = self.rough(hidden)
         candidates = rough.topk(CANDIDATES, sorted=False).indices
-        rows = F.embedding(candidates, self.table) - self.centre
-        exact = (rows @ hidden.unsqueeze(-1))[..., 0] + self.bias[candidates]
+        exact = (F.embedding(candidates, self.table) @ hidden.unsqueeze(-1))[..., 0] + self.bias[candidates]
+        exact = exact - hidden @ self.centre[:, None]
         winner = exact.argmax(-1, keepdim=True)
         logs = rough.scatter(1, candidates, exact).log_softmax(-1)
         word = candidates.gather(1, winner)

@@ -33,6 +33,13 @@ def test_verify_pairs_come_from_a_manifest_as_a_spreadsheet_saves_it(tiny_checkp
     assert json.loads((tmp_path / "out" / "manifest_v1.json").read_bytes())["verification"]["agreement"]["pairs"] == 2
 
 
+def test_a_folder_named_compact_is_not_taken_for_the_bundled_model(tiny_checkpoint, tmp_path, monkeypatch):
+    monkeypatch.setattr("tabcap_cli.export.BUNDLED_CHECKPOINT", tiny_checkpoint)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "compact").mkdir()
+    assert "version 1 (tiny" in CliRunner().invoke(app, ["export"], catch_exceptions=False).stdout
+
+
 def test_two_first_runs_export_once_and_a_warm_one_imports_no_torch(tiny_checkpoint, tmp_path):
     def start():
         command = [sys.executable, "-c", FIRST_RUN, tiny_checkpoint, "caption", *example_pairs()["arrival"], "--json"]

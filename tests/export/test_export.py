@@ -146,6 +146,15 @@ def test_the_templates_folder_is_not_taken_for_a_repository(tiny_checkpoint, tmp
     assert contents(templates) == before
 
 
+def test_another_projects_model_of_the_same_name_is_left_alone(tiny_checkpoint, tmp_path, noise_pairs):
+    (tmp_path / "encoder_v1" / "1").mkdir(parents=True)
+    (tmp_path / "encoder_v1" / "1" / "model.onnx").write_bytes(b"theirs")
+    before = contents(tmp_path)
+    with pytest.raises(SetupError, match="encoder_v1 is in the way"):
+        export(tiny_checkpoint, tmp_path, verify_pairs=noise_pairs[:1])
+    assert contents(tmp_path) == before
+
+
 @pytest.mark.parametrize(
     ("options", "cause"),
     [

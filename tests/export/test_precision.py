@@ -58,7 +58,7 @@ def test_an_int8_answer_does_not_depend_on_what_shares_its_batch(wide_checkpoint
     model = export(wide_checkpoint, tmp_path, precision="int8", verify_pairs=noise_pairs[:1]).model
     assert "DynamicQuantizeMatMul" in operators(tmp_path, "image_encoder")
     assert "MatMulNBits" in operators(tmp_path, "decoder_start")
-    ensemble = Ensemble(Repository(tmp_path), model, Options(cache_mb=0))
+    ensemble = Ensemble(Repository(tmp_path), model, Options(cache_mb=0, threads=2))
     glaring = np.full((64, 64, 3), 255, np.uint8)
     rows = [ensemble.preprocess.prepare(*pair, {}) for pair in (*noise_pairs, (glaring, 255 - glaring))]
     together = ensemble.run(join(rows))
@@ -66,6 +66,8 @@ def test_an_int8_answer_does_not_depend_on_what_shares_its_batch(wide_checkpoint
         alone = ensemble.run(row)
         assert np.array_equal(alone["tokens"][0], together["tokens"][index])
         assert alone["caption"][0] == together["caption"][index]
+    with pytest.raises(SetupError, match="int8, which is for the CPU"):
+        Pipeline(tmp_path, options=Options(device="cuda"))
 
 
 def test_int8_survives_a_channel_that_dwarfs_the_others(tiny_checkpoint, tmp_path, noise_pairs):
@@ -122,5 +124,5 @@ def test_a_model_that_overflows_float16_is_refused(tiny_checkpoint, tmp_path, no
     mlp.up.weight.data *= 1e5
     mlp.down.weight.data /= 1e3
     save_checkpoint(checkpoint, tmp_path / "large")
-    with pytest.raises(SetupError, match=r"blocks\.0\.mlp\.up reaches .* overflows float16"):
+    with pytest.raises(SetupError, match=r"blocks\.0\.mlp\.up reaches .* overflow float16"):
         export(tmp_path / "large", tmp_path / "repository", precision="fp16", verify_pairs=noise_pairs[:1])
