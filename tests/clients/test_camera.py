@@ -234,6 +234,7 @@ def test_what_cannot_be_watched_is_refused_with_the_cause(tmp_path):
     for footage, options, cause in [
         (tmp_path / "notes.mp4", {}, "cannot be opened"),
         (video, {"every": 60}, "gives one sample"),
+        (video, {"every": float("nan")}, "takes a number of seconds"),
         (video, {"ignore": ["300,0,400,50"]}, "outside the 256×192 picture"),
         (video, {"ignore": ["0,0,256,192"]}, "covers the whole picture"),
         (video, {"ignore": [str(tmp_path / "tall.png")]}, "not the shape"),

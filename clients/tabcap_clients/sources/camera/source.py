@@ -220,6 +220,8 @@ class CameraSource:
 
 
 def _open(path: Path, every: float | None, masks: list[Path]) -> Footage:
+    if every is not None and not 0 <= every < math.inf:
+        raise SetupError(f"--every takes a number of seconds from 0, not {every}")
     if path.is_dir():
         return Stills(path, every, masks)
     from tabcap_clients.sources.camera.video import Video  # stills must work without PyAV
