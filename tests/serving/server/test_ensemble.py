@@ -73,7 +73,7 @@ def huge_png():
     [
         (inputs([(b"not an image", PAIR[1])]), "[unreadable_image] before image"),
         (inputs([(PAIR[0], PAIR[1][:200])]), "[unreadable_image] after image"),
-        (inputs([(b"", PAIR[1])]), "is empty"),
+        (inputs([PAIR, (b"", PAIR[1]), PAIR]), "row 1: before image cannot be decoded: it is empty"),
         (inputs([(PAIR[0], b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 8 8\n")]), "is not one of JPEG"),
         (inputs([(huge_png(), PAIR[1])]), "[image_too_large]"),
         (inputs([(pack_pixels(np.zeros((4, 4, 3), np.uint8), (4, 4))[:-1], PAIR[1])]), "holds 47 bytes"),
