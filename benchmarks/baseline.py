@@ -5,6 +5,7 @@ steps, each of which runs the language encoder, the whole prefix and every posit
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -13,8 +14,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from benchmarks.load import Figures, closed_loop, peak_memory
+from benchmarks.load import Timings, peak_memory, rounds
 from benchmarks.served import COMPARED_PAIRS, Plan
+from benchmarks.turns import Measurement
 from tabcap.images import ImageSource, read_image, resize
 from tabcap_training.checkpoint import Checkpoint, load_checkpoint
 from tabcap_training.models.blocks import Block
@@ -72,7 +74,7 @@ def baseline_captions(
     return [checkpoint.text(row[: [*row, spec.decoding.end_id].index(spec.decoding.end_id)]) for row in rows]
 
 
-def measure_baseline(folder: Path, device: str, plan: Plan) -> Figures:
+def measure_baseline(folder: Path, device: str, plan: Plan) -> Measurement:
     """It has no server, so a level is the size of its batch."""
     with peak_memory() as memory:
         checkpoint = load_checkpoint(folder)
@@ -83,11 +85,14 @@ def measure_baseline(folder: Path, device: str, plan: Plan) -> Figures:
         pairs, turn = plan.pairs(checkpoint.spec.preprocessing.size), count()
         captions = baseline_captions(baseline, checkpoint, pairs[:COMPARED_PAIRS])
 
-        def level(size: int) -> Figures:
-            def call() -> None:
-                baseline_captions(baseline, checkpoint, [pairs[next(turn) % len(pairs)] for _ in range(size)])
+        def call(size: int) -> None:
+            baseline_captions(baseline, checkpoint, [pairs[next(turn) % len(pairs)] for _ in range(size)])
 
-            return closed_loop(call, 1, plan.seconds, least=max(1, 8 // size), pairs=size)
-
-        levels = [level(size) for size in plan.levels]
+        levels = []
+        for size in plan.levels:
+            timings = Timings(concurrency=1, pairs=size)
+            for _ in range(rounds(size)):
+                yield
+                timings.add_round(partial(call, size), plan.seconds / rounds(size), least=1)
+            levels.append(timings.figures())
     return {"levels": levels, "captions": captions} | memory

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
@@ -13,29 +14,50 @@ import psutil
 
 Figures = dict[str, Any]
 
+ROUNDS = 3
 
-def closed_loop(call: Callable[[], object], concurrency: int, seconds: float, least: int, pairs: int = 1) -> Figures:
-    """Each caller calls again once it is answered, for `seconds` and `least` calls. A call handles `pairs` pairs."""
-    started, tickets = time.perf_counter(), count()
 
-    def caller(_: int) -> list[float]:
-        latencies = []
-        while next(tickets) < least or time.perf_counter() - started < seconds:
-            sent = time.perf_counter()
-            call()
-            latencies.append(time.perf_counter() - sent)
-        return latencies
+@dataclass
+class Timings:
+    """The calls at one concurrency, gathered over several rounds. A call handles `pairs` pairs."""
 
-    with ThreadPoolExecutor(concurrency) as pool:
-        latencies = np.concatenate(list(pool.map(caller, range(concurrency))))
-    p50, p99 = np.percentile(latencies, [50, 99]).tolist()
-    return {
-        "concurrency": concurrency * pairs,
-        "calls": len(latencies),
-        "p50_ms": round(1000 * p50, 1),
-        "p99_ms": round(1000 * p99, 1),
-        "pairs_per_second": round(len(latencies) * pairs / (time.perf_counter() - started), 3),
-    }
+    concurrency: int
+    pairs: int = 1
+    latencies: list[float] = field(default_factory=list)
+    seconds: float = 0
+
+    def add_round(self, call: Callable[[], object], seconds: float, least: int) -> None:
+        """Each caller calls again once it is answered, for `seconds` and `least` calls."""
+        started, tickets = time.perf_counter(), count()
+
+        def caller(_: int) -> None:
+            while next(tickets) < least or time.perf_counter() - started < seconds:
+                self.latencies.append(timed(call))
+
+        with ThreadPoolExecutor(self.concurrency) as pool:
+            list(pool.map(caller, range(self.concurrency)))
+        self.seconds += time.perf_counter() - started
+
+    def figures(self) -> Figures:
+        p50, p99 = np.percentile(self.latencies, [50, 99]).tolist()
+        return {
+            "concurrency": self.concurrency * self.pairs,
+            "calls": len(self.latencies),
+            "p50_ms": round(1000 * p50, 1),
+            "p99_ms": round(1000 * p99, 1),
+            "pairs_per_second": round(len(self.latencies) * self.pairs / self.seconds, 3),
+        }
+
+
+def timed(call: Callable[..., object], *arguments: object, **options: object) -> float:
+    started = time.perf_counter()
+    call(*arguments, **options)
+    return time.perf_counter() - started
+
+
+def rounds(concurrency: int) -> int:
+    """Single calls are short, so their turns can be finer."""
+    return 3 * ROUNDS if concurrency == 1 else ROUNDS
 
 
 @contextmanager
@@ -52,7 +74,7 @@ def peak_memory(pid: int | None = None) -> Iterator[Figures]:
             if done.wait(0.1):
                 return
 
-    watcher = threading.Thread(target=watch)
+    watcher = threading.Thread(target=watch, daemon=True)  # or an abandoned measurement could not exit
     watcher.start()
     try:
         yield figures
@@ -64,9 +86,4 @@ def peak_memory(pid: int | None = None) -> Iterator[Figures]:
 def matrix_gflops(size: int = 2048) -> float:
     """NumPy's float32 matrix product at its best: this machine's yardstick."""
     matrix = np.ones((size, size), np.float32)
-    times = []
-    for _ in range(8):
-        started = time.perf_counter()
-        matrix @ matrix
-        times.append(time.perf_counter() - started)
-    return round(2 * size**3 / min(times) / 1e9, 1)
+    return round(2 * size**3 / min(timed(np.matmul, matrix, matrix) for _ in range(8)) / 1e9, 1)

@@ -1,14 +1,14 @@
 """One run: every model in every precision that this machine can serve, beside the baseline."""
 
 import json
-import multiprocessing
 import os
 import platform
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
+from itertools import groupby
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -24,6 +24,7 @@ from benchmarks.load import Figures, matrix_gflops
 from benchmarks.plot import plot
 from benchmarks.subjects import MODELS, PATCHES, Variant, checkpoint_for, repository_for, write_pairs
 from benchmarks.targets import judge, latency, throughput
+from benchmarks.turns import Measurement, take_turns
 from tabcap_cli.console import say
 from tabcap_serving.repository import Repository
 from tabcap_serving.runtimes.gpu import gpu_name
@@ -57,13 +58,12 @@ def run(
 
     files = write_pairs(out)
     results: Figures = {"format_version": 1, "machine": _machine(gpu), "baselines": {}, "runs": []}
-    for variant, repository in repositories.items():
-        plan = served.Plan(files, LEVELS[variant.device], seconds, decoded=variant.device == "cuda")
-        if variant.model in PATCHES and (key := f"{variant.model} {variant.device}") not in results["baselines"]:
-            say(f"measuring the baseline, {key}")
-            checkpoint = checkpoint_for(variant.model, out)
-            results["baselines"][key] = _alone(measure_baseline, checkpoint, variant.device, plan)
-        results["runs"].append(_measure(variant, repository, plan))
+    for (name, where), group in groupby(repositories, lambda variant: (variant.model, variant.device)):
+        plan = served.Plan(files, LEVELS[where], seconds, decoded=where == "cuda")
+        say(f"measuring {name} on {where}")
+        baseline, runs = _measure({variant: repositories[variant] for variant in group}, plan, out)
+        results["baselines"] |= {f"{name} {where}": baseline} if baseline else {}
+        results["runs"] += runs
     results["targets"] = judge(results)
     (out / "results.json").write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
     plot(results, out / "results.png")
@@ -83,25 +83,25 @@ def variants(models: list[str], devices: list[str], *, tensorrt: bool) -> list[V
     return chosen
 
 
-def _measure(variant: Variant, repository: Path, plan: served.Plan) -> Figures:
-    figures = asdict(variant) | {"precision": Repository(repository).manifest().model.precision}
-    ways = {"in_process": served.in_process}
-    if has_triton():
-        ways["grpc"] = served.through_grpc
-    if variant.device == "cpu" and variant.precision != "int8":
-        ways["reuse"] = served.reuse
-    if variant.model == "compact":
-        ways["batch_command"] = served.batch_command
-    for name, way in ways.items():
-        say(f"measuring {variant.model} {figures['precision']} {variant.runtime} {variant.device}: {name}")
-        figures[name] = _alone(way, repository, plan)
-    return figures
-
-
-def _alone(measure: Callable[..., Figures], *arguments: object) -> Figures:
-    """In a new process, so that no memory or thread of an earlier measurement is in it."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(measure, *arguments).result()
+def _measure(repositories: dict[Variant, Path], plan: served.Plan, out: Path) -> tuple[Figures | None, list[Figures]]:
+    """One model on one device: its baseline, if it has one, and each variant's figures."""
+    ways = {"in_process": served.in_process} | ({"grpc": served.through_grpc} if has_triton() else {})
+    starts: dict[object, Callable[[], Measurement]] = {}
+    first = next(iter(repositories))
+    if first.model in PATCHES:
+        starts["baseline"] = partial(measure_baseline, checkpoint_for(first.model, out), first.device, plan)
+    for variant, repository in repositories.items():
+        starts |= {(variant, name): partial(way, repository, plan) for name, way in ways.items()}
+    measured, runs = take_turns(starts), []
+    for variant, repository in repositories.items():
+        figures = asdict(variant) | {"precision": Repository(repository).manifest().model.precision}
+        figures |= {name: measured[variant, name] for name in ways}
+        if variant.device == "cpu" and variant.precision != "int8":
+            figures["reuse"] = served.reuse(repository, plan)
+        if variant.model == "compact":
+            figures["batch_command"] = served.batch_command(repository, plan)
+        runs.append(figures)
+    return measured.get("baseline"), runs
 
 
 def _machine(gpu: str | None) -> Figures:

@@ -3,24 +3,25 @@
 import subprocess
 import sys
 import tempfile
-import time
 import urllib.request
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count, pairwise
+from itertools import count, cycle, pairwise
 from pathlib import Path
 from statistics import median
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.load import Figures, closed_loop, peak_memory
+from benchmarks.load import ROUNDS, Figures, Timings, matrix_gflops, peak_memory, rounds, timed
+from benchmarks.turns import Measurement
 from tabcap import Captioner, Edit
 from tabcap.images import ImageSource, read_image, resize
 from tabcap_clients import Client
-from tabcap_serving import Options, Pipeline
+from tabcap_serving import Pipeline
 
-COMPARED_PAIRS = 4
+COMPARED_PAIRS, EDITED_PAIRS = 4, 8
+IN_FLIGHT = 16  # on a video, as in `tabcap camera`
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Plan:
         return [(resize(read_image(before), size), resize(read_image(after), size)) for before, after in self.files]
 
 
-def in_process(repository: Path, plan: Plan) -> Figures:
+def in_process(repository: Path, plan: Plan) -> Measurement:
     with peak_memory() as memory:
         pipeline = Pipeline(repository)
 
@@ -45,11 +46,11 @@ def in_process(repository: Path, plan: Plan) -> Figures:
             totals = pipeline.counters().items()
             return {name.removesuffix("_seconds"): total for name, total in totals if name.endswith("_seconds")}
 
-        figures = _sweep(pipeline, plan, seconds)
+        figures = yield from _sweep(pipeline, plan, seconds)
     return figures | memory
 
 
-def through_grpc(repository: Path, plan: Plan) -> Figures:
+def through_grpc(repository: Path, plan: Plan) -> Measurement:
     from tabcap_serving.server import running_server
 
     with (
@@ -57,22 +58,24 @@ def through_grpc(repository: Path, plan: Plan) -> Figures:
         Client(server.url) as client,
         peak_memory(server.process.pid) as memory,
     ):
-        figures = _sweep(client, plan, lambda: _stage_seconds(server.metrics_url))
+        figures = yield from _sweep(client, plan, lambda: _stage_seconds(server.metrics_url))
     return figures | memory
 
 
-def _sweep(captioner: Captioner, plan: Plan, stage_seconds: Callable[[], Mapping[str, float]]) -> Figures:
+def _sweep(captioner: Captioner, plan: Plan, stage_seconds: Callable[[], Mapping[str, float]]) -> Measurement:
     pairs, turn = plan.pairs(captioner.info().size), count(COMPARED_PAIRS)
     captions = [captioner.caption(*pair).caption for pair in pairs[:COMPARED_PAIRS]]  # this also warms it up
     levels = []
     for concurrency in plan.levels:
-        before = stage_seconds()
-        level = closed_loop(
-            lambda: captioner.caption(*pairs[next(turn) % len(pairs)]),
-            concurrency,
-            plan.seconds,
-            least=max(8, 2 * concurrency),
-        )
+        before, timings = stage_seconds(), Timings(concurrency)
+        for _ in range(rounds(concurrency)):
+            yield
+            timings.add_round(
+                lambda: captioner.caption(*pairs[next(turn) % len(pairs)]),
+                plan.seconds / rounds(concurrency),
+                least=2 * concurrency,
+            )
+        level = timings.figures()
         spent = {stage: total - before.get(stage, 0) for stage, total in stage_seconds().items()}
         level["stage_ms_per_pair"] = {stage: round(1000 * total / level["calls"], 2) for stage, total in spent.items()}
         levels.append(level)
@@ -94,37 +97,39 @@ def reuse(repository: Path, plan: Plan) -> Figures:
     pipeline, edit = Pipeline(repository), Edit(ignore=((0, 0, 64, 64),))
     pipeline.caption(*plan.files[-1])
     first, edited = [], []
-    for pair in plan.files[:6]:
-        first.append(_seconds(lambda: pipeline.caption(*pair)))  # noqa: B023
-        edited.append(_seconds(lambda: pipeline.caption(*pair, edit=edit)))  # noqa: B023
+    for pair in plan.files[:EDITED_PAIRS]:
+        first.append(timed(pipeline.caption, *pair))
+        edited.append(timed(pipeline.caption, *pair, edit=edit))
 
-    frames = [read_image(after) for _, after in plan.files[6:]]
+    # Both sides draw on one supply of frames, so a frame is seen again only long after the caches have dropped it.
+    frames = cycle([read_image(file) for pair in plan.files[EDITED_PAIRS:] for file in pair])
 
-    def rate(captioner: Pipeline, pairs: list[tuple[ImageSource, ImageSource]]) -> float:
-        turn = count()
-        level = closed_loop(lambda: captioner.caption(*pairs[next(turn) % len(pairs)]), 8, plan.seconds, least=24)
-        return level["pairs_per_second"]
+    def add_round(timings: Timings, pairs: Iterator[tuple[ImageSource, ImageSource]]) -> None:
+        pipeline.caption(*next(pairs))  # a video's first pair has two new frames
+        timings.add_round(lambda: pipeline.caption(*next(pairs)), plan.seconds / ROUNDS, least=2 * IN_FLIGHT)
 
-    # Even with no cache, a batch encodes a frame only once; so the slow side gets pairs that share none.
-    apart = rate(Pipeline(repository, options=Options(cache_mb=0)), list(zip(frames[::2], frames[1::2], strict=False)))
+    apart, video = Timings(IN_FLIGHT), Timings(IN_FLIGHT)
+    for _ in range(ROUNDS):
+        add_round(apart, zip(frames, frames, strict=True))
+        add_round(video, pairwise(frames))
     return {
         "first_ms": round(1000 * median(first), 1),
         "edit_ms": round(1000 * median(edited), 1),
-        "separate_pairs_per_second": apart,
-        "video_pairs_per_second": rate(pipeline, list(pairwise(frames))),
+        "separate_pairs_per_second": apart.figures()["pairs_per_second"],
+        "video_pairs_per_second": video.figures()["pairs_per_second"],
     }
 
 
 def batch_command(repository: Path, plan: Plan) -> Figures:
-    """`tabcap batch` from start to exit, report included."""
+    """`tabcap batch` from start to exit, report included, between two readings of the yardstick."""
+    before = matrix_gflops()
     with tempfile.TemporaryDirectory() as out:
         arguments = ["batch", str(plan.files[0][0].parents[1]), "--out", out, "--repository", str(repository)]
-        command = [sys.executable, "-m", "tabcap_cli", *arguments]
-        seconds = _seconds(lambda: subprocess.run(command, check=True, capture_output=True))
-    return {"pairs": len(plan.files), "pairs_per_second": round(len(plan.files) / seconds, 2)}
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    call()
-    return time.perf_counter() - started
+        seconds = timed(
+            subprocess.run, [sys.executable, "-m", "tabcap_cli", *arguments], check=True, capture_output=True
+        )
+    return {
+        "pairs": len(plan.files),
+        "pairs_per_second": round(len(plan.files) / seconds, 2),
+        "numpy_gflops": max(before, matrix_gflops()),
+    }

@@ -6,14 +6,19 @@ from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 
+import onnx
 import torch
 from PIL import Image
 from tokenizers import Tokenizer, models
 
+import tabcap
 import tabcap_export
+import tabcap_serving
 from tabcap.bundled import BUNDLED_CHECKPOINT, example_pairs
 from tabcap.spec import Decoding, ModelSpec, Tab4idcSpec
+from tabcap_export.triton_config import TEMPLATES
 from tabcap_serving.repository import Device, Precision, Repository, Runtime
+from tabcap_training import models as networks
 from tabcap_training.checkpoint import Checkpoint, checkpoint_hash, save_checkpoint
 from tabcap_training.models import build_model
 from tabcap_training.models.network import TabNetwork
@@ -50,11 +55,13 @@ def checkpoint_for(model: str, folder: Path) -> Path:
 
 
 def repository_for(variant: Variant, folder: Path) -> Path:
-    """Exported again whenever the checkpoint or export's code has changed."""
+    """Exported again whenever the checkpoint, a library or any code that goes into an export has changed."""
     checkpoint = checkpoint_for(variant.model, folder)
-    digest = hashlib.sha256(checkpoint_hash(checkpoint).encode())
-    for source in sorted(Path(tabcap_export.__file__).parent.rglob("*.py")):
-        digest.update(source.read_bytes())
+    digest = hashlib.sha256(f"{checkpoint_hash(checkpoint)} {torch.__version__} {onnx.__version__}".encode())
+    packages = (Path(package.__path__[0]) for package in (tabcap, tabcap_export, tabcap_serving, networks))
+    for root in (*packages, TEMPLATES):
+        for source in sorted([*root.rglob("*.py"), *root.rglob("*.pbtxt")]):
+            digest.update(source.read_bytes())
     home = (
         folder / "repositories" / f"{variant.model}-{variant.precision or 'default'}-{variant.runtime}-{variant.device}"
     )

@@ -40,7 +40,7 @@ def _targets(run: Figures, results: Figures) -> Iterator[Figures]:
         if run["model"] == "compact":
             yield _at_most("the whole server's memory, MB", served["peak_memory_mb"], 1500)
     if batch := run.get("batch_command"):
-        rate = 100 * batch["pairs_per_second"] / results["machine"]["numpy_gflops"]
+        rate = 100 * batch["pairs_per_second"] / batch["numpy_gflops"]
         yield _at_least("tabcap batch, pairs/s for each 100 GFLOP/s", rate, 5)
     if reuse := run.get("reuse"):
         yield _at_least("an edit, times faster than the first call", reuse["first_ms"] / reuse["edit_ms"], 5)

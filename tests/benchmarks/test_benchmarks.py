@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ from benchmarks.plot import plot
 from benchmarks.run import variants
 from benchmarks.subjects import write_pairs
 from benchmarks.targets import judge
+from benchmarks.turns import take_turns
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -46,8 +48,9 @@ def test_a_gpu_adds_float16_on_both_runtimes():
 @pytest.mark.parametrize("decoded", [False, True])
 def test_a_measurement_is_judged_and_plotted(tiny_repository, tmp_path, monkeypatch, decoded):
     monkeypatch.setattr("benchmarks.subjects.SHIFTS", 2)
-    measured = served.in_process(tiny_repository, served.Plan(write_pairs(tmp_path), (1, 4), 0, decoded))
-    assert [level["calls"] for level in measured["levels"]] == [8, 8]
+    plan = served.Plan(write_pairs(tmp_path), (1, 4), 0, decoded)
+    measured = take_turns({"tiny": partial(served.in_process, tiny_repository, plan)})["tiny"]
+    assert [level["calls"] for level in measured["levels"]] == [18, 24]
     assert measured["levels"][0]["stage_ms_per_pair"].keys() >= {"preprocess", "encoder", "decoder"}
 
     # A baseline five times as slow for one pair, but with the same throughput.
