@@ -41,6 +41,8 @@ def write_checkpoint(spec, folder, seed=0):
     model = build_model(spec).eval()
     with torch.no_grad():
         model.bottleneck.query.weight *= 8  # peaked maps
+        if model.bottleneck.cls_bias is not None:
+            model.bottleneck.cls_bias.fill_(-5)  # that lie on the patches
         model.language.word_bias[[0, 1, 3]] = -20  # never padding, start or unknown
         for layer in model.language.layers:
             layer.cross_attention.out.weight *= 8  # the images outweigh the previous word

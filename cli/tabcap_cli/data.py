@@ -58,6 +58,7 @@ def _add_source(kind: str, summary: str) -> None:
 _add_source("changes", "From change-detection folders: A/, B/ and label/. What is labelled has appeared in B.")
 _add_source("objects", "From images/ with masks/ or instances.json, by pasting, moving and removing the objects.")
 _add_source("groups", "As objects, but one, two or three of a kind, to teach singular and plural.")
+_add_source("companions", "As groups, but look-alikes side by side.")
 _add_source("camera", "From a fixed camera's images/ in time order, with masks/ of what moves.")
 _add_source("overhead", "From overhead images/ with masks/ of buildings, by building on and clearing land.")
 

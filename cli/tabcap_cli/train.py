@@ -6,7 +6,9 @@ from tabcap_cli.console import say
 
 
 def train(
-    config: Annotated[str, typer.Argument(help='A TOML file, or a bundled configuration such as "compact".')],
+    configs: Annotated[
+        list[str], typer.Argument(metavar="CONFIG...", help='TOML files or bundled names such as "compact", in order.')
+    ],
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one key, e.g. optimizer.rate=1e-3.")
     ] = None,
@@ -15,4 +17,5 @@ def train(
     from tabcap_training import loop
     from tabcap_training.config import read_config
 
-    print(loop.train(read_config(config, settings or ()), say))
+    for config in [read_config(name, settings or ()) for name in configs]:  # all are checked before any work
+        print(loop.train(config, say))

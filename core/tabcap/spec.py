@@ -71,8 +71,9 @@ class CompactSpec(Strict):
     backbone: Backbone = Backbone()
     patch: PositiveInt = 14
     width: PositiveInt = 96
-    blocks: PositiveInt = 3
+    blocks: PositiveInt = 2  # before the grouping; one more follows it
     appearance_width: PositiveInt = 32
+    dropout: float = 0.1  # of the backbone's features
     language: LanguageSpec = LanguageSpec(width=96, heads=4, hidden=256, layers=2, positions=16, dropout=0.0)
 
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from tabcap.results import Box
 from tabcap.spec import ModelSpec
+from tabcap_serving.parting import box_area, part
 
 # Among several changes, two look-alikes far apart are as likely to be two objects as one that moved.
 CROWDED_MOVE_AREA = 0.2
-# A group is cut if its box is over HUGE and less than SOLID of it is filled, or over LARGE with half that.
-LARGE, HUGE, SOLID = 0.25, 0.5, 0.9
 
 
 @dataclass(frozen=True)
@@ -25,17 +24,18 @@ class _Blob:
 
 
 def split_regions(
-    attention: np.ndarray, appearance: np.ndarray | None, spec: ModelSpec
+    attention: np.ndarray, appearance: np.ndarray | None, centres: np.ndarray | None, spec: ModelSpec
 ) -> tuple[np.ndarray, np.ndarray]:
     """One pair's maps [2, N] → overrides [K, 2, N] and their scores [K], strongest first.
 
     K is `spec.regions.limit`. A side without a part rests on CLS; unused rows do on both sides, and score 0.
     `appearance` [2, patches, ·] tells a move from a departure and an arrival; without it, only overlap does.
+    `centres` [2, patches, 2] part objects that touch.
     """
     assert spec.regions is not None
     maps = attention[:, 1:].reshape(2, spec.grid, spec.grid)
     scores = spec.score(maps.sum(axis=(1, 2)))
-    blobs = [_blobs(side, attention[side], spec) if scores[side] >= spec.threshold else [] for side in (0, 1)]
+    blobs = [_blobs(side, attention[side], centres, spec) if scores[side] >= spec.threshold else [] for side in (0, 1)]
     regions = _merge_down(_join_moves(blobs[0], blobs[1], appearance, spec), spec.regions.limit)
 
     overrides = np.zeros((spec.regions.limit, 2, spec.tokens), np.float32)
@@ -71,7 +71,7 @@ def patch_box(patches: np.ndarray, size: tuple[int, int]) -> Box | None:
     return x0, y0, max(x0 + 1, round((columns.max() + 1) * x)), max(y0 + 1, round((rows.max() + 1) * y))
 
 
-def _blobs(side: int, attention: np.ndarray, spec: ModelSpec) -> list[_Blob]:
+def _blobs(side: int, attention: np.ndarray, centres: np.ndarray | None, spec: ModelSpec) -> list[_Blob]:
     """Patches are measured against CLS, which does not thin out as changes are added, unlike a share of the sum."""
     assert spec.regions is not None
     values = attention[1:].reshape(spec.grid, spec.grid)
@@ -80,26 +80,9 @@ def _blobs(side: int, attention: np.ndarray, spec: ModelSpec) -> list[_Blob]:
     groups = sorted((np.where(labels == label, values, 0) for label in range(1, count)), key=np.sum, reverse=True)
     # The strongest stands for a map that is over the threshold; any other must be so by itself.
     kept = groups[:1] + [weights for weights in groups[1:] if weights.sum() > attention[0]]
-    return [_Blob(side, piece) for weights in kept for piece in _cut_sprawl(weights)]
-
-
-def _cut_sprawl(weights: np.ndarray) -> list[np.ndarray]:
-    """A street of new houses joins into one group whose box says nothing of where: cut it where it is thinnest."""
-    area = _box_area(weights)
-    if area <= LARGE or np.count_nonzero(weights) / weights.size >= (SOLID if area > HUGE else SOLID / 2) * area:
-        return [weights]
-    axis = int(np.argmax(np.ptp(np.nonzero(weights), axis=1)))
-    profile = weights.sum(axis=1 - axis)
-    first, last = np.flatnonzero(profile)[[0, -1]]
-    lines = np.arange(first + 1 + (last - first) // 4, last + 1 - (last - first) // 4)
-    line = lines[np.argmin(profile[lines] + profile[lines - 1])]
-    near = np.indices(weights.shape)[axis] < line
-    return [*_cut_sprawl(weights * near), *_cut_sprawl(weights * ~near)]
-
-
-def _box_area(weights: np.ndarray) -> float:
-    """As a share of the image."""
-    return float(np.prod(np.ptp(np.nonzero(weights), axis=1) + 1)) / weights.size
+    return [
+        _Blob(side, piece) for weights in kept for piece in part(weights, None if centres is None else centres[side])
+    ]
 
 
 def _merge_down(regions: list[tuple[_Blob, ...]], limit: int) -> list[tuple[_Blob, ...]]:
@@ -114,7 +97,7 @@ def _merge_down(regions: list[tuple[_Blob, ...]], limit: int) -> list[tuple[_Blo
             if [blob.side for blob in region] == sides
         }
         if merged:
-            nearest = min(merged, key=lambda index: _box_area(np.sum([blob.weights for blob in merged[index]], axis=0)))
+            nearest = min(merged, key=lambda index: box_area(np.sum([blob.weights for blob in merged[index]], axis=0)))
             regions[nearest] = merged[nearest]
     return regions
 
@@ -131,7 +114,7 @@ def _join_moves(
                 likeness = float((first.weights * second.weights).any())
             else:
                 likeness = float(first.appearance(appearance) @ second.appearance(appearance))
-            area = _box_area(first.weights + second.weights)
+            area = box_area(first.weights + second.weights)
             plausible = (
                 len(gone) == len(come) == 1 or area <= CROWDED_MOVE_AREA or (first.weights * second.weights).any()
             )

@@ -66,7 +66,8 @@ def test_each_change_is_the_sentence_for_its_own_region(tiny_compact_checkpoint,
     tensors = ensemble.run({name: np.concatenate([row[name] for row in rows]) for name in rows[0]})
     sentences = set()
     for row, pair in enumerate(pairwise(FRAMES[:4])):
-        overrides, scores = split_regions(tensors["maps"][row], tensors["appearance"][row], checkpoint.spec)
+        found = (tensors[name][row] for name in ("maps", "appearance", "centres"))
+        overrides, scores = split_regions(*found, checkpoint.spec)
         expected = [in_pytorch(checkpoint, pair, override)[0] for override in overrides[scores > 0]]
         assert [change.caption for change in Pipeline(tiny_compact_repository).caption(*pair).changes] == expected
         assert [text.decode() for text in tensors["region_sentences"][row][scores > 0]] == expected

@@ -21,8 +21,16 @@ def maps(before=(), after=()):
     return (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 
 
-def boxes(attention, appearance=UNLIKE):
-    overrides, scores = split_regions(attention, appearance, SPEC)
+def centres(*objects):
+    """Each patch names the centre of the box that it lies in, or else its own."""
+    named = np.dstack(np.meshgrid(np.arange(16), np.arange(16))) + 0.5
+    for x0, y0, x1, y1 in objects:
+        named[y0:y1, x0:x1] = (x0 + x1) / 2, (y0 + y1) / 2
+    return np.stack([named.reshape(-1, 2) / 16] * 2)
+
+
+def boxes(attention, appearance=UNLIKE, named=None):
+    overrides, scores = split_regions(attention, appearance, named, SPEC)
     used = overrides[scores > 0, :, 1:].reshape(-1, 2, 16, 16) > 0
     return [tuple(patch_box(side, (16, 16)) for side in region) for region in used]
 
@@ -53,10 +61,27 @@ def test_a_sprawl_is_cut_but_a_large_solid_object_is_not():
     assert boxes(maps(after=[(1, 1, 15, 15, 3)])) == [(None, (1, 1, 15, 15))]
 
 
-@given(arrays(bool, (16, 16), elements=st.booleans(), fill=st.just(False)).filter(np.any))
-def test_every_changed_patch_is_in_one_region_however_many_there_are(changed):
+def test_objects_that_touch_get_a_box_each():
+    attention, left, right = maps(after=[(2, 2, 12, 4, 3)]), (2, 2, 7, 4), (7, 2, 12, 4)
+    assert set(boxes(attention, named=centres(left, right))) == {(None, left), (None, right)}
+    assert boxes(attention, named=centres((2, 2, 12, 4))) == [(None, (2, 2, 12, 4))]
+
+
+def test_one_figure_with_outstretched_arms_is_not_cut():
+    attention = maps(after=[(0, 4, 16, 6, 3), (6, 0, 10, 16, 3)])
+    assert boxes(attention, named=centres((0, 0, 16, 16))) == [(None, (0, 0, 16, 16))]
+    assert len(boxes(attention, named=centres())) > 1
+
+
+def test_the_ground_painted_around_an_object_makes_no_region_of_its_own():
+    assert boxes(maps(after=[(0, 0, 12, 5, 3)]), named=centres((1, 1, 3, 3))) == [(None, (0, 0, 12, 5))]
+
+
+@given(arrays(bool, (16, 16), elements=st.booleans(), fill=st.just(False)).filter(np.any), st.integers(0, 99))
+def test_every_changed_patch_is_in_one_region_however_many_there_are(changed, seed):
+    named = np.random.default_rng(seed).integers(0, 4, (2, 256, 2)) / 4
     attention = maps(after=[(x, y, x + 1, y + 1, 3) for y, x in np.argwhere(changed)])
-    overrides, scores = split_regions(attention, UNLIKE, SPEC)
+    overrides, scores = split_regions(attention, UNLIKE, named, SPEC)
     np.testing.assert_allclose(overrides.sum(axis=-1), 1, atol=1e-5)
     np.testing.assert_array_equal((overrides[:, 1, 1:] > 0).sum(axis=0), changed.ravel())
     assert scores.tolist() == sorted(scores, reverse=True)

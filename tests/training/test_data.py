@@ -66,6 +66,13 @@ def test_overhead_scenes_build_and_clear_but_never_move(tmp_path):
     }
 
 
+@pytest.mark.parametrize("kind", ["groups", "companions"])
+def test_groups_come_and_go_in_ones_twos_and_threes(kind, tmp_path):
+    pairs = make(kind, labels.masked_folder(tmp_path / "in"), tmp_path / "out", scenes=4)
+    assert {len(pair.changes) for pair in pairs} >= {1, 2, 3}
+    assert all(len({change.event for change in pair.changes}) <= 1 for pair in pairs)
+
+
 def test_the_papers_wording_gives_its_templates(tmp_path):
     pairs = make("changes", labels.change_folder(tmp_path / "in"), tmp_path / "out", scenes=3, wording="paper")
     assert {pair.captions[-1] for pair in pairs} == {
@@ -135,8 +142,8 @@ def test_a_slight_shift_is_left_out_as_debatable(shift, events):
         ([], "there is no change"),
         ([("object", "moved", 0.1, 0.9, 0.5)], "an object has moved on the right"),
         (
-            [("person", "appeared", 0.1, 0.1, 0.1), ("person", "appeared", 0.1, 0.9, 0.1)],
-            "people have appeared at the top",
+            [("person", "appeared", 0.1, 0.1, 0.1), ("person", "appeared", 0.2, 0.9, 0.1)],
+            "people have appeared in the top right",  # not at their common centre, where nobody is
         ),
         (
             [("person", "appeared", 0.1, 0.5, 0.5), ("bus", "disappeared", 0.2, 0.1, 0.9)],

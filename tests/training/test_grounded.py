@@ -15,6 +15,8 @@ from tabcap_export import export
 from tabcap_serving import Pipeline
 from tabcap_training.checkpoint import load_checkpoint
 from tabcap_training.config import read_config
+from tabcap_training.data.pairs import LabelledChange, Pair, Part
+from tabcap_training.objectives.targets import Truth
 
 
 def tabcap(*arguments):
@@ -98,3 +100,24 @@ def test_a_manifests_wrong_answers_are_shown_with_its_text_escaped(run, tmp_path
 def test_a_mistake_in_a_configuration_names_its_key(setting, message):
     with pytest.raises(SetupError, match=message):
         read_config("compact", [setting])
+
+
+def test_every_configuration_is_checked_before_the_first_is_trained(tmp_path):
+    (tmp_path / "second.toml").write_text("base = 'finetune'\nbatch = 0\n")
+    with pytest.raises(SetupError, match=r"second\.toml: batch"):
+        tabcap("train", "finetune", tmp_path / "second.toml", "--set", f"data=['{tmp_path}']")
+
+
+def test_the_bundled_models_second_run_goes_on_from_its_first():
+    first, second = read_config("compact"), read_config("compact-companions")
+    assert second.start_from == (first.out / "checkpoint").as_posix() and first.data[0] in second.data
+
+
+def test_targets_follow_a_pair_that_is_reversed_and_mirrored():
+    change = LabelledChange(event="appeared", object="crate", after=Part(box=(8, 28, 16, 36)))
+    truth = Truth.of(Pair(id="p", before="a", after="b", split="train", size=(64, 64), changes=(change,)), 4)
+    assert truth.caption() == "a crate has appeared on the left"
+    turned = truth.reversed().mirrored((-1,))
+    assert turned.caption() == "a crate has disappeared on the right"
+    assert turned.centres[0, 0].tolist() == [52 / 64, 32 / 64]
+    assert turned.covers[0, 0].nonzero()[1].tolist() == [3, 3]

@@ -44,6 +44,14 @@ def test_words_are_matched_whole(caption, both, place):
 
 
 @pytest.mark.parametrize(
+    ("place", "right"), [("in the top left", True), ("in the top right", True), ("at the top", False)]
+)
+def test_the_place_of_several_must_hold_one_of_them(place, right):
+    other = LabelledChange(event="appeared", object="person", after=Part(box=(80, 0, 100, 20)))
+    assert mark(trial([ARRIVAL, other], f"people have appeared {place}", 0.9))["place"] == [right]
+
+
+@pytest.mark.parametrize(
     ("boxes", "recall", "precision"),
     [
         ([(0, 0, 30, 30), (150, 150, 200, 200)], [True], [True, False]),

@@ -7,17 +7,17 @@ from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import Stage
 from tabcap_serving.tensors import Signature, Tensors, tensor
 
+HINTS = ("appearance", "centres")  # only the compact model gives them
+
 
 class Regions(Stage):
     @classmethod
     def signature(cls, model: ServedModel) -> Signature:
         assert model.spec.regions is not None
         limit, tokens = model.spec.regions.limit, model.spec.tokens
-        inputs = {"maps": tensor("FP32", -1, tokens)}
-        if appearance := model.graphs["pair_encoder"].outputs.get("appearance"):
-            inputs["appearance"] = appearance
+        encoded = model.graphs["pair_encoder"].outputs
         return Signature(
-            inputs=inputs,
+            inputs={"maps": tensor("FP32", -1, tokens)} | {name: encoded[name] for name in HINTS if name in encoded},
             outputs={
                 "region_maps": tensor("FP32", 2 * limit, tokens),
                 "region_weights": tensor("FP32", 2 * limit),
@@ -26,8 +26,8 @@ class Regions(Stage):
         )
 
     def __call__(self, batch: Tensors) -> Tensors:
-        appearances = batch.get("appearance", [None] * len(batch["maps"]))
-        split = [split_regions(maps, looks, self.spec) for maps, looks in zip(batch["maps"], appearances, strict=True)]
+        looks, centres = (batch.get(name, [None] * len(batch["maps"])) for name in HINTS)
+        split = [split_regions(maps, looks[row], centres[row], self.spec) for row, maps in enumerate(batch["maps"])]
         maps = np.stack([overrides.reshape(-1, self.spec.tokens) for overrides, _ in split])
         return {
             "region_maps": maps,

@@ -33,8 +33,8 @@ def facts(pair: Pair, grid: int = 32) -> list[Fact]:
 def focus_map(shares: np.ndarray) -> np.ndarray:
     """The attention that the compact model should pay to covers [..., 2, grid, grid], as maps [..., 2, N].
 
-    A patch counts fully once it is a third covered, so that a thin figure is not drowned by a lorry.
+    A patch counts fully once it is half covered, so that a thin figure is not drowned by a lorry.
     """
-    weights = np.minimum(1, 3 * shares).reshape(*shares.shape[:-2], -1)
+    weights = np.minimum(1, 2 * shares).reshape(*shares.shape[:-2], -1)
     total = weights.sum(-1, keepdims=True)
     return np.concatenate([total == 0, weights / np.maximum(total, 1e-9)], axis=-1, dtype=np.float32)

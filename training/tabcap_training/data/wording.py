@@ -1,5 +1,6 @@
 """Captions for labelled changes. They are training targets only: a served caption always comes from the decoder."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -55,14 +56,17 @@ def place(x: float, y: float) -> str:
 
 
 def main_change(facts: Sequence[Fact]) -> tuple[Fact, int]:
-    """The object and event that cover the most, merged into one fact, and how many changes it stands for."""
+    """Of the object and event that cover the most: the change that stands for them, and how many there are.
+
+    It is the one nearest to their common centre, since at that centre itself there is often nothing.
+    """
     groups = defaultdict(list)
     for fact in facts:
         groups[fact.object, fact.event].append(fact)
     group = max(groups.values(), key=lambda members: sum(fact.area for fact in members))
     area = sum(fact.area for fact in group)
     x, y = sum(fact.x * fact.area for fact in group) / area, sum(fact.y * fact.area for fact in group) / area
-    return Fact(group[0].object, group[0].event, area, x, y), len(group)
+    return min(group, key=lambda fact: math.hypot(fact.x - x, fact.y - y)), len(group)
 
 
 def describe(facts: Sequence[Fact]) -> str:

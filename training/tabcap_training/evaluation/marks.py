@@ -78,8 +78,9 @@ def _wording(case: Case, caption: str) -> dict[str, list[bool]]:
         true = facts(case.pair)
         spoken = [fact for fact in true if names_object(caption, fact.object) and names_event(caption, fact.event)]
         subject, count = main_change(spoken or true)
+        alike = [fact for fact in true if (fact.object, fact.event) == (subject.object, subject.event)]
         marks["one_or_several"] = [(" have " in caption) == (count > 1)]
-        marks["place"] = [caption.endswith(place(subject.x, subject.y))]
+        marks["place"] = [any(caption.endswith(place(fact.x, fact.y)) for fact in alike)]
     if all(change.event == "moved" for change in named):
         marks["move_called_move"] = [names_event(caption, "moved")]
     return marks

@@ -24,8 +24,8 @@ PARTS = 6  # the most changes of one pair that the per-change terms look at
 
 class GroundedConfig(Strict):
     kind: Literal["grounded"]
-    regions: int = 2
-    """Regions described per changed pair and step."""
+    regions: int = 4
+    """The most readings of a changed pair in one step, besides the whole: two single regions, then sets of them."""
 
     def build(self, start: Start) -> Objective:
         return Grounded(self, start)
@@ -51,7 +51,6 @@ class Grounded(Objective):
         self.config, self.grid = config, self.model.spec.grid
         self.nouns = sorted({noun for noun, _ in kinds})
         self.classifier = nn.Linear(self.model.bottleneck.query.in_features, len(self.nouns) + 1)
-        self.locator = nn.Linear(self.model.bottleneck.projection.out_features, 2)
         self.truths: dict[tuple[str, str], Truth] = {}
 
     def truth(self, pair: Pair) -> Truth:
@@ -65,10 +64,12 @@ class Grounded(Objective):
         scores = self.model.bottleneck.scores(normed).float()
         parts = self._tensor(np.array([_largest_parts(truth) for truth in truths])).flatten(-2)
         losses = self._attention_losses(scores, truths, parts)
-        losses |= self._reading_losses(normed, scores.detach().softmax(-1).cpu().numpy(), examples, truths)
+        losses["caption"] = self._reading_loss(normed, scores.detach().softmax(-1).cpu().numpy(), examples, truths)
         losses["class"] = self._class_loss(normed[:, :, 1:], truths)
         if "appearance" in encoded:
             losses["appearance"] = self._appearance_loss(encoded["appearance"].float(), parts)
+        if "grouping" in encoded:
+            losses |= self._grouping_losses(encoded["grouping"].float(), encoded["centres"].float(), truths)
         return losses
 
     def validate(self, pairs: Sequence[Pair]) -> dict[str, float]:
@@ -124,7 +125,7 @@ class Grounded(Objective):
         solid = covered > SOLID
         target = self._tensor(np.array([truth.attention() for truth in truths]))
         return {
-            "shape": 0.6 * F.kl_div(scores.log_softmax(-1), target, reduction="none").sum(-1).mean(),
+            "shape": 1.2 * F.kl_div(scores.log_softmax(-1), target, reduction="none").sum(-1).mean(),
             "missed": (missed.sum((1, 2)) / present.sum((1, 2)).clamp(min=1)).mean(),
             "invented": (
                 F.softplus(pooled(odds, ~near)) + 0.3 * F.softplus(pooled(odds, near & (covered == 0)))
@@ -132,9 +133,9 @@ class Grounded(Objective):
             "patches": 0.6 * ((F.softplus(-odds) * solid).sum(-1) / solid.sum(-1).clamp(min=1)).mean(),
         }
 
-    def _reading_losses(
+    def _reading_loss(
         self, normed: Tensor, own: np.ndarray, examples: Sequence[Example], truths: list[Truth]
-    ) -> dict[str, Tensor]:
+    ) -> Tensor:
         maps = np.zeros((len(truths), 2, 1 + self.config.regions, own.shape[-1]), np.float32)
         rows, columns, readings = [], [], []
         for row, ((pair, rng), truth) in enumerate(zip(examples, truths, strict=True)):
@@ -145,14 +146,7 @@ class Grounded(Objective):
                 readings.append(reading)
         vectors = self.model.bottleneck.read(normed, self._tensor(maps))[rows, :, columns]
         inputs, targets = self.teacher_ids([reading.caption for reading in readings])
-        # Nine place names say little about where a boundary lies; the exact centre says it at every step.
-        centres = self._tensor(np.array([reading.centres for reading in readings]))
-        known = ~centres.isnan()
-        errors = (self.locator(vectors).float() - 3 * (centres.nan_to_num() - 0.5)).abs() * known
-        return {
-            "caption": 4 * self.caption_loss(self.model.language(vectors, inputs), targets),
-            "centre": 2 * errors.sum() / known.sum().clamp(min=1),
-        }
+        return 6 * self.caption_loss(self.model.language(vectors, inputs), targets)
 
     def _class_loss(self, patches: Tensor, truths: list[Truth]) -> Tensor:
         """Name the changed object in each patch. The classifier only shapes the tokens; it is not kept."""
@@ -166,6 +160,30 @@ class Grounded(Objective):
         losses = F.cross_entropy(self.classifier(patches).flatten(0, 2).float(), target.flatten(), reduction="none")
         losses, named = losses.view_as(target), target > 0
         return 2 * (losses * ~named).mean() + 0.5 * ((losses * named).sum(1) / named.sum(1).clamp(min=1)).mean()
+
+    def _grouping_losses(self, scores: Tensor, centres: Tensor, truths: list[Truth]) -> dict[str, Tensor]:
+        """A patch of a changed object attends to that object and names its centre; any other names its own."""
+        cells = (np.indices((self.grid, self.grid), np.float32)[::-1].reshape(2, -1).T + 0.5) / self.grid
+        true = np.broadcast_to(cells, centres.shape).copy()
+        weights = np.zeros(centres.shape[:3], np.float32)
+        shapes = [np.zeros((0, self.grid**2), np.float32)]
+        for row, truth in enumerate(truths):
+            if truth.nouns:
+                covers = truth.covers.reshape(len(truth.nouns), 2, -1)
+                sides, patches = np.nonzero(covers.any(axis=0))
+                owners = covers[:, sides, patches].argmax(axis=0)
+                true[row, sides, patches] = truth.centres[owners, sides]
+                weights[row, sides, patches] = covers[owners, sides, patches]
+                weights[row] /= max(weights[row].sum(), 1e-9) * len(truths)
+                shapes.append(covers[owners, sides])
+        target, weight = F.normalize(self._tensor(np.concatenate(shapes)), p=1), self._tensor(weights).flatten()
+        rows = weight.nonzero()[:, 0]
+        divergence = F.kl_div(scores.flatten(0, 1).index_select(0, rows).log_softmax(-1), target, reduction="none")
+        errors = (centres - self._tensor(true)).abs().sum(-1).flatten()
+        return {
+            "grouping": (divergence.sum(-1) * weight[rows]).sum(),
+            "object_centre": 8 * (errors * weight).sum() + (errors * (weight == 0)).mean(),
+        }
 
     def _appearance_loss(self, appearance: Tensor, parts: Tensor) -> Tensor:
         """The two ends of a move look alike; a departure and another object's arrival do not."""

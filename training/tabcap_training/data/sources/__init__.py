@@ -18,6 +18,7 @@ SOURCES: dict[str, Callable[[list[list[Labelled]]], Source]] = {
     "changes": changes.Changes,
     "objects": objects.Objects,
     "groups": objects.Groups,
+    "companions": objects.Companions,
     "camera": camera.Camera,
     "overhead": overhead.Overhead,
 }

@@ -1,6 +1,6 @@
 """Objects pasted into photographs, moved about, or painted out, as the TAB paper's OpenImages-I removes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -11,6 +11,7 @@ from tabcap_training.data.labelled import Labelled, of_one_date, things_in
 from tabcap_training.data.scene import VIEWS, Scene, Thing, View
 
 REMOVED, CROWDED = 0.08, 0.25  # shares of scenes
+NEAR = 0.4  # the share of moves that are short
 CONTRAST = 24  # grey levels
 
 
@@ -82,15 +83,34 @@ class Objects:
 class Groups(Objects):
     """None, one, two or three of a kind, often side by side: what it takes to learn "a person" from "people"."""
 
+    beside = NEAR  # how often the next one is placed near the last
+
     def _pasted(self, ground: np.ndarray, rng: np.random.Generator) -> list[View]:
         scale = len(ground) * log_uniform(0.18, 0.7, rng)
         noun = str(rng.choice(self.nouns, p=self.odds))
-        actors = [_cast(pick(self.cutouts[noun], rng), scale, ground, rng) for _ in range(VIEWS - 1)]
+        actors = self._actors(self.cutouts[noun], scale, ground, rng)
         stages: list[_Stage] = [{}]
         for key, actor in enumerate(actors):
-            layer = _place(actor, stages[-1], stages[-1].get(key - 1), ground, rng)
+            layer = _place(actor, stages[-1], stages[-1].get(key - 1), ground, rng, self.beside)
             stages.append(stages[-1] if layer is None else stages[-1] | {key: layer})
         return _views(stages, actors, ground, scale, rng)
+
+    def _actors(
+        self, cutouts: list[Cutout], scale: float, ground: np.ndarray, rng: np.random.Generator
+    ) -> list[_Actor]:
+        return [_cast(pick(cutouts, rng), scale, ground, rng) for _ in range(VIEWS - 1)]
+
+
+class Companions(Groups):
+    """Look-alikes side by side. Cutouts differ more than neighbours in real footage, and so are too easy to count."""
+
+    beside = 0.85
+
+    def _actors(
+        self, cutouts: list[Cutout], scale: float, ground: np.ndarray, rng: np.random.Generator
+    ) -> list[_Actor]:
+        first, *others = super()._actors(cutouts, scale, ground, rng)
+        return [first, *(first if rng.random() < 0.7 else replace(other, tint=first.tint) for other in others)]
 
 
 def _views(
@@ -116,13 +136,18 @@ def _cast(cutout: Cutout, scale: float, ground: np.ndarray, rng: np.random.Gener
 
 
 def _place(
-    actor: _Actor, others: _Stage, earlier: np.ndarray | None, ground: np.ndarray, rng: np.random.Generator
+    actor: _Actor,
+    others: _Stage,
+    earlier: np.ndarray | None,
+    ground: np.ndarray,
+    rng: np.random.Generator,
+    near: float = NEAR,
 ) -> np.ndarray | None:
     """A layer that shows against the ground and hides little of the others; a move is often a short one."""
     size = len(ground)
     for _ in range(8):
         centre = rng.uniform(0.05, 0.95, 2) * size
-        if earlier is not None and earlier[..., 3].any() and rng.random() < 0.4:
+        if earlier is not None and earlier[..., 3].any() and rng.random() < near:
             rows, columns = np.nonzero(earlier[..., 3])
             step = rng.normal(0, 1, 2) * (1.5 * actor.extent[0], 0.3 * actor.extent[1])
             centre = np.clip((columns.mean() + step[0], rows.mean() + step[1]), 0.05 * size, 0.95 * size)
