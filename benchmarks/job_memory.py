@@ -56,14 +56,14 @@ def write_raster(folder: Path, side: int) -> None:
 
 def job(command: str, folder: Path) -> None:
     """Prints the peak resident memory in MiB."""
-    from tabcap_clients.job import run_job
-    from tabcap_clients.sources.batch import BatchSource
+    from tabcap_clients.jobs.job import run_job
+    from tabcap_clients.jobs.pairs.batch import BatchSource
 
     captioner = DifferenceCaptioner()
     if command == "batch":
         summary = run_job(BatchSource(folder), captioner, folder / "out")
     else:
-        from tabcap_clients.sources.raster import open_rasters
+        from tabcap_clients.jobs.land import open_rasters
 
         with open_rasters(str(folder / "before.tif"), str(folder / "after.tif"), captioner.info()) as source:
             summary = run_job(source, captioner, folder / "out")

@@ -19,7 +19,7 @@ from PIL import Image
 from tabcap import Edit, InputError, TabcapError
 from tabcap.bundled import example_pairs
 from tabcap_clients import Client
-from tabcap_clients.operations import Replica
+from tabcap_clients.client.operations import Replica
 from tabcap_serving.server import running_server
 
 KINDS = {"plain": 12, "mask": 2, "override": 2, "truncated": 2, "not an image": 1, "bad override": 1}

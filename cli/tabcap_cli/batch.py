@@ -18,7 +18,7 @@ def batch(
     ],
 ) -> None:
     """Caption many pairs and write a report."""
-    from tabcap_clients.sources.batch import BatchSource
+    from tabcap_clients.jobs.pairs.batch import BatchSource
 
     source = BatchSource(pairs)
     with job.captioner() as captioner:

@@ -38,7 +38,7 @@ def camera(
     ] = None,
 ) -> None:
     """Find the events in a fixed camera's footage and write a report."""
-    from tabcap_clients.sources.camera import CameraSource
+    from tabcap_clients.jobs.cameras import CameraSource
 
     with job.captioner() as captioner:
         source = CameraSource(

@@ -30,7 +30,7 @@ def caption(
 ) -> None:
     """Say what changed between two images."""
     from tabcap.images import image_size
-    from tabcap_clients.overlay import draw_overlay
+    from tabcap_clients.reports.overlay import draw_overlay
 
     name = os.fsencode(after.stem).decode(errors="replace")
     edits = Edit.read(edit) if edit else Edit()

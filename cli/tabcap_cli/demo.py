@@ -12,7 +12,7 @@ from tabcap_cli.console import say
 
 def demo(out: Annotated[Path, typer.Option(help="Where the pictures go.")] = Path("build/demo")) -> None:
     """Serve the bundled model with Triton, caption the example pairs over gRPC, and save the attention as pictures."""
-    from tabcap_clients.overlay import draw_overlay
+    from tabcap_clients.reports.overlay import draw_overlay
     from tabcap_serving.triton import has_triton
 
     out.mkdir(parents=True, exist_ok=True)

@@ -20,7 +20,7 @@ def deploy(
 
     Replicas are switched one at a time, and the first failure stops the rest. Reads TABCAP_ADMIN_KEY.
     """
-    from tabcap_clients.operations import replicas
+    from tabcap_clients.client.operations import replicas
 
     for replica in replicas(url):
         say(f"{replica.name}: loading and probing version {version}")

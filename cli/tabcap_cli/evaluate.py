@@ -70,7 +70,7 @@ def evaluate(
     if not pairs or predictions or references:
         raise SetupError("give either labelled PAIRS, or both --predictions and --references")
 
-    from tabcap_clients.overlay import draw_overlay
+    from tabcap_clients.reports.overlay import draw_overlay
     from tabcap_training.evaluation.page import write_page
     from tabcap_training.evaluation.summary import choose_threshold, summarise
     from tabcap_training.evaluation.trials import run_trials
@@ -96,7 +96,7 @@ def evaluate(
 
 
 def _cases(path: Path, split: Split, limit: int | None) -> "list[Case]":
-    from tabcap_clients.sources import manifest
+    from tabcap_clients.jobs.pairs import manifest
     from tabcap_training.data.pairs import read_pairs
     from tabcap_training.evaluation.cases import from_pair, from_row
 

@@ -73,7 +73,7 @@ def export(
 
 
 def _read_pairs(manifest: Path) -> list[tuple[Path, Path]]:
-    from tabcap_clients.sources.manifest import read_pairs
+    from tabcap_clients.jobs.pairs.manifest import read_pairs
 
     pairs = list(read_pairs(manifest))
     for pair in pairs:

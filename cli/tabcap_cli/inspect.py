@@ -28,7 +28,7 @@ def inspect(
     import webbrowser
 
     from tabcap import Edit
-    from tabcap_clients.editor import Editor
+    from tabcap_clients.editor.server import Editor
 
     names = (Path(f"edit-{number}.json" if number > 1 else "edit.json") for number in count(1))
     save_to = edit or next(name for name in names if not name.exists())

@@ -19,7 +19,7 @@ from tabcap_cli.connection import RepositoryOption, Url, open_captioner
 from tabcap_cli.console import console, say
 
 if TYPE_CHECKING:
-    from tabcap_clients.job import Source
+    from tabcap_clients.jobs.job import Source
 
 NAMED_FAILURES = 20
 LOG_SECONDS = 15
@@ -50,7 +50,7 @@ class Job:
 
     def run(self, source: "Source", captioner: Captioner) -> None:
         """Run to the end. Exits with status 1 if any row failed."""
-        from tabcap_clients.job import run_job
+        from tabcap_clients.jobs.job import run_job
 
         for warning in source.warnings:
             say(f"warning: {warning}")

@@ -25,7 +25,7 @@ def raster(
     overlap: Annotated[float, typer.Option(min=0.05, max=0.75, metavar="SHARE", help="Least overlap of tiles.")] = 0.25,
 ) -> None:
     """Find the changes between two rasters of one area, as GeoJSON and a report."""
-    from tabcap_clients.sources.raster import open_rasters
+    from tabcap_clients.jobs.land import open_rasters
 
     names = bands.replace(",", " ").split() if bands else []
     with (

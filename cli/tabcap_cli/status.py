@@ -9,7 +9,7 @@ from tabcap_cli.console import say
 from tabcap_cli.deploy import LOCAL_SERVER, Servers
 
 if TYPE_CHECKING:
-    from tabcap_clients.status import Status
+    from tabcap_clients.client.status import Status
 
 
 def status(
@@ -21,8 +21,8 @@ def status(
 
     Exits with 1 if one is not ready or does not answer, and with 2 if none answers.
     """
-    from tabcap_clients.operations import replicas
-    from tabcap_clients.status import read_status
+    from tabcap_clients.client.operations import replicas
+    from tabcap_clients.client.status import read_status
 
     ready: list[bool | None] = []
     for replica in replicas(url):

@@ -12,10 +12,10 @@ from jobs import rows, table, write_stills, write_video
 from tabcap import TabcapError
 from tabcap.bundled import example_pairs
 from tabcap.images import read_image
-from tabcap_clients.job import run_job
-from tabcap_clients.sources.camera import CameraSource
-from tabcap_clients.sources.camera.events import find_events
-from tabcap_clients.sources.camera.scene_change import Glance, scene_change
+from tabcap_clients.jobs.cameras import CameraSource
+from tabcap_clients.jobs.cameras.events import find_events
+from tabcap_clients.jobs.cameras.scene_change import Glance, scene_change
+from tabcap_clients.jobs.job import run_job
 
 YARD = ground(192, 256)
 VISITOR, CLOCK = (32, 96, 64, 144), (163, 5, 251, 29)

@@ -8,7 +8,7 @@ from difference import DifferenceCaptioner
 from jobs import write_manifest
 from tabcap import Edit
 from tabcap_clients import caption_pairs, read_pairs
-from tabcap_clients.editor import Editor
+from tabcap_clients.editor.server import Editor
 
 OWN_ANSWER = "an object has appeared on the left"
 

@@ -12,8 +12,8 @@ from difference import DifferenceCaptioner, ground
 from jobs import BLOCK, rows, table, write_manifest
 from tabcap import Result, ServiceError, SetupError
 from tabcap_clients import Failure, caption_pairs
-from tabcap_clients.job import run_job
-from tabcap_clients.sources.batch import BatchSource
+from tabcap_clients.jobs.job import run_job
+from tabcap_clients.jobs.pairs.batch import BatchSource
 
 
 class Refusing(DifferenceCaptioner):

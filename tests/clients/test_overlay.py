@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tabcap import Result
-from tabcap_clients.overlay import draw_heat, draw_overlay
+from tabcap_clients.reports.overlay import draw_heat, draw_overlay
 
 GREY = Image.new("RGB", (40, 20), (90, 90, 90))
 

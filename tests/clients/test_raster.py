@@ -15,8 +15,8 @@ import needs
 from difference import DifferenceCaptioner, ground, with_block
 from jobs import NORTH, UTM, WEST, rows, table, write_raster
 from tabcap import SetupError
-from tabcap_clients.job import run_job
-from tabcap_clients.sources.raster import open_rasters
+from tabcap_clients.jobs.job import run_job
+from tabcap_clients.jobs.land import open_rasters
 
 LAND = ground(448, 640)
 HOUSE = (208, 208, 240, 240)  # where four tiles overlap

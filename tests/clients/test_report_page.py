@@ -6,10 +6,10 @@ from playwright.sync_api import expect
 
 from difference import DifferenceCaptioner, ground, with_block
 from jobs import BLOCK, write_manifest, write_raster, write_video
-from tabcap_clients.job import run_job
-from tabcap_clients.sources.batch import BatchSource
-from tabcap_clients.sources.camera import CameraSource
-from tabcap_clients.sources.raster import open_rasters
+from tabcap_clients.jobs.cameras import CameraSource
+from tabcap_clients.jobs.job import run_job
+from tabcap_clients.jobs.land import open_rasters
+from tabcap_clients.jobs.pairs.batch import BatchSource
 
 MARKUP = "</script><b id=injected>Zoé & co"
 

@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tabcap_clients.sources.tiling import Sighting, group_sightings, tile_starts
+from tabcap_clients.jobs.tiling import Sighting, group_sightings, tile_starts
 
 LEFT, RIGHT = (0, 0, 256, 256), (192, 0, 448, 256)
 

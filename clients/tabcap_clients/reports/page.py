@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from tabcap import ModelInfo
+from tabcap_clients.jobs.rows import Record, heat
 from tabcap_clients.pages import template
-from tabcap_clients.records import Record, heat
 from tabcap_clients.reports.pictures import Pictures
 
 EMBEDDED_ENTRIES = 100  # the strongest carry their pictures inside the page, so that a short report is one file

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from tabcap.images import read_image
-from tabcap_clients.records import digest
+from tabcap_clients.jobs.rows import digest
 
 FOLDER = "report-images"
 SIDE = 560

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from tabcap_clients.records import Record
+from tabcap_clients.jobs.rows import Record
 
 _ALWAYS = ("id", "status", "changed", "score", "caption", "changes", "warnings", "error_code", "error")
 _WHERE_KNOWN = ("before", "after", "time", "timestamp", "window", "no_data")

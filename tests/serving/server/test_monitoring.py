@@ -18,7 +18,7 @@ import needs
 from served import http, metric, png, wait_until
 from tabcap import Edit, InputError
 from tabcap_clients import Client
-from tabcap_clients.job_metrics import JobMetrics
+from tabcap_clients.jobs.metrics import JobMetrics
 
 ROOT = Path(__file__).parents[3]
 DEPLOY = ROOT / "serving" / "deploy"

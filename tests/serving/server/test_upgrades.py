@@ -13,7 +13,7 @@ from served import assert_same_answer, is_ready, metric, png, stubs, tabcap, wai
 from tabcap import Edit, SetupError
 from tabcap.images import read_image
 from tabcap_clients import Client
-from tabcap_clients.operations import Replica
+from tabcap_clients.client.operations import Replica
 from tabcap_serving import Pipeline
 from tabcap_serving.repository import Repository
 

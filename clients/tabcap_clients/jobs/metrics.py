@@ -8,7 +8,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, start_http_server
 
 from tabcap import SetupError
-from tabcap_clients.records import Status
+from tabcap_clients.jobs.rows import Status
 
 
 class JobMetrics:

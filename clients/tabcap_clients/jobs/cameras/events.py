@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tabcap_clients.records import Record, without_place
-from tabcap_clients.sources.tiling import overlap_of
+from tabcap_clients.jobs.rows import Record, without_place
+from tabcap_clients.jobs.tiling import overlap_of
 
 SAME_PLACE = 0.5
 _SMALL_WORDS = ("a", "an", "the", "has", "have", "is", "are")

@@ -6,7 +6,7 @@ from collections import Counter
 from prometheus_client.samples import Sample
 from pydantic import BaseModel
 
-from tabcap_clients.operations import Replica
+from tabcap_clients.client.operations import Replica
 
 
 class StageStatus(BaseModel):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tabcap import Captioner, Edit
 from tabcap.results import Box
-from tabcap_clients.records import Record, to_record, without_place
+from tabcap_clients.jobs.rows import Record, to_record, without_place
 
 OVERLAP = 0.25
 FILL = 127

@@ -11,9 +11,9 @@ from PIL import ExifTags, Image
 
 from tabcap import InputError, SetupError
 from tabcap.images import FORMATS, read_image
-from tabcap_clients.records import file_stamp
-from tabcap_clients.sources.camera.footage import Frame, Sampler
-from tabcap_clients.sources.folders import image_names
+from tabcap_clients.jobs.cameras.footage import Frame, Sampler
+from tabcap_clients.jobs.pairs.folders import image_names
+from tabcap_clients.jobs.rows import file_stamp
 
 # Year first, which is the one order that cannot be misread: 20240131_120000, 2024-01-31T12.00 and the like.
 # 20240131_0012 is left out, since it may be the day's twelfth picture.

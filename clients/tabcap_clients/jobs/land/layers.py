@@ -12,8 +12,8 @@ from rasterio.windows import Window
 
 from tabcap import InputError
 from tabcap.results import Box
-from tabcap_clients.sources.raster.bands import Band
-from tabcap_clients.sources.raster.grid import Grid, grid_of, outline
+from tabcap_clients.jobs.land.bands import Band
+from tabcap_clients.jobs.land.grid import Grid, grid_of, outline
 
 USUAL_FILLS = (0, -9999, -32768, 65535)
 _ANY_CRS = CRS.from_epsg(3857)  # the warper insists on one, even where only the transforms differ

@@ -10,9 +10,9 @@ from rasterio.enums import ColorInterp
 
 from tabcap import InputError, SetupError
 from tabcap.results import Box
-from tabcap_clients.sources.raster.bands import Band, choose_bands, describe, open_bands
-from tabcap_clients.sources.raster.grid import common_grid, grid_of
-from tabcap_clients.sources.raster.layers import Layer
+from tabcap_clients.jobs.land.bands import Band, choose_bands, describe, open_bands
+from tabcap_clients.jobs.land.grid import common_grid, grid_of
+from tabcap_clients.jobs.land.layers import Layer
 
 OVERVIEW_SIDE = 1024
 OVERVIEW_STRIPS = 16

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from tabcap import Captioner, Edit, InputError, ModelInfo, Result, ServiceError, SetupError, TabcapError
 from tabcap.images import ImageSource
 from tabcap.results import Notice
-from tabcap_clients.sources.pair import Pair
+from tabcap_clients.jobs.pairs.pair import Pair
 
 CONCURRENCY = 16
 PATIENCE = 45.0  # seconds; a server restores a failed stage within 30

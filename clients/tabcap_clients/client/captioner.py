@@ -11,9 +11,9 @@ from tritonclient.grpc import service_pb2
 from tabcap import Edit, InputError, ModelInfo, Result
 from tabcap.images import ImageSource, image_size, read_file, read_image, resize
 from tabcap.wire import API_KEY_VARIABLE, ENSEMBLE, bytes_tensor, pack_pixels, read_results
-from tabcap_clients.channel import Channel
-from tabcap_clients.runner import CONCURRENCY, Failure, caption_pairs
-from tabcap_clients.sources.pair import Pair
+from tabcap_clients.client.channel import Channel
+from tabcap_clients.jobs.pairs.pair import Pair
+from tabcap_clients.jobs.runner import CONCURRENCY, Failure, caption_pairs
 
 _INFO_SECONDS = 20
 

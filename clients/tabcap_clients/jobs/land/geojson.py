@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from rasterio import features, warp
 
-from tabcap_clients.records import Record
-from tabcap_clients.sources.raster.grid import WGS84, Grid
+from tabcap_clients.jobs.land.grid import WGS84, Grid
+from tabcap_clients.jobs.rows import Record
 
 
 def write_geojson(changes: Iterable[tuple[Record, list[Sequence[int]]]], grid: Grid, path: Path) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tabcap import InputError, SetupError
 from tabcap.files import natural_key
+from tabcap_clients.jobs.pairs.pair import Pair
 from tabcap_clients.reports.pictures import FOLDER
-from tabcap_clients.sources.pair import Pair
 
 LAYOUTS = (("a", "b"), ("before", "after"))
 # The last three cannot be decoded. They are listed so that they fail by name instead of being passed over.

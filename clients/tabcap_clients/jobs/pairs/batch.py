@@ -7,14 +7,14 @@ from functools import partial
 from pathlib import Path
 
 from tabcap import Captioner
-from tabcap_clients.job import Task
-from tabcap_clients.journal import Journal
-from tabcap_clients.records import Record, digest, file_stamp, to_record, without_place
+from tabcap_clients.jobs.job import Task
+from tabcap_clients.jobs.journal import Journal
+from tabcap_clients.jobs.pairs.manifest import read_pairs
+from tabcap_clients.jobs.pairs.pair import Pair
+from tabcap_clients.jobs.rows import Record, digest, file_stamp, to_record, without_place
+from tabcap_clients.jobs.runner import caption_pair
 from tabcap_clients.reports.page import Entry, Page, count, view_of
 from tabcap_clients.reports.pictures import Pictures, shrink_file
-from tabcap_clients.runner import caption_pair
-from tabcap_clients.sources.manifest import read_pairs
-from tabcap_clients.sources.pair import Pair
 
 SCORE_BINS = 20
 

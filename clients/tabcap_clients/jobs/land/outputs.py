@@ -16,14 +16,14 @@ from rasterio.windows import Window
 
 from tabcap import InputError
 from tabcap.results import Box
-from tabcap_clients.journal import Journal
-from tabcap_clients.records import Record, heat
+from tabcap_clients.jobs.journal import Journal
+from tabcap_clients.jobs.land.geojson import write_geojson
+from tabcap_clients.jobs.land.grid import format_position
+from tabcap_clients.jobs.land.scene import Scene
+from tabcap_clients.jobs.rows import Record, heat
+from tabcap_clients.jobs.tiling import BOXES, Sighting, group_sightings, merge_changes, mosaic
 from tabcap_clients.reports.page import Entry, Page, View, count, pack_heat
 from tabcap_clients.reports.pictures import Pictures
-from tabcap_clients.sources.raster.geojson import write_geojson
-from tabcap_clients.sources.raster.grid import format_position
-from tabcap_clients.sources.raster.scene import Scene
-from tabcap_clients.sources.tiling import BOXES, Sighting, group_sightings, merge_changes, mosaic
 
 BLOCK = 256
 NO_DATA = -1

@@ -10,7 +10,7 @@ from prometheus_client.samples import Sample
 from tritonclient.grpc import service_pb2
 
 from tabcap.wire import ADMIN_KEY_VARIABLE, API_KEY_VARIABLE, ENSEMBLE, METRICS_METHOD
-from tabcap_clients.channel import Channel, join_address, split_addresses
+from tabcap_clients.client.channel import Channel, join_address, split_addresses
 
 DEPLOY_SECONDS = 900
 _STATUS_SECONDS = 15

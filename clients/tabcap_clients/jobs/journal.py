@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from tabcap import ModelInfo, SetupError
 from tabcap.documents import Document
-from tabcap_clients.records import Record
+from tabcap_clients.jobs.rows import Record
 
 WAY_OUT = "choose another --out, or add --overwrite to discard them"
 

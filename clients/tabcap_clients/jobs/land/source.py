@@ -14,14 +14,14 @@ from PIL import Image, ImageFilter
 from tabcap import Captioner, ModelInfo, SetupError
 from tabcap.images import resize
 from tabcap.results import Box
-from tabcap_clients.job import Task
-from tabcap_clients.journal import Journal
-from tabcap_clients.records import Record, file_stamp
+from tabcap_clients.jobs.job import Task
+from tabcap_clients.jobs.journal import Journal
+from tabcap_clients.jobs.land.outputs import RasterOutputs, Tiles
+from tabcap_clients.jobs.land.scene import Scene
+from tabcap_clients.jobs.rows import Record, file_stamp
+from tabcap_clients.jobs.tiling import FILL, OVERLAP, caption_tile, tile_starts, visible_patches
 from tabcap_clients.reports.page import Page
 from tabcap_clients.reports.pictures import Pictures
-from tabcap_clients.sources.raster.outputs import RasterOutputs, Tiles
-from tabcap_clients.sources.raster.scene import Scene
-from tabcap_clients.sources.tiling import FILL, OVERLAP, caption_tile, tile_starts, visible_patches
 
 TILE = 256
 SMALLEST_TILE, LARGEST_TILE = 32, 8192

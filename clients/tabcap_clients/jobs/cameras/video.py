@@ -11,8 +11,8 @@ import numpy as np
 from av.container import InputContainer
 
 from tabcap import InputError, SetupError
-from tabcap_clients.records import file_stamp
-from tabcap_clients.sources.camera.footage import Frame, Sampler, clock
+from tabcap_clients.jobs.cameras.footage import Frame, Sampler, clock
+from tabcap_clients.jobs.rows import file_stamp
 
 EVERY = 1.0
 LONGEST_SMEAR = 10.0  # seconds to wait for a key frame after damage; some cameras refresh without ever sending one

@@ -14,8 +14,8 @@ from typing import Any
 
 from tabcap import Edit, InputError, SetupError, TabcapError
 from tabcap.edits import Rectangle, parse_box
-from tabcap_clients.sources.folders import read_folder
-from tabcap_clients.sources.pair import Pair
+from tabcap_clients.jobs.pairs.folders import read_folder
+from tabcap_clients.jobs.pairs.pair import Pair
 
 MAX_BYTES = 256 * 2**20
 OWN_COLUMNS = ("id", "before", "after", "edit", "focus", "ignore")

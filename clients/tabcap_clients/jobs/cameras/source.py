@@ -15,17 +15,15 @@ from PIL import Image
 from tabcap import Captioner, InputError, ModelInfo, SetupError
 from tabcap.images import read_image, resize
 from tabcap.results import Box
-from tabcap_clients.job import Task
-from tabcap_clients.journal import Journal
-from tabcap_clients.records import Record, digest, file_stamp, heat
-from tabcap_clients.reports.page import Page
-from tabcap_clients.reports.pictures import Pictures, shrink
-from tabcap_clients.sources.camera.footage import Footage, Frame
-from tabcap_clients.sources.camera.ignoring import ignored_pixels, is_mask, same_shape
-from tabcap_clients.sources.camera.outputs import conclude
-from tabcap_clients.sources.camera.scene_change import MESSAGES, Glance, is_blind, scene_change
-from tabcap_clients.sources.camera.stills import Stills
-from tabcap_clients.sources.tiling import (
+from tabcap_clients.jobs.cameras.footage import Footage, Frame
+from tabcap_clients.jobs.cameras.ignoring import ignored_pixels, is_mask, same_shape
+from tabcap_clients.jobs.cameras.outputs import conclude
+from tabcap_clients.jobs.cameras.scene_change import MESSAGES, Glance, is_blind, scene_change
+from tabcap_clients.jobs.cameras.stills import Stills
+from tabcap_clients.jobs.job import Task
+from tabcap_clients.jobs.journal import Journal
+from tabcap_clients.jobs.rows import Record, digest, file_stamp, heat
+from tabcap_clients.jobs.tiling import (
     FILL,
     OVERLAP,
     Sighting,
@@ -36,6 +34,8 @@ from tabcap_clients.sources.tiling import (
     tile_starts,
     visible_patches,
 )
+from tabcap_clients.reports.page import Page
+from tabcap_clients.reports.pictures import Pictures, shrink
 
 
 @dataclass(frozen=True)
@@ -224,7 +224,7 @@ def _open(path: Path, every: float | None, masks: list[Path]) -> Footage:
         raise SetupError(f"--every takes a number of seconds from 0, not {every}")
     if path.is_dir():
         return Stills(path, every, masks)
-    from tabcap_clients.sources.camera.video import Video  # stills must work without PyAV
+    from tabcap_clients.jobs.cameras.video import Video  # stills must work without PyAV
 
     return Video(path, every)
 

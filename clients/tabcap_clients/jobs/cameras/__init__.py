@@ -1,5 +1,5 @@
 """A fixed camera's footage. A video needs PyAV; a folder of stills does not."""
 
-from tabcap_clients.sources.camera.source import CameraSource
+from tabcap_clients.jobs.cameras.source import CameraSource
 
 __all__ = ["CameraSource"]

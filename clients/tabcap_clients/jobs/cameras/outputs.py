@@ -6,13 +6,13 @@ from datetime import datetime, timedelta
 
 import numpy as np
 
-from tabcap_clients.journal import Journal
-from tabcap_clients.records import Record, without_place
+from tabcap_clients.jobs.cameras.events import Event, find_events
+from tabcap_clients.jobs.cameras.footage import clock
+from tabcap_clients.jobs.journal import Journal
+from tabcap_clients.jobs.rows import Record, without_place
 from tabcap_clients.reports.page import Entry, Page, count, view_of
 from tabcap_clients.reports.pictures import Pictures
 from tabcap_clients.reports.spreadsheet import write_table
-from tabcap_clients.sources.camera.events import Event, find_events
-from tabcap_clients.sources.camera.footage import clock
 
 TIMELINE_BINS = 480
 VIEWS = 12  # of an event's samples, the most that the report shows

@@ -1,5 +1,5 @@
 """Two rasters of one area. Needs rasterio."""
 
-from tabcap_clients.sources.raster.source import RasterSource, open_rasters
+from tabcap_clients.jobs.land.source import RasterSource, open_rasters
 
 __all__ = ["RasterSource", "open_rasters"]

@@ -8,13 +8,13 @@ from typing import Any, Protocol
 
 from tabcap import Captioner, Edit, ModelInfo, Result, ServiceError, SetupError, TabcapError
 from tabcap.images import ImageSource
-from tabcap_clients.job_metrics import JobMetrics
-from tabcap_clients.journal import Journal, Run
-from tabcap_clients.records import Record
+from tabcap_clients.jobs.journal import Journal, Run
+from tabcap_clients.jobs.metrics import JobMetrics
+from tabcap_clients.jobs.rows import Record
+from tabcap_clients.jobs.runner import CONCURRENCY, PATIENCE, Runner
 from tabcap_clients.reports.page import Page, write_page
 from tabcap_clients.reports.pictures import Pictures
 from tabcap_clients.reports.spreadsheet import write_results
-from tabcap_clients.runner import CONCURRENCY, PATIENCE, Runner
 
 OUTAGE = 16  # pairs in a row that the server left unanswered, after which the rest are not worth waiting for
 

@@ -1,0 +1,1 @@
+"""The gRPC client: captioning, deploying and the state of each replica."""

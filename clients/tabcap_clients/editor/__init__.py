@@ -1,0 +1,1 @@
+"""`tabcap inspect`: a page on which to edit the attention."""

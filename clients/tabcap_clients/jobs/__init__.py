@@ -1,0 +1,1 @@
+"""Jobs over many pairs, on any captioner: listed pairs, land and cameras."""

@@ -1,0 +1,1 @@
+"""`tabcap batch`: the pairs of a manifest or a folder."""

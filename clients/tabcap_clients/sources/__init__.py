@@ -1,1 +1,0 @@
-"""Where pairs come from: manifests, folders, rasters and cameras."""
