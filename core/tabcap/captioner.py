@@ -1,6 +1,7 @@
 """The one interface that reports and evaluation know. The gRPC client and the in-process pipeline implement it."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Protocol, TypedDict, Unpack
 
 from pydantic import BaseModel
 
@@ -19,8 +20,23 @@ class ModelInfo(BaseModel, frozen=True):
     grid: int
     threshold: float
     editable: bool = True
+    regions: bool = False
+    """It gives a change for each region, with its `event`."""
+    categories: tuple[str, ...] = ()
+    """What a change's `category` can be; empty if it gives none."""
+    names: bool = False
+    """It takes `classes`, and names changes with nouns that it was not trained on."""
+    outlines: bool = False
     ground_resolution: tuple[float, float] | None = None
     """The range of metres per pixel, at `size`, of the overhead imagery that it was trained on."""
+
+
+class RequestOptions(TypedDict, total=False):
+    """What a caller may send besides the two images."""
+
+    edit: Edit | None
+    classes: Sequence[str] | None
+    """The names to choose `object` from. The name of a preset, `cameras` or `land`, stands for all of its nouns."""
 
 
 class Captioner(Protocol):
@@ -28,6 +44,8 @@ class Captioner(Protocol):
 
     def info(self) -> ModelInfo: ...
 
-    def caption(self, before: ImageSource, after: ImageSource, *, edit: Edit | None = None, id: str = "") -> Result:
+    def caption(
+        self, before: ImageSource, after: ImageSource, *, id: str = "", **options: Unpack[RequestOptions]
+    ) -> Result:
         """Describe one pair, or raise a `TabcapError`."""
         ...

@@ -1,11 +1,21 @@
 """The answer for one pair, as the service returns it and as `results.jsonl` stores it."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict
 
 Box = tuple[int, int, int, int]
 """x0, y0, x1, y1 in the after image's pixels; the upper edges are exclusive."""
 
 Grid = list[list[float]]
+
+Outline = list[list[list[tuple[float, float]]]]
+"""GeoJSON MultiPolygon coordinates: polygons, each of an outer ring and its holes, each ring closed."""
+
+Event = Literal["appeared", "disappeared", "moved", "changed"]
+
+UNNAMED = "an object"
+"""The `object` of a change that none of the caller's classes fits; its category is `other`."""
 
 
 class _Answer(BaseModel):
@@ -14,12 +24,27 @@ class _Answer(BaseModel):
 
 
 class Change(_Answer):
+    """One change. A field that the model cannot give is None, and its `ModelInfo` says which those are."""
+
     caption: str
     box: Box
     score: float
     before_box: Box | None = None
     """Where the before image's part of the region lies. A move has both parts, and `box` spans them."""
     after_box: Box | None = None
+    event: Event | None = None
+    """`changed` when one thing or cover became another and neither leads."""
+    category: str | None = None
+    object: str | None = None
+    """The finest noun that the model is sure of, else the category's own."""
+    object_score: float | None = None
+    before_object: str | None = None
+    """What was there; on land, the cover."""
+    after_object: str | None = None
+    outline: Outline | None = None
+    """In the after image's pixels. The outlines of one result do not overlap."""
+    area: float | None = None
+    """Pixels inside the outline."""
 
 
 class Attention(_Answer):

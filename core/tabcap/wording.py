@@ -1,0 +1,50 @@
+"""A change in words, from its fields. Nothing goes the other way: no code reads a caption to learn a fact."""
+
+from tabcap.results import UNNAMED, Change
+
+_UNCOUNTED = {
+    "water",
+    "floodwater",
+    "vegetation",
+    "bare ground",
+    "farmland",
+    "grass",
+    "sand",
+    "snow",
+    "rubble",
+    "luggage",
+}
+_IRREGULAR = {"person": "people", "man": "men", "woman": "women", "child": "children", "mouse": "mice"}
+_IRREGULAR |= {"goose": "geese", "wolf": "wolves", "knife": "knives", "deer": "deer", "sheep": "sheep", "elk": "elk"}
+_CONSONANT_SOUNDS = ("uni", "use", "uti", "eu", "one")
+
+
+def one(noun: str) -> str:
+    """With its article: a bus, an animal, water."""
+    if noun in _UNCOUNTED or noun.lower().startswith(("a ", "an ", "the ")):
+        return noun
+    vowel = noun.lower().startswith(tuple("aeiou")) and not noun.lower().startswith(_CONSONANT_SOUNDS)
+    return f"{'an' if vowel else 'a'} {noun}"
+
+
+def several(noun: str) -> str:
+    """The plural: buses, people, patches of water."""
+    if noun in _UNCOUNTED:
+        return f"patches of {noun}"
+    first, space, last = ("object" if noun == UNNAMED else noun).rpartition(" ")
+    if last in _IRREGULAR:
+        last = _IRREGULAR[last]
+    elif last.endswith("y") and last[-2:-1] not in "aeiou":
+        last = last[:-1] + "ies"
+    else:
+        last += "es" if last.endswith(("s", "x", "ch", "sh")) else "s"
+    return first + space + last
+
+
+def label(change: Change) -> str:
+    """What happened, without the place, which misleads once a tile is part of a larger scene."""
+    if change.event is None or change.object is None:
+        return change.caption
+    if change.before_object and change.after_object and change.before_object != change.after_object:
+        return f"{one(change.before_object)} has become {one(change.after_object)}"
+    return f"{one(change.object)} has {change.event}"
