@@ -7,11 +7,14 @@ from typing import Annotated
 
 import typer
 
+from tabcap.captioner import RequestOptions
+from tabcap.classes import Only, classes_for, read_classes
 from tabcap.edits import Edit, parse_box
 from tabcap.errors import InputError, SetupError
 from tabcap.results import Result
 from tabcap_cli.connection import RepositoryOption, Url, open_captioner
 from tabcap_cli.console import say
+from tabcap_cli.jobs import ClassesOption, OnlyOption
 
 _BOX = "x0,y0,x1,y1 in the after image's pixels; may be repeated."
 
@@ -25,6 +28,8 @@ def caption(
     ignore: Annotated[list[str] | None, typer.Option(metavar="BOX", help=f"Do not look here: {_BOX}")] = None,
     zero_attention: Annotated[bool, typer.Option("--zero-attention", help="Force both maps to zero.")] = False,
     edit: Annotated[Path | None, typer.Option(metavar="FILE", help="Apply an edit saved by `tabcap inspect`.")] = None,
+    classes: ClassesOption = None,
+    only: OnlyOption = None,
     url: Url = None,
     repository: RepositoryOption = None,
 ) -> None:
@@ -33,6 +38,7 @@ def caption(
     from tabcap_clients.reports.overlay import draw_overlay
 
     name = os.fsencode(after.stem).decode(errors="replace")
+    names, wanted = None if classes is None else read_classes(classes), Only.read(only or ())
     edits = Edit.read(edit) if edit else Edit()
     edits = edits.with_boxes([parse_box(box) for box in focus or ()], [parse_box(box) for box in ignore or ()])
     if zero_attention:
@@ -44,7 +50,12 @@ def caption(
         if overlay:
             _check_overlay(overlay, before, after)
         with open_captioner(url, repository) as captioner:
-            result = captioner.caption(before, after, edit=None if edits == Edit() else edits, id=name)
+            options = RequestOptions() if edits == Edit() else RequestOptions(edit=edits)
+            if names or wanted:
+                wanted.check(model := captioner.info())
+                if names:
+                    options["classes"] = classes_for(model, names)
+            result = wanted.apply(captioner.caption(before, after, id=name, **options))
     except InputError as error:
         if as_json:
             print(json.dumps({"id": name, "error": {"code": error.code, "message": error.message}}))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import wraps
+from functools import cached_property, wraps
 from inspect import Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -14,12 +14,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tabcap.captioner import Captioner
+from tabcap.classes import Only, read_classes
 from tabcap.errors import SetupError
 from tabcap_cli.connection import RepositoryOption, Url, open_captioner
 from tabcap_cli.console import console, say
 
 if TYPE_CHECKING:
     from tabcap_clients.jobs.job import Source
+    from tabcap_clients.jobs.rows import Row
 
 NAMED_FAILURES = 20
 LOG_SECONDS = 15
@@ -31,10 +33,23 @@ _OUTCOMES = {
     "error": "failed",
 }
 
+ClassesOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="NAMES",
+        help='Name changes from these: "forklift,pallet,person", a file with a name on each line, cameras or land.',
+    ),
+]
+OnlyOption = Annotated[
+    list[str] | None, typer.Option(metavar="CATEGORY_OR_OBJECT", help="Keep only such changes. May be repeated.")
+]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
     out: Annotated[Path, typer.Option(file_okay=False, metavar="DIR", help="For the results. Run again to carry on.")]
+    classes: ClassesOption = None
+    only: OnlyOption = None
     url: Url = None
     repository: RepositoryOption = None
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Discard the results that DIR already holds.")] = False
@@ -45,10 +60,20 @@ class Job:
         int | None, typer.Option(min=1, max=65535, metavar="N", help="Serve Prometheus metrics on this loopback port.")
     ] = None
 
+    @cached_property
+    def class_names(self) -> list[str] | None:
+        return None if self.classes is None else read_classes(self.classes)
+
+    @property
+    def wanted(self) -> Only:
+        return Only.read(self.only or ())
+
     def captioner(self) -> AbstractContextManager[Captioner]:
         return open_captioner(self.url, self.repository, self.timeout)
 
-    def run(self, source: "Source", captioner: Captioner) -> None:
+    def run(
+        self, source: "Source[Any]", captioner: Captioner, on_event: Callable[[Any], None] = lambda event: None
+    ) -> None:
         """Run to the end. Exits with status 1 if any row failed."""
         from tabcap_clients.jobs.job import run_job
 
@@ -57,16 +82,19 @@ class Job:
         already_said = len(source.warnings)
         carry_on = f"The results so far are in {self.out}: run the same command again to carry on."
         try:
-            with _progress(source.total) as on_record:
+            with _progress(source.total) as on_row:
                 summary = run_job(
                     source,
                     captioner,
                     self.out,
+                    classes=self.class_names,
+                    only=self.wanted,
                     overwrite=self.overwrite,
                     concurrency=self.concurrency,
                     patience=self.retry_for,
                     metrics_port=self.metrics_port,
-                    on_record=on_record,
+                    on_row=on_row,
+                    on_event=on_event,
                 )
         except KeyboardInterrupt:
             say(f"Stopped. {carry_on}")
@@ -98,6 +126,7 @@ def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def spelt_out(**options: Any) -> None:
         job = Job(**{name: options.pop(name) for name in shared})
+        _ = job.class_names  # a mistyped file name should not wait for the model to load
         command(job, **options)
 
     spelt_out.__signature__ = Signature([*own, *shared.values()])  # type: ignore[attr-defined]
@@ -105,7 +134,7 @@ def with_job_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def _progress(total: int | None) -> Iterator[Callable[[dict[str, Any]], None]]:
+def _progress(total: int | None) -> Iterator[Callable[["Row"], None]]:
     """Yields what to call with each row. A terminal gets a bar, and a log file a line now and then."""
     from rich import progress as bars
 
@@ -113,16 +142,16 @@ def _progress(total: int | None) -> Iterator[Callable[[dict[str, Any]], None]]:
     progress = bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
     bar, counts, logged = progress.add_task("", total=total), Counter[str](), time.monotonic()
 
-    def on_record(record: dict[str, Any]) -> None:
+    def on_row(row: "Row") -> None:
         nonlocal logged
-        counts[record["status"]] += 1
+        counts[row.status] += 1
         done, failed = counts.total(), counts["error"]
-        if "error" in record and failed <= NAMED_FAILURES:
-            say(f"failed: {record['id']}: {record['error']['message']}")
+        if row.error and failed <= NAMED_FAILURES:
+            say(f"failed: {row.id}: {row.error.message}")
         progress.update(bar, completed=done, description=f"{failed:,} failed" if failed else "")
         if progress.disable and time.monotonic() - logged > LOG_SECONDS:
             logged = time.monotonic()
             say(f"{done:,}{f' of {total:,}' if total else ''} done, {failed:,} failed")
 
     with progress:
-        yield on_record
+        yield on_row

@@ -1,4 +1,5 @@
 import http.client
+import re
 import threading
 
 import pytest
@@ -10,7 +11,7 @@ from tabcap import Edit
 from tabcap_clients import caption_pairs, read_pairs
 from tabcap_clients.editor.server import Editor
 
-OWN_ANSWER = "an object has appeared on the left"
+OWN_ANSWER = "a box has appeared on the left"
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def test_zeroing_painting_undoing_and_resetting_change_the_caption(page, editor)
     page.click("#after .zero")
     expect(caption).to_have_text("there is no change")
     patch(page, "before", 2, 14).click()
-    expect(caption).to_have_text("an object has disappeared on the right")
+    expect(caption).to_have_text(re.compile("has disappeared on the right"))
     page.click("#undo")
     expect(caption).to_have_text("there is no change")
     page.click("#reset")

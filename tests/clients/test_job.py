@@ -109,7 +109,7 @@ def test_a_file_of_the_users_own_is_not_overwritten(tmp_path, name):
 def test_two_jobs_cannot_share_a_folder(tmp_path):
     manifest = write_manifest(tmp_path, 1)
     with pytest.raises(SetupError, match="another tabcap job"):
-        batch(manifest, on_record=lambda _: batch(manifest))
+        batch(manifest, on_row=lambda _: batch(manifest))
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ def test_refused_pairs_are_retried_and_counted_in_the_metrics(tmp_path, port):
         with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
             scrapes.append(response.read().decode())
 
-    summary = batch(write_manifest(tmp_path, 3), Refusing(4), metrics_port=port, on_record=scrape)
+    summary = batch(write_manifest(tmp_path, 3), Refusing(4), metrics_port=port, on_row=scrape)
     assert summary.counts == {"changed": 2, "unchanged": 1}
     assert "tabcap_job_retries_total 4.0" in scrapes[-1]
     assert 'tabcap_job_pairs_total{outcome="changed"} 2.0' in scrapes[-1]

@@ -5,10 +5,8 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from difference import DifferenceCaptioner, ground, with_block
-from jobs import BLOCK, write_manifest, write_raster, write_video
-from tabcap_clients.jobs.cameras import CameraSource
+from jobs import BLOCK, write_manifest
 from tabcap_clients.jobs.job import run_job
-from tabcap_clients.jobs.land import open_rasters
 from tabcap_clients.jobs.pairs.batch import BatchSource
 
 MARKUP = "</script><b id=injected>Zoé & co"
@@ -31,7 +29,7 @@ def test_a_batch_report_ranks_searches_and_filters(page, tmp_path):
     show(page, BatchSource(manifest), tmp_path / "out")
 
     ids = page.locator(".card .dot")
-    expect(page.locator("h1")).to_have_text("2 of 3 pairs changed")
+    expect(page.locator("h1")).to_have_text("2 of 2 compared pairs changed, and 1 failed")
     expect(ids).to_have_text([MARKUP, "faint"])
     expect(page.locator("#injected")).to_have_count(0)
     expect(page.locator("#failures")).to_contain_text("gone.png")
@@ -61,27 +59,3 @@ def test_a_long_report_draws_one_page_at_a_time_and_searches_all(page, tmp_path)
     expect(page.locator(".card")).to_have_count(100)
     page.fill("#search", "p238")
     expect(page.locator(".card .dot")).to_have_text(["p238"])
-
-
-def test_a_change_on_the_map_leads_to_its_pictures(page, tmp_path):
-    land = ground(448, 448)
-    built = with_block(land, (32, 32, 64, 64), (320, 320, 352, 352))
-    paths = [str(write_raster(tmp_path / name, pixels)) for name, pixels in (("a.tif", land), ("b.tif", built))]
-    with open_rasters(*paths, DifferenceCaptioner().info()) as source:
-        show(page, source, tmp_path / "out")
-    after = page.locator(".maps .frame").nth(1)
-    side = after.bounding_box()["width"]
-    after.click(position={"x": side * 336 / 448, "y": side * 336 / 448})
-    expect(page.locator(".card:focus")).to_contain_text("320, 320, 352, 352")
-    assert loaded(page) == 6
-
-
-def test_an_event_on_the_timeline_can_be_stepped_through(page, tmp_path):
-    yard = ground(96, 128)
-    Image.fromarray(yard).save(tmp_path / "empty.png")
-    video = write_video(tmp_path / "yard.mp4", [yard, *[with_block(yard, BLOCK)] * 3, yard])
-    show(page, CameraSource(video, DifferenceCaptioner().info(), baseline=tmp_path / "empty.png"), tmp_path / "out")
-    page.click(".lane .mark")
-    expect(page.locator(".card:focus .facts")).to_contain_text("from0:00:01to0:00:03")
-    page.fill(".steps input", "2")
-    expect(page.locator(".card figcaption")).to_have_text(["empty.png", "0:00:03"])

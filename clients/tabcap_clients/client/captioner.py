@@ -12,7 +12,7 @@ from tabcap import Edit, InputError, ModelInfo, Result
 from tabcap.images import ImageSource, image_size, read_file, read_image, resize
 from tabcap.wire import API_KEY_VARIABLE, ENSEMBLE, bytes_tensor, pack_pixels, read_results
 from tabcap_clients.client.channel import Channel
-from tabcap_clients.jobs.pairs.pair import Pair
+from tabcap_clients.jobs.pairs.pair import ListedPair
 from tabcap_clients.jobs.runner import CONCURRENCY, Failure, caption_pairs
 
 _INFO_SECONDS = 20
@@ -62,7 +62,7 @@ class Client:
         return self._infer(pair, edit, self._info, id)
 
     def batch(
-        self, pairs: Iterable[Pair | tuple[ImageSource, ImageSource]], concurrency: int = CONCURRENCY
+        self, pairs: Iterable[ListedPair | tuple[ImageSource, ImageSource]], concurrency: int = CONCURRENCY
     ) -> Iterator[Result | Failure]:
         """One answer for each pair, in order, with retries. `read_pairs` gives the pairs of a manifest or folder."""
         return caption_pairs(self, pairs, concurrency)

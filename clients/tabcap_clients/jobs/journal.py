@@ -2,30 +2,37 @@
 
 import json
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 from filelock import FileLock, Timeout
 
 from tabcap import ModelInfo, SetupError
 from tabcap.documents import Document
-from tabcap_clients.jobs.rows import Record
+from tabcap_clients.jobs.rows import Row
+
+R = TypeVar("R", bound=Row)
 
 WAY_OUT = "choose another --out, or add --overwrite to discard them"
 
 
 class Run(Document):
-    """run.json: everything that decides the results, apart from the images."""
+    """run.json: how the folder was made."""
 
     command: str
     model: dict[str, Any]
     settings: dict[str, Any]
+    """Everything else that decides the results, apart from the images. One that is absent counts as None."""
+    output_settings: dict[str, Any] = {}
+    """What only shaped the outputs of the latest run, and may differ in the next."""
 
     @classmethod
-    def of(cls, command: str, model: ModelInfo, settings: dict[str, Any]) -> Self:
+    def of(cls, command: str, model: ModelInfo, settings: dict[str, Any], output_settings: dict[str, Any]) -> Self:
         identity = model.model_dump(include={"name", "version", "fingerprint"})
-        return cls(command=command, model=identity, settings=json.loads(json.dumps(settings)))
+        settings, output_settings = json.loads(json.dumps([settings, output_settings]))
+        return cls(command=command, model=identity, settings=settings, output_settings=output_settings)
 
     def difference(self, earlier: Self) -> str | None:
         if earlier.command != self.command:
@@ -41,12 +48,18 @@ class Run(Document):
         return f"other settings ({'; '.join(changes)})" if changes else None
 
 
-class Journal:
-    """Holds only each row's place in the file. Opening it drops errors, and any line that a kill cut short."""
+class Journal(Generic[R]):
+    """Holds only each row's place in the file. Opening it drops errors, and any line that a kill cut short.
 
-    def __init__(self, folder: Path, run: Run, outputs: Sequence[str], overwrite: bool = False) -> None:
+    `get` and `append` may be called from any thread.
+    """
+
+    def __init__(
+        self, folder: Path, row_type: type[R], run: Run, outputs: Sequence[str], overwrite: bool = False
+    ) -> None:
         self.folder, self.path = folder, folder / "results.jsonl"
-        self._run, self._overwrite = run, overwrite
+        self._row_type, self._run, self._overwrite = row_type, run, overwrite
+        self._seeking = threading.Lock()
         self._outputs = [self.path, *(folder / name for name in outputs)]
         self._lock = FileLock(folder / ".tabcap.lock", blocking=False)
         self._offsets: dict[str, int] = {}
@@ -67,29 +80,37 @@ class Journal:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._file.close()
+        with self._seeking:
+            self._file.close()
         self._lock.release()
 
-    def __iter__(self) -> Iterator[Record]:
+    def __iter__(self) -> Iterator[R]:
         with self.path.open("rb") as lines:
-            yield from map(json.loads, lines)
+            yield from map(self._parse, lines)
 
-    def get(self, id: str) -> Record | None:
-        if id not in self._offsets:
-            return None
-        self._file.seek(self._offsets[id])
-        return json.loads(self._file.readline())
+    def ids(self) -> list[str]:
+        return list(self._offsets)
 
-    def append(self, record: Record) -> None:
-        self._offsets[record["id"]] = self._file.seek(0, os.SEEK_END)
-        self._file.write(_line(record))
-        self._file.flush()
+    def get(self, id: str) -> R | None:
+        with self._seeking:
+            if id not in self._offsets:
+                return None
+            self._file.seek(self._offsets[id])
+            line = self._file.readline()
+        return self._parse(line)
+
+    def append(self, row: R) -> None:
+        line = row.line()
+        with self._seeking:
+            self._offsets[row.id] = self._file.seek(0, os.SEEK_END)
+            self._file.write(line)
+            self._file.flush()
 
     def keep(self, ids: Iterable[str]) -> None:
         """Leave exactly one row for each of `ids`, its latest, in that order."""
         self._replace(filter(None, map(self.get, ids)))
 
-    def revise(self, change: Callable[[Record], Record]) -> None:
+    def revise(self, change: Callable[[R], R]) -> None:
         self._replace(map(change, self))
 
     def _claim(self) -> None:
@@ -111,28 +132,27 @@ class Journal:
             )
         self._run.write(description)
 
-    def _reusable(self) -> Iterator[Record]:
+    def _parse(self, line: bytes) -> R:
+        return self._row_type.model_validate(json.loads(line))
+
+    def _reusable(self) -> Iterator[R]:
         with self.path.open("rb") as lines:
             for line in lines:
                 try:
-                    record = json.loads(line)
+                    row = self._parse(line)
                 except ValueError:
                     continue
-                if isinstance(record, dict) and "id" in record and record.get("status", "error") != "error":
-                    yield record
+                if row.status != "error":
+                    yield row.whole()
 
-    def _replace(self, records: Iterable[Record]) -> None:
+    def _replace(self, rows: Iterable[R]) -> None:
         draft, offsets = self.path.with_name(".results.jsonl.partial"), {}
         with draft.open("wb") as file:
-            for record in records:
-                offsets[record["id"]] = file.tell()
-                file.write(_line(record))
+            for row in rows:
+                offsets[row.id] = file.tell()
+                file.write(row.line())
             file.flush()
             os.fsync(file.fileno())
         self._file.close()  # Windows cannot replace an open file
         draft.replace(self.path)
         self._file, self._offsets = self.path.open("a+b"), offsets
-
-
-def _line(record: Record) -> bytes:
-    return json.dumps(record).encode() + b"\n"

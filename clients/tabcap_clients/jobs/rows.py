@@ -1,32 +1,107 @@
-"""The rows of results.jsonl: a result or an error, with what the source knows about the pair."""
+"""The rows of results.jsonl: a result or an error, with what the job knows about the pair."""
 
 import hashlib
+import json
 import os
-import re
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
+from pydantic import BaseModel, ConfigDict, SerializeAsAny
+from pydantic_core import to_jsonable_python
 
-from tabcap import Result
-from tabcap.results import Grid
+from tabcap import Change, Result, TabcapError
+from tabcap.classes import Only
+from tabcap.results import Attention, Grid, ModelRef, Notice
 
-Record = dict[str, Any]
 Status = Literal["changed", "scene_change", "unchanged", "no_data", "error"]
 
 FAINTEST_SCORE = 0.05  # below it a map shows nothing, and would be nine tenths of the row
-_PLACE = re.compile(r"\s+(?:in|on|at) the(?:[ -](?:top|bottom|upper|lower|left|right|centre|center|middle))+$")
 
 
-def to_record(result: Result) -> Record:
-    record = result.model_dump(mode="json", exclude={"id", "attention"}, exclude_none=True)
-    if result.attention and (result.changed or result.score >= FAINTEST_SCORE):
-        record["attention"] = {side: np.round(values, 5).tolist() for side, values in result.attention}
-    return {"status": "changed" if result.changed else "unchanged", **record}
+class Unfiltered(BaseModel):
+    """What a row said before `--only` narrowed it, so that another `--only` needs no captioning."""
+
+    status: Status
+    changed: bool | None
+    score: float | None
+    caption: str | None
+    changes: Sequence[SerializeAsAny[Change]]
 
 
-def without_place(caption: str) -> str:
-    """A caption without its closing "in the top left", which misleads once its tile is part of a larger scene."""
-    return _PLACE.sub("", caption)
+class Row(BaseModel):
+    """Each job adds its own fields in a subclass. They need defaults if release 1 did not write them."""
+
+    model_config = ConfigDict(extra="allow")
+
+    CSV_COLUMNS: ClassVar[tuple[str, ...]] = ()
+    """The subclass's fields that results.csv shows."""
+
+    id: str
+    format_version: int = 1
+    status: Status = "error"
+    """Until the row is answered."""
+    changed: bool | None = None
+    score: float | None = None
+    caption: str | None = None
+    confidence: float | None = None
+    changes: Sequence[SerializeAsAny[Change]] = []
+    attention: Attention | None = None
+    size: tuple[int, int] | None = None
+    warnings: list[Notice] = []
+    model: ModelRef | None = None
+    error: Notice | None = None
+    pictures: list[str] = []
+    """Names from `Pictures.save`. They are kept for as long as the row is."""
+    columns: dict[str, Any] = {}
+    """The user's own columns, carried through."""
+    unfiltered: Unfiltered | None = None
+    key: str = ""
+    """Identifies the input. An earlier row is reused if its key starts with this one, so that a job which can no
+    longer see a file leaves that file's part out and keeps the result."""
+
+    def answered(self, result: Result) -> Self:
+        fields = {name: value for name, value in result if name not in ("id", "attention") and value is not None}
+        if result.attention and (result.changed or result.score >= FAINTEST_SCORE):
+            maps = {side: np.round(getattr(result.attention, side), 5).tolist() for side in ("before", "after")}
+            fields["attention"] = Attention(**maps)
+        return self.model_copy(update=fields | {"status": "changed" if result.changed else "unchanged"})
+
+    def failed(self, error: TabcapError) -> Self:
+        return self.model_copy(update={"status": "error", "error": Notice(code=error.code, message=error.message)})
+
+    def narrowed(self, only: Only) -> Self:
+        """The row as the outputs show it. `whole` undoes this."""
+        fields = only.narrowed(self.changes)
+        if not fields:
+            return self
+        if self.status == "scene_change":
+            fields = {"changes": fields["changes"]}
+        elif not fields["changes"]:
+            fields["status"] = "unchanged"
+        earlier = Unfiltered(**{name: getattr(self, name) for name in Unfiltered.model_fields})
+        return self.model_copy(update=fields | {"unfiltered": earlier})
+
+    def whole(self) -> Self:
+        if self.unfiltered is None:
+            return self
+        fields = self.stored()
+        earlier = fields.pop("unfiltered")
+        return self.model_validate(fields | earlier)
+
+    def stored(self) -> dict[str, Any]:
+        """An empty field is left out unless it was given, as is a change's missing side."""
+        unsaid = {name for name, value in self if value in (None, [], {}) and name not in self.model_fields_set}
+        fields = self.model_dump(exclude=unsaid)
+        for change in fields.get("changes", ()):
+            for side in ("before_box", "after_box"):
+                if change[side] is None:
+                    del change[side]
+        return fields
+
+    def line(self) -> bytes:
+        # Pydantic's own JSON refuses the lone surrogates that stand for a file name's undecodable bytes.
+        return json.dumps(self.stored(), default=to_jsonable_python).encode() + b"\n"
 
 
 def heat(attention: Grid) -> np.ndarray:

@@ -3,20 +3,22 @@
 import random
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self, TypeVar
+from queue import SimpleQueue
+from typing import Self, TypeVar, Unpack
 
 from pydantic import BaseModel
 
-from tabcap import Captioner, Edit, InputError, ModelInfo, Result, ServiceError, SetupError, TabcapError
+from tabcap import Captioner, InputError, ModelInfo, Result, ServiceError, SetupError, TabcapError
+from tabcap.captioner import RequestOptions
 from tabcap.images import ImageSource
 from tabcap.results import Notice
-from tabcap_clients.jobs.pairs.pair import Pair
+from tabcap_clients.jobs.pairs.pair import ListedPair
 
 CONCURRENCY = 16
 PATIENCE = 45.0  # seconds; a server restores a failed stage within 30
+LAST_DRAW = 2.0  # seconds for an item that is being read to finish, before its files are closed under it
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 4.0
 
 Item = TypeVar("Item")
@@ -46,6 +48,7 @@ class Runner:
         # The extra places keep the threads fed while the oldest item is still awaited.
         self._window = 2 * concurrency
         self._closing = threading.Event()
+        self._feeders: list[threading.Thread] = []
 
     def __enter__(self) -> Self:
         return self
@@ -53,15 +56,19 @@ class Runner:
     def __exit__(self, *_: object) -> None:
         self._closing.set()
         self._pool.shutdown(cancel_futures=True)
+        for feeder in self._feeders:
+            feeder.join(LAST_DRAW)
 
     def info(self) -> ModelInfo:
         return self._captioner.info()
 
-    def caption(self, before: ImageSource, after: ImageSource, *, edit: Edit | None = None, id: str = "") -> Result:
+    def caption(
+        self, before: ImageSource, after: ImageSource, *, id: str = "", **options: Unpack[RequestOptions]
+    ) -> Result:
         give_up, pause = time.monotonic() + self._patience, FIRST_PAUSE
         while True:
             try:
-                return self._captioner.caption(before, after, edit=edit, id=id)
+                return self._captioner.caption(before, after, id=id, **options)
             except ServiceError:
                 # Jitter keeps requests that were refused together from coming back together.
                 if time.monotonic() >= give_up or self._closing.wait(pause * random.uniform(0.5, 1)):
@@ -69,23 +76,47 @@ class Runner:
             pause = min(2 * pause, LONGEST_PAUSE)
             self._on_retry()
 
-    def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> Iterator[Answer]:
-        """Answers in the order of `items`, which are drawn only as fast as they are answered."""
-        pending: deque[Future[Answer]] = deque()
-        for item in items:
-            pending.append(self._pool.submit(work, item))
-            while pending and (len(pending) >= self._window or pending[0].done()):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    def map(self, work: Callable[[Item], Answer], items: Iterable[Item]) -> Generator[Answer, None, None]:
+        """Answers in the order of `items`, each as soon as it is known.
+
+        Items are drawn only as fast as they are answered, and on another thread, since a live camera makes its reader
+        wait. An error in drawing one is raised after the answers before it.
+        """
+        pending: SimpleQueue[Future[Answer] | BaseException | None] = SimpleQueue()
+        room, abandoned = threading.Semaphore(self._window - 1), threading.Event()
+
+        def feed() -> None:
+            try:
+                for item in items:
+                    pending.put(self._pool.submit(work, item))
+                    room.acquire()
+                    if abandoned.is_set():
+                        break
+                pending.put(None)
+            except BaseException as error:
+                pending.put(error)
+
+        self._feeders.append(feeder := threading.Thread(target=feed, name="tabcap-feeder", daemon=True))
+        feeder.start()
+        try:
+            while (answer := pending.get()) is not None:
+                if isinstance(answer, BaseException):
+                    raise answer
+                yield answer.result()
+                room.release()
+        finally:
+            abandoned.set()
+            room.release()
 
 
-def caption_pair(captioner: Captioner, pair: Pair) -> Result:
+def caption_pair(captioner: Captioner, pair: ListedPair, **options: Unpack[RequestOptions]) -> Result:
     """Like `captioner.caption`, with errors that name the manifest's row."""
     try:
         if pair.problem:
             raise pair.problem
-        result = captioner.caption(pair.before, pair.after, edit=pair.edit)
+        if pair.edit:
+            options["edit"] = pair.edit
+        result = captioner.caption(pair.before, pair.after, **options)
     except InputError as error:
         if not pair.origin:
             raise
@@ -96,17 +127,20 @@ def caption_pair(captioner: Captioner, pair: Pair) -> Result:
 
 def caption_pairs(
     captioner: Captioner,
-    pairs: Iterable[Pair | tuple[ImageSource, ImageSource]],
+    pairs: Iterable[ListedPair | tuple[ImageSource, ImageSource]],
     concurrency: int = CONCURRENCY,
     patience: float = PATIENCE,
+    **options: Unpack[RequestOptions],
 ) -> Iterator[Result | Failure]:
     """One answer for each pair, in order. A plain `(before, after)` gets its position as its id."""
 
-    def answer(numbered: tuple[int, Pair | tuple[ImageSource, ImageSource]]) -> Result | Failure:
+    def answer(numbered: tuple[int, ListedPair | tuple[ImageSource, ImageSource]]) -> Result | Failure:
         number, pair = numbered
-        id = pair.id if isinstance(pair, Pair) else str(number)
+        id = pair.id if isinstance(pair, ListedPair) else str(number)
         try:
-            return caption_pair(runner, pair) if isinstance(pair, Pair) else runner.caption(*pair, id=id)
+            if isinstance(pair, ListedPair):
+                return caption_pair(runner, pair, **options)
+            return runner.caption(*pair, id=id, **options)
         except SetupError:
             raise
         except TabcapError as error:

@@ -29,20 +29,20 @@ function card(entry) {
   const caption = element("p", { className: "sentence" });
   const parts = element("ol", { className: "parts" });
   const show = (index) => {
-    const view = entry.views[index];
+    const view = entry.comparisons[index];
     views.replaceChildren(...frames(view));
     caption.textContent = view.caption;
     parts.replaceChildren(...(view.changes.length > 1 ? listChanges(view.changes) : []));
     parts.hidden = view.changes.length < 2;
   };
   let steps = parts;
-  if (entry.views?.[0].caption) {
-    const last = entry.views.length - 1;
+  if (entry.comparisons?.[0].caption) {
+    const last = entry.comparisons.length - 1;
     const slider = element("input", { type: "range", max: last, value: entry.peak, hidden: !last, ariaLabel: "Step through the event" });
     slider.oninput = () => show(slider.valueAsNumber);
     steps = element("div", { className: "steps" }, slider, caption, parts);
   }
-  if (entry.views) show(entry.peak);
+  if (entry.comparisons) show(entry.peak);
 
   const score = entry.kind === "scene" ? ["Whole scene"] : ["Score ", element("b", {}, entry.score.toFixed(2))];
   const about = element(
@@ -52,6 +52,7 @@ function card(entry) {
     ...(entry.warnings ?? []).map((warning) => element("p", { className: "note sentence" }, warning)), steps,
   );
   const node = element("article", { className: `card panel ${entry.kind}`, tabIndex: -1 }, about, views);
+  if (entry.comparisons) node.show = show;
   views.onclick = () => node.classList.toggle("large");
   return node;
 }
@@ -108,7 +109,7 @@ const LISTS = [
 ];
 
 function searchable(entry) {
-  const captions = (entry.views ?? []).flatMap((view) => [view.caption, ...view.changes.map((change) => change.caption)]);
+  const captions = (entry.comparisons ?? []).flatMap((view) => [view.caption, ...view.changes.flatMap((change) => [change.caption, change.label])]);
   return (entry.text ??= fold([entry.id, entry.title, ...captions, ...(entry.facts ?? []).map(([, value]) => value)].join("\n")));
 }
 
@@ -120,6 +121,7 @@ function refresh() {
   const passes = (entry) => Number((entry.score ?? 1).toFixed(2)) >= least && terms.every((term) => searchable(entry).includes(term));
   for (const list of LISTS) list.filter(passes, $("order").value === "score");
   for (const entry of ENTRIES) entry.marks?.forEach((node) => node.classList.toggle("filtered", !passes(entry)));
+  for (const listener of LISTENERS) listener(passes);
 }
 
 function search(phrase) {
@@ -127,7 +129,7 @@ function search(phrase) {
   refresh();
 }
 
-function reveal(entry) {
+function reveal(entry, step = entry.peak) {
   const list = LISTS.find((candidate) => candidate.all.includes(entry));
   if (!list.matches.includes(entry)) {
     $("search").value = "";
@@ -137,6 +139,7 @@ function reveal(entry) {
   const index = list.matches.indexOf(entry);
   if (index < list.start || index >= list.end) list.open(index - (index % list.pageSize));
   const node = list.items.children[index - list.start];
+  node.show?.(step);
   node.scrollIntoView();
   node.focus({ preventScroll: true });
 }
@@ -147,7 +150,17 @@ async function printMatches() {
   print();
 }
 
-$("overview").append(...OVERVIEWS[OVERVIEW.kind](ENTRIES));
+// A button on the overview that leads to its entry, and fades when the filters hide the entry.
+function mark(entry) {
+  const node = element("button", { className: `mark ${entry.kind}`, title: `${entry.id}: ${entry.title}`, tabIndex: -1 });
+  node.onclick = () => reveal(entry);
+  (entry.marks ??= []).push(node);
+  return node;
+}
+
+const LISTENERS = [];
+ENTRIES.filter(({ kind }) => kind === "change").sort((a, b) => b.score - a.score).forEach((entry, index) => (entry.rank = index + 1));
+$("overview").append(...overview(OVERVIEW, { entries: ENTRIES, threshold: THRESHOLD, picture, mark, reveal, search, frames, onFilter: (listener) => LISTENERS.push(listener) }).filter(Boolean));
 for (const id of ["search", "score", "order"]) $(id).oninput = refresh;
 for (const name of ["heat", "boxes"]) {
   $(`show-${name}`).oninput = ({ target }) => document.body.classList.toggle(`no-${name}`, !target.checked);

@@ -6,29 +6,55 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
-from tabcap import ModelInfo
-from tabcap_clients.jobs.rows import Record, heat
+from tabcap import Change, ModelInfo
+from tabcap.edits import Rectangle
+from tabcap.wording import label
+from tabcap_clients.jobs.rows import Row, heat
 from tabcap_clients.pages import template
 from tabcap_clients.reports.pictures import Pictures
 
 EMBEDDED_ENTRIES = 100  # the strongest carry their pictures inside the page, so that a short report is one file
 EMBEDDED_BYTES = 16 * 2**20
+_DRAWN = {"caption", "box", "before_box", "after_box", "event", "category", "object", "object_score", "outline"}
 
 
 @dataclass
-class View:
-    """A before and an after picture, with what is drawn on them. Boxes are in pixels of `size`."""
+class Area:
+    """A polygon that the user drew."""
+
+    kind: Literal["ignored", "focus", "zone"]
+    points: Sequence[Sequence[float]]
+    name: str = ""
+
+    @classmethod
+    def box(cls, kind: Literal["ignored", "focus", "zone"], box: Rectangle) -> Self:
+        x0, y0, x1, y1 = box
+        return cls(kind, [(x0, y0), (x1, y0), (x1, y1), (x0, y1)])
+
+
+@dataclass
+class Comparison:
+    """A before and an after picture, with what is drawn on them in pixels of `size`."""
 
     pictures: Sequence[str]
     size: Sequence[int]
-    changes: list[Record]
-    heat: list[Record]
+    changes: Sequence[Change]
+    heat: Sequence[np.ndarray] = ()
+    """A map for each picture, with values from 0 to 1."""
     labels: Sequence[str] = ("Before", "After")
     caption: str = ""
+    areas: Sequence[Area] = ()
+    time: float | None = None
+    """On the scale of the entry's `period`."""
+
+    @classmethod
+    def of(cls, row: Row, **fields: Any) -> Self:
+        maps = [heat(row.attention.before), heat(row.attention.after)] if row.attention else []
+        return cls(row.pictures, row.size or (1, 1), row.changes, maps, **fields)
 
 
 @dataclass
@@ -39,11 +65,27 @@ class Entry:
     score: float | None = None
     facts: list[tuple[str, str]] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    views: list[View] = field(default_factory=list)
-    """In order of time; the page opens at `views[peak]`."""
+    comparisons: list[Comparison] = field(default_factory=list)
+    """In order of time; the card opens at `comparisons[peak]`."""
     peak: int = 0
-    place: Sequence[float] = ()
-    """Where the overview shows it: a box on a map, or a start and an end on a timeline."""
+    facets: list[dict[str, str | Sequence[str] | None]] = field(default_factory=list)
+    """One for each change in the entry, such as {"category": "item", "zone": ["gate"]}. Every name becomes a filter."""
+    period: Sequence[float] = ()
+    """Its start and end in seconds, which gives the page a filter by time."""
+    links: list[tuple[str, str]] = field(default_factory=list)
+    """The words and the path from the report of each file that goes with it, such as a clip."""
+    place: Any = None
+    """Where it lies, in whatever JSON the overview's script reads."""
+
+
+@dataclass
+class Overview:
+    name: str
+    """It is drawn by pages/overviews/NAME.js, and styled by NAME.css beside that."""
+    data: Mapping[str, Any]
+    pictures: Sequence[str] = ()
+    way_back: str = ""
+    """The words on a card's button that leads to its mark on the overview."""
 
 
 @dataclass
@@ -52,44 +94,41 @@ class Page:
     headline: str
     unit: str
     """What one row of the results is: a pair, a tile or a sample."""
-    facts: list[tuple[str, str]]
-    overview: dict[str, Any]
+    overview: Overview
     entries: Iterable[Entry]
+    facts: list[tuple[str, str]] = field(default_factory=list)
     section: str = "Changes"
+    order: str = "As listed"
+    """What the order of `entries` is called."""
+    strongest_first: bool = True
+    """Whether the page opens by score rather than in that order."""
+    start: datetime | None = None
+    """The time of day at second 0 of the entries' periods, on the camera's own clock."""
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def pack_heat(maps: Iterable[np.ndarray]) -> list[Record]:
-    """Maps with values from 0 to 1, as one byte for each cell."""
-    cells = [np.rint(values * 255).astype(np.uint8) for values in maps]
-    return [{"columns": values.shape[1], "cells": base64.b64encode(values.tobytes()).decode()} for values in cells]
-
-
-def view_of(record: Record, labels: Sequence[str] = ("Before", "After"), caption: str = "") -> View:
-    maps = [heat(record["attention"][side]) for side in ("before", "after")] if "attention" in record else []
-    return View(record["pictures"], record["size"], record["changes"], pack_heat(maps), labels, caption)
+def facets_of(changes: Iterable[Change]) -> list[dict[str, str | Sequence[str] | None]]:
+    return [{"category": change.category, "object": change.object, "event": change.event} for change in changes]
 
 
 def write_page(
     page: Page, counts: Counter[str], warnings: list[str], model: ModelInfo, files: list[str], pictures: Pictures
-) -> None:
-    """Written beside its pictures. Entries pass through one at a time, and the page sorts them."""
-    shown: set[str] = {page.overview[side] for side in ("before", "after") if side in page.overview}
-    embed = list(shown)
+) -> set[str]:
+    """Write it beside its pictures, and return their names. Entries pass through one at a time."""
+    shown, embed = set(page.overview.pictures), list(page.overview.pictures)
     strongest: list[tuple[float, int, list[str], list[str]]] = []
 
     def entries() -> Iterator[Mapping[str, Any]]:
         for order, entry in enumerate(page.entries):
-            if entry.views:
-                names = [name for view in entry.views for name in view.pictures]
+            if entry.comparisons:
+                names = [name for comparison in entry.comparisons for name in comparison.pictures]
                 shown.update(names)
                 push = heapq.heappush if len(strongest) < EMBEDDED_ENTRIES else heapq.heappushpop
-                push(strongest, (entry.score or 0, -order, list(entry.views[entry.peak].pictures), names))
-            fields = vars(entry) | {"views": [vars(view) for view in entry.views]}
-            yield {name: value for name, value in fields.items() if value not in ([], (), None)}
+                push(strongest, (entry.score or 0, -order, list(entry.comparisons[entry.peak].pictures), names))
+            yield _filled(vars(entry) | {"comparisons": [_pack(comparison) for comparison in entry.comparisons]})
 
     def embedded() -> Iterator[tuple[str, str]]:
         strongest.sort(reverse=True)
@@ -115,4 +154,22 @@ def write_page(
         embedded=embedded(),
     ).dump(str(draft), "utf-8", "backslashreplace")
     draft.replace(pictures.out / "report.html")
-    pictures.keep(shown)
+    return shown
+
+
+def _pack(comparison: Comparison) -> dict[str, Any]:
+    """As JSON, with one byte for each cell of a map."""
+    cells = [np.rint(values * 255).astype(np.uint8) for values in comparison.heat]
+    return vars(comparison) | {
+        "heat": [
+            {"columns": values.shape[1], "cells": base64.b64encode(values.tobytes()).decode()} for values in cells
+        ],
+        "changes": [
+            _filled(change.model_dump(include=_DRAWN)) | {"label": label(change)} for change in comparison.changes
+        ],
+        "areas": [vars(area) for area in comparison.areas],
+    }
+
+
+def _filled(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in ([], (), None)}

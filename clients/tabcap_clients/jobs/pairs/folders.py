@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tabcap import InputError, SetupError
 from tabcap.files import natural_key
-from tabcap_clients.jobs.pairs.pair import Pair
+from tabcap_clients.jobs.pairs.pair import ListedPair
 from tabcap_clients.reports.pictures import FOLDER
 
 LAYOUTS = (("a", "b"), ("before", "after"))
@@ -22,7 +22,7 @@ def image_names(folder: Path) -> list[str]:
     return sorted(names, key=lambda name: (natural_key(name.rpartition(".")[0]), name))
 
 
-def read_folder(folder: Path) -> Iterator[Pair]:
+def read_folder(folder: Path) -> Iterator[ListedPair]:
     """Pair the files of A/ and B/, or of before/ and after/. Letter case and file type may differ."""
     children = {child.name.casefold(): child for child in folder.iterdir() if child.is_dir()}
     sides = next(([children[name] for name in layout] for layout in LAYOUTS if set(layout) <= set(children)), None)
@@ -40,11 +40,11 @@ def read_folder(folder: Path) -> Iterator[Pair]:
     for stem in sorted(namesakes, key=natural_key):
         befores, afters = namesakes[stem]
         if len(befores) == len(afters) == 1:
-            yield Pair(afters[0].rpartition(".")[0], sides[0] / befores[0], sides[1] / afters[0])
+            yield ListedPair(afters[0].rpartition(".")[0], sides[0] / befores[0], sides[1] / afters[0])
             continue
         for name in sorted({*befores, *afters}):
             problem = None
             if name not in befores or name not in afters:
                 here, there = sides if name in befores else sides[::-1]
                 problem = InputError(f'"{here.name}/{name}" has no partner in {there.name}/', "no_partner")
-            yield Pair(name, sides[0] / name, sides[1] / name, problem=problem)
+            yield ListedPair(name, sides[0] / name, sides[1] / name, problem=problem)

@@ -15,7 +15,7 @@ from typing import Any
 from tabcap import Edit, InputError, SetupError, TabcapError
 from tabcap.edits import Rectangle, parse_box
 from tabcap_clients.jobs.pairs.folders import read_folder
-from tabcap_clients.jobs.pairs.pair import Pair
+from tabcap_clients.jobs.pairs.pair import ListedPair
 
 MAX_BYTES = 256 * 2**20
 OWN_COLUMNS = ("id", "before", "after", "edit", "focus", "ignore")
@@ -26,7 +26,7 @@ _Row = tuple[int, dict[str, Any], str | None]
 """A row's number, its cells, and what is wrong with it."""
 
 
-def read_pairs(source: str | os.PathLike[str]) -> Iterator[Pair]:
+def read_pairs(source: str | os.PathLike[str]) -> Iterator[ListedPair]:
     """The pairs of a manifest or a folder, in order.
 
     A row at fault becomes a pair with a `problem`. A file that cannot be understood raises `SetupError`.
@@ -35,7 +35,7 @@ def read_pairs(source: str | os.PathLike[str]) -> Iterator[Pair]:
     return read_folder(path) if path.is_dir() else _read_manifest(path)
 
 
-def _read_manifest(path: Path) -> Iterator[Pair]:
+def _read_manifest(path: Path) -> Iterator[ListedPair]:
     text = _read_text(path)
     is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r"\s*\{", text)
     first_rows: dict[str, int] = {}
@@ -64,7 +64,7 @@ def _read_manifest(path: Path) -> Iterator[Pair]:
             edit = _edit(own, path.parent)
         except TabcapError as error:
             problem = InputError(error.message, error.code if isinstance(error, InputError) else "invalid_edit")
-        yield Pair(id, before, after, edit, columns, origin, problem)
+        yield ListedPair(id, before, after, edit, columns, origin, problem)
     if not first_rows:
         raise SetupError(f"{path} lists no pairs")
 

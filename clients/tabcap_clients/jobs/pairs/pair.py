@@ -8,7 +8,7 @@ from tabcap import Edit, InputError
 
 
 @dataclass(frozen=True)
-class Pair:
+class ListedPair:
     id: str
     before: Path
     after: Path

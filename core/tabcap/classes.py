@@ -1,0 +1,103 @@
+"""Names that a user gives: the classes to choose from, and the only changes to keep."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from tabcap.captioner import ModelInfo
+from tabcap.errors import SetupError
+from tabcap.results import Change, Result
+from tabcap.wording import several
+
+MAX_BYTES = 2**20
+_LIKE_A_FILE = re.compile(r"[^,]*\.(txt|csv|tsv|names|lst)|[.~]*[/\\].*", re.IGNORECASE)
+
+
+def read_classes(text: str) -> list[str]:
+    """Names with commas between them, or the path of a file with a name on each line.
+
+    The name of a preset stays as it is, since only the model knows its nouns.
+    """
+    # os.path.isfile, unlike Path.is_file, is simply false for a name that is too long.
+    if text not in ("cameras", "land") and os.path.isfile(text):  # noqa: PTH113
+        names, source = split_names(_read_list(Path(text))), text
+    elif _LIKE_A_FILE.fullmatch(text):
+        raise SetupError(f'--classes "{text}": there is no such file')
+    else:
+        names, source = split_names(text), "--classes"
+    if not names:
+        raise SetupError(f'{source} holds no names; give some, such as "forklift,pallet,person"')
+    return names
+
+
+def split_names(text: str) -> list[str]:
+    """Each name once, whatever its letter case, without the quotes and spaces around it."""
+    names: dict[str, str] = {}
+    for part in re.split(r"[,;\t\r\n]", text):
+        if name := " ".join(part.strip().strip('"“”').split()):
+            names.setdefault(name.casefold(), name)
+    return list(names.values())
+
+
+def classes_for(model: ModelInfo, asked: Sequence[str] | None, preset: str | None = None) -> list[str] | None:
+    """What to send to this model: the user's names, or else the job's preset if the model takes names."""
+    if asked and not model.names:
+        raise SetupError(f'model "{model.name}" cannot name changes from a list, so leave out --classes')
+    return list(asked) if asked else [preset] if preset and model.names else None
+
+
+@dataclass(frozen=True)
+class Only:
+    """`--only`: the categories and objects to keep, in any letter case, singular or plural. Empty keeps all."""
+
+    names: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, options: Iterable[str]) -> Self:
+        return cls(tuple(split_names(",".join(options).casefold())))
+
+    def __bool__(self) -> bool:
+        return bool(self.names)
+
+    def check(self, model: ModelInfo) -> None:
+        if self and not model.categories:
+            raise SetupError(f'model "{model.name}" gives no categories, so leave out --only')
+
+    def matching(self, *nouns: str | None) -> set[str]:
+        """Those of the names that mean one of these nouns."""
+        forms = {form for noun in nouns if noun for form in (noun.casefold(), several(noun.casefold()))}
+        return forms.intersection(self.names)
+
+    def keeps(self, change: Change) -> bool:
+        return not self or bool(self.matching(change.category, change.object))
+
+    def narrowed(self, changes: Sequence[Change]) -> dict[str, object]:
+        """The fields of a result that differ once only the wanted ones among its changes count."""
+        kept = [change for change in changes if self.keeps(change)]
+        if len(kept) == len(changes):
+            return {}
+        if kept:
+            return {"changes": kept, "caption": kept[0].caption, "score": max(change.score for change in kept)}
+        return {
+            "changes": [],
+            "caption": f"there is no change of {' or '.join(self.names)}",
+            "score": 0.0,
+            "changed": False,
+        }
+
+    def apply(self, result: Result) -> Result:
+        return result.model_copy(update=self.narrowed(result.changes))
+
+
+def _read_list(path: Path) -> str:
+    import ftfy  # slow to import
+
+    if path.stat().st_size > MAX_BYTES:
+        raise SetupError(f"{path} is over the limit of 1 MiB for a list of names")
+    text, _ = ftfy.guess_bytes(path.read_bytes())
+    if "\0" in text:
+        raise SetupError(f"{path} is not text; save it with a name on each line")
+    return "\n".join(line for line in text.removeprefix("\ufeff").splitlines() if not line.lstrip().startswith("#"))
