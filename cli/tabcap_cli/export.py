@@ -61,7 +61,8 @@ def export(
     model, checked = manifest.model, manifest.verification
     say(
         f"Checked on {checked.ran_on}: the same caption as PyTorch in {checked.agreement.same_caption:.1%} and the "
-        f"same decision in {checked.agreement.same_decision:.1%} of {checked.agreement.cases} cases."
+        f"same decision in {checked.agreement.same_decision:.1%} of {checked.agreement.cases} cases; "
+        f"{checked.agreement.same_changes:.1%} of their {checked.agreement.changes} changes agree."
     )
     if checked.agreement.same_caption < 0.9:
         say("warning: the other captions part where float32 was all but tied; compare the two with `tabcap evaluate`")

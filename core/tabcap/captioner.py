@@ -1,12 +1,11 @@
 """The one interface that reports and evaluation know. The gRPC client and the in-process pipeline implement it."""
 
-from collections.abc import Sequence
-from typing import Protocol, TypedDict, Unpack
+from typing import Protocol, Unpack
 
 from pydantic import BaseModel
 
-from tabcap.edits import Edit
 from tabcap.images import ImageSource
+from tabcap.request import RequestOptions
 from tabcap.results import Result
 
 
@@ -29,14 +28,6 @@ class ModelInfo(BaseModel, frozen=True):
     outlines: bool = False
     ground_resolution: tuple[float, float] | None = None
     """The range of metres per pixel, at `size`, of the overhead imagery that it was trained on."""
-
-
-class RequestOptions(TypedDict, total=False):
-    """What a caller may send besides the two images."""
-
-    edit: Edit | None
-    classes: Sequence[str] | None
-    """The names to choose `object` from. The name of a preset, `cameras` or `land`, stands for all of its nouns."""
 
 
 class Captioner(Protocol):

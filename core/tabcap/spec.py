@@ -1,11 +1,13 @@
 """What a checkpoint says about itself: architecture, preprocessing, decoding and how scores are read."""
 
-from typing import Annotated, Literal, Self
+from dataclasses import replace
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from tabcap.documents import Document, Strict
+from tabcap.family import BOTTLENECK_GRAPHS, CAPTIONER_GRAPHS, Family
 
 NORMALIZATIONS = {
     "clip": {"mean": (0.48145466, 0.4578275, 0.40821073), "std": (0.26862954, 0.26130258, 0.27577711)},
@@ -47,6 +49,15 @@ class LanguageSpec(Strict):
 class Tab4idcSpec(Strict):
     """The paper's model. The defaults are B/16; B/32 differs in `patch` alone."""
 
+    family: ClassVar[Family] = Family(
+        network="tabcap_training.models.tab4idc:build",
+        graphs="tabcap_export.families.tab:graphs",
+        traits=BOTTLENECK_GRAPHS,
+        float32=("bottleneck",),
+        steps="tabcap_serving.families.tab:steps",
+        editable=True,
+    )
+
     kind: Literal["tab4idc"] = "tab4idc"
     patch: PositiveInt = 16
     width: PositiveInt = 768
@@ -67,6 +78,12 @@ class Backbone(Strict):
 class CompactSpec(Strict):
     """A frozen DINOv2 and a position-by-position comparison, before the paper's bottleneck and decoder."""
 
+    family: ClassVar[Family] = replace(
+        Tab4idcSpec.family,
+        network="tabcap_training.models.compact:build",
+        categories="tabcap_serving.families.patch_regions.nouns:categories",
+    )
+
     kind: Literal["compact"] = "compact"
     backbone: Backbone = Backbone()
     patch: PositiveInt = 14
@@ -79,6 +96,13 @@ class CompactSpec(Strict):
 
 class MccformersSpec(Strict):
     """MCCFormers-D or -S. The defaults are the paper's, with D's dropout; the authors' S encoder uses 0.1."""
+
+    family: ClassVar[Family] = Family(
+        network="tabcap_training.models.mccformers:MccNetwork",
+        graphs="tabcap_export.families.mccformers:graphs",
+        traits=CAPTIONER_GRAPHS,
+        steps="tabcap_serving.families.mccformers:steps",
+    )
 
     kind: Literal["mccformers"] = "mccformers"
     variant: Literal["D", "S"] = "D"
@@ -113,6 +137,7 @@ class Regions(Strict):
 class ModelSpec(Document):
     name: str = Field(pattern=r"^[\w][\w .+-]{0,63}$")
     architecture: Annotated[Tab4idcSpec | CompactSpec | MccformersSpec, Field(discriminator="kind")]
+    """Every family there is."""
     preprocessing: Preprocessing = Preprocessing()
     decoding: Decoding = Decoding()
     threshold: float = Field(default=0.5, gt=0, lt=1)
@@ -120,6 +145,10 @@ class ModelSpec(Document):
     regions: Regions | None = None
     min_similarity: float | None = None  # pairs that are less alike than this carry a warning
     ground_resolution: tuple[float, float] | None = None  # metres per input pixel seen in training
+
+    @property
+    def family(self) -> Family:
+        return self.architecture.family
 
     @property
     def grid(self) -> int:

@@ -59,6 +59,13 @@ def bytes_tensor(element: bytes) -> bytes:
     return len(element).to_bytes(4, "little") + element
 
 
+def raw_contents(values: np.ndarray) -> bytes:
+    """A tensor as Triton's protocol carries it."""
+    if values.dtype == object:
+        return b"".join(map(bytes_tensor, values.flat))
+    return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
+
+
 def error_text(error: TabcapError) -> str:
     """Triton carries only a status and a string, so the code travels in the string."""
     return f"[{error.code}] {error.message}"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tabcap.errors import SetupError
+from tabcap.family import GraphTraits
 from tabcap.spec import ModelSpec
 from tabcap_export.graphs import Graph
 from tabcap_serving.repository import EngineBuild
@@ -38,7 +39,7 @@ class EngineBuilder:
         config, profile = builder.create_builder_config(), builder.create_optimization_profile()
         if self.record.package == "tensorrt":
             config.clear_flag(trt.BuilderFlag.TF32)  # it keeps 10 bits, and fp32 is checked to more
-        ranges = self._ranges(source.stem)
+        ranges = self._ranges(self._spec.family.traits[source.stem])
         for name, example in graph.example.items():
             if axes := graph.axes_of(name):
                 sizes = [ranges[axes[axis]] if axis in axes else (size,) * 3 for axis, size in enumerate(example.shape)]
@@ -49,10 +50,10 @@ class EngineBuilder:
             raise SetupError(f"TensorRT cannot build {source.stem}, for the reason above; nothing was published")
         source.with_suffix(".plan").write_bytes(engine)
 
-    def _ranges(self, graph: str) -> dict[str, tuple[int, int, int]]:
+    def _ranges(self, traits: GraphTraits) -> dict[str, tuple[int, int, int]]:
         """The least, usual and greatest length of each dynamic axis."""
         regions = self._spec.regions.limit if self._spec.regions else 0
-        sentences = 1 + regions if graph.startswith("decoder") else 1
+        sentences = 1 + regions if traits.per_region else 1
         rows = (1, self._max_batch, self._max_batch * sentences)
         longest = self._spec.decoding.max_tokens - 1
         return {

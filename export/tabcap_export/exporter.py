@@ -16,6 +16,7 @@ from tabcap.files import file_hash
 from tabcap.images import image_size
 from tabcap_export import triton_config
 from tabcap_export.engines import EngineBuilder
+from tabcap_export.families import family_files
 from tabcap_export.parity import MismatchError, Pair, verify
 from tabcap_export.publishing import drafting, publish
 from tabcap_export.target import Target
@@ -25,6 +26,7 @@ from tabcap_serving.options import Options
 from tabcap_serving.pipeline import Ensemble
 from tabcap_serving.repository import (
     MODEL_FILE,
+    TOKENIZER,
     Backend,
     Device,
     Manifest,
@@ -32,10 +34,10 @@ from tabcap_serving.repository import (
     Repository,
     Runtime,
     ServedModel,
+    categories_of,
 )
 from tabcap_serving.runtimes.gpu import gpu_name
 from tabcap_serving.runtimes.onnx import CUDA
-from tabcap_serving.stages.decoder import TOKENIZER
 from tabcap_training.checkpoint import Checkpoint, checkpoint_hash, load_checkpoint, locate
 
 Progress = Callable[[str], None]
@@ -113,20 +115,22 @@ def _write_version(
         spec=checkpoint.spec,
         graphs=signatures,
         engines=builder.record if builder else None,
+        categories=categories_of(checkpoint.spec, checkpoint.tokenizer),
         **target.model_dump(),
     )
+    contents = {TOKENIZER: checkpoint.tokenizer.to_str().encode(), **family_files(checkpoint.model)}
     for name, stage in stage_classes(model).items():
         folder = draft.stage_folder(name, version)
         folder.mkdir(parents=True)
         for graph_name in stage.graphs:
             for file in list(draft.path.glob(f"{graph_name}.*")):
                 file.rename(folder / file.name)
-        if stage.needs_tokenizer:
-            (folder / TOKENIZER).write_text(checkpoint.tokenizer.to_str(), encoding="utf-8")
+        for file_name in stage.files:
+            (folder / file_name).write_bytes(contents[file_name])
 
     progress(f"comparing with PyTorch on {len(pairs)} pairs")
     ensemble, ran_on = _load_draft(draft, model, progress)
-    verification = verify(ensemble, checkpoint, pairs, ran_on)
+    verification = verify(draft, ensemble, checkpoint.model, pairs, ran_on)
     for name in stage_classes(model):
         model.write(draft.stage_folder(name, version) / MODEL_FILE)
     files = {path.relative_to(draft.path).as_posix(): file_hash(path) for path in sorted(draft.path.glob("*/1/*"))}

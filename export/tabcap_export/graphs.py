@@ -2,14 +2,19 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor, nn
 
-from tabcap_serving.tensors import DataType, Signature, TensorSpec
+from tabcap.bundled import example_pairs
+from tabcap.images import read_image, resize
+from tabcap.tensors import DataType, Signature, TensorSpec
 from tabcap_training.models.network import Network
 
 OPSET = 20
@@ -32,6 +37,10 @@ class Graph:
     outputs: tuple[str, ...]
     axes: dict[str, dict[int, str]] = field(default_factory=dict)
     """The dynamic axes of the tensors that have other than just the batch first."""
+    calibration: Callable[[], dict[str, Tensor]] | None = None
+    """Inputs like the real ones, for a graph whose activations are quantised."""
+    rewrite: Callable[[], nn.Module] | None = None
+    """Makes the same function in a faster form, which is exported in place of `module` and checked against it."""
 
     def axes_of(self, name: str) -> dict[int, str]:
         return self.axes.get(name, {0: "batch"})
@@ -41,6 +50,15 @@ class Graph:
         """In PyTorch, with the inputs cast to this graph's precision."""
         values = self.module(*(inputs[name].to(example.dtype) for name, example in self.example.items()))
         return dict(zip(self.outputs, values, strict=True))
+
+    def watch(
+        self, inputs: dict[str, Tensor], layers: Iterable[nn.Module], note: Callable[..., Any]
+    ) -> dict[str, Tensor]:
+        """Run it, and show `note` each of these layers with its arguments."""
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+            return self.run(inputs)
 
     def trace(self) -> tuple[onnx.ModelProto, Signature]:
         results = self.run(self.example)
@@ -104,11 +122,28 @@ def encoder_graphs(model: Network) -> tuple[dict[str, Graph], Tensor]:
     features = model.encode_image(pixels)
     encoded = model.encode_pair(features, features)
     pair = {"before_features": features, "after_features": features.clone()}
+
+    def real_pixels() -> dict[str, Tensor]:
+        return {"pixels": calibration_images(size)}
+
+    def real_pair() -> dict[str, Tensor]:
+        return dict(zip(pair, model.encode_image(calibration_images(size)).chunk(2), strict=True))
+
     graphs = {
-        "image_encoder": Graph(_ImageEncoder(model), {"pixels": pixels}, ("features",)),
-        "pair_encoder": Graph(_PairEncoder(model), pair, tuple(encoded)),
+        "image_encoder": Graph(_ImageEncoder(model), {"pixels": pixels}, ("features",), calibration=real_pixels),
+        "pair_encoder": Graph(_PairEncoder(model), pair, tuple(encoded), calibration=real_pair),
     }
     return graphs, encoded["tokens"]
+
+
+def calibration_images(size: int) -> Tensor:
+    """uint8 [n, size, size, 3]: the example photographs, cropped and turned. Generated images calibrate worse."""
+    random, views = np.random.default_rng(0), []
+    for image in (read_image(path) for pair in example_pairs().values() for path in pair):
+        side = int(min(image.shape[:2]) * random.uniform(0.4, 1))
+        top, left = (random.integers(length - side) for length in image.shape[:2])
+        views.append(np.rot90(resize(image[top : top + side, left : left + side], size), random.integers(4)))
+    return torch.from_numpy(np.stack(views))
 
 
 def numbered(prefix: str, count: int) -> tuple[str, ...]:
@@ -119,6 +154,10 @@ class DecoderStep(nn.Module):
     """The graph that `GreedyDecoder` loops over. A family supplies `step`."""
 
     extra_outputs: tuple[str, ...] = ()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.best_word = BestWord()
 
     def step(
         self, token: Tensor, position: Tensor, past: list[Tensor], memory: list[Tensor]
@@ -135,7 +174,7 @@ class DecoderStep(nn.Module):
         outputs, present = self.step(token, position, past, memory)
         return *outputs, *present
 
-    def graph(self, memory: Sequence[Tensor]) -> Graph:
+    def graph(self, memory: Sequence[Tensor], rewrite: Callable[[], nn.Module] | None = None) -> Graph:
         """`memory` is what the start graph gives: for each layer, [batch, 2, heads, tokens, width / heads]."""
         memories, pasts, presents = (numbered(prefix, len(memory)) for prefix in ("memory", "past", "present"))
         example = {
@@ -152,10 +191,19 @@ class DecoderStep(nn.Module):
             **{name: {0: "running", 3: "length"} for name in pasts},
             **{name: {0: "batch", 3: "longer"} for name in presents},
         }
-        return Graph(self, example, ("next_token", "log_probability", *self.extra_outputs, *presents), axes)
+        return Graph(
+            self, example, ("next_token", "log_probability", *self.extra_outputs, *presents), axes, rewrite=rewrite
+        )
 
 
 def best_word(logits: Tensor) -> tuple[Tensor, Tensor]:
     """The greedy choice and its log-probability, so that the logits never leave the graph."""
     logits = logits.float()
     return logits.argmax(-1), logits.log_softmax(-1).amax(-1)
+
+
+class BestWord(nn.Module):
+    """`best_word` as a module, so that parity can see from its logits which words were tied."""
+
+    def forward(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        return best_word(logits)

@@ -25,13 +25,15 @@ class FusedAttention(torch.autograd.Function):
     """Flash attention on the CPU and on CUDA: the scores are never written out, nor the heads transposed."""
 
     @staticmethod
-    def forward(_: Any, query: Tensor, key: Tensor, value: Tensor, heads: int, width: int) -> Tensor:
+    def forward(_: Any, query: Tensor, key: Tensor, value: Tensor, heads: int, width: int, causal: bool) -> Tensor:
         query, key, value = (split_heads(x, heads) for x in (query, key, value))
-        return merge_heads(F.scaled_dot_product_attention(query, key, value))
+        return merge_heads(F.scaled_dot_product_attention(query, key, value, is_causal=causal))
 
     @staticmethod
-    def symbolic(graph: Any, query: Any, key: Any, value: Any, heads: int, width: int) -> Any:
-        mixed = graph.op("com.microsoft::MultiHeadAttention", query, key, value, num_heads_i=heads)
+    def symbolic(graph: Any, query: Any, key: Any, value: Any, heads: int, width: int, causal: bool) -> Any:
+        mixed = graph.op(
+            "com.microsoft::MultiHeadAttention", query, key, value, num_heads_i=heads, unidirectional_i=int(causal)
+        )
         return _shaped_like(mixed, query, width)
 
 

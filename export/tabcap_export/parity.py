@@ -1,9 +1,13 @@
-"""Checking a draft against PyTorch in float32: each graph on the inputs that it really got, then whole answers."""
+"""Checking a draft against PyTorch in float32: each graph on the inputs that it really got, then whole answers.
+
+The answers come from the draft's own stages with PyTorch's graphs in place of its own, so this holds for any family.
+"""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -12,15 +16,18 @@ import torch
 from tabcap.edits import Edit
 from tabcap.errors import InputError, SetupError
 from tabcap.images import ImageSource
+from tabcap.request import RequestOptions
 from tabcap.results import Result
-from tabcap_export.families import FAMILIES
-from tabcap_export.families.family import Answer
-from tabcap_export.graphs import Graph
+from tabcap.tensors import Tensors, join, split
+from tabcap_export.agreement import Answer, Leeway, compare
+from tabcap_export.families import family_graphs
+from tabcap_export.graphs import BestWord, Graph
+from tabcap_serving.options import Options
 from tabcap_serving.pipeline import Ensemble
-from tabcap_serving.repository import Agreement, Precision, Verification
+from tabcap_serving.repository import Agreement, Precision, Repository, Verification
 from tabcap_serving.runtimes import Session
-from tabcap_serving.tensors import Tensors, join, split
-from tabcap_training.checkpoint import Checkpoint
+from tabcap_serving.stages.decoder import GreedyDecoder
+from tabcap_training.models.network import Network
 
 Pair = tuple[ImageSource, ImageSource]
 
@@ -29,24 +36,48 @@ TOLERANCES: dict[Precision, float] = {"fp32": 1e-3, "fp16": 5e-2, "int8": 0.25}
 CONFIDENCE_TOLERANCES: dict[Precision, float] = {"fp32": 5e-2, "fp16": 5e-2, "int8": 0.5}
 """The same for a word's log-probability, in which the words off the shortlist count only roughly."""
 LEAST_AGREEMENT: dict[Precision, float] = {"fp32": 1.0, "fp16": 0.99, "int8": 0.98}
-TIES: dict[Precision, float] = {"fp32": 1e-3, "fp16": 0.1, "int8": 0.5}
-"""Where float32's own choices lie closer than this in log-odds, either one counts as agreeing."""
-DETAILED_PAIRS = 3  # these are also run with edits, and compared graph by graph
+LEAST_SAME_CHANGES: dict[Precision, float] = {"fp32": 1.0, "fp16": 0.95, "int8": 0.9}
+LEEWAYS: dict[Precision, Leeway] = {
+    "fp32": Leeway(tie=1e-3, overlap=0.9, unsure=0),
+    "fp16": Leeway(tie=0.1, overlap=0.7, unsure=0.53),  # the probability whose log-odds are `tie`
+    "int8": Leeway(tie=0.5, overlap=0.5, unsure=0.63),
+}
+CLASSES = ("person", "delivery van", "suitcase", "tree")  # for a model with names
+DETAILED_PAIRS = 3  # these are also run with each option, and compared graph by graph
 
 
 class MismatchError(SetupError):
     default_code = "export_mismatch"
 
 
-class _Compared(Session):
+class _TorchSession(Session):
+    """A graph in PyTorch. A decoder's step also gives the `logits` that it chose from."""
+
+    rows_per_call = 2  # bounds the memory that the activations take
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._choices = [module for module in graph.module.modules() if isinstance(module, BestWord)]
+
+    def run_on_device(self, inputs: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
+        seen: dict[str, torch.Tensor] = {}
+        outputs = self._graph.watch(_to_torch(inputs), self._choices, lambda _, given: seen.update(logits=given[0]))
+        return {name: values.numpy() for name, values in (outputs | seen).items()}
+
+
+class _ComparedSession(Session):
     """Runs a graph, and PyTorch beside it."""
 
     def __init__(self, name: str, session: Session, graph: Graph, differences: dict[str, float]) -> None:
         self.name, self.session, self.graph, self.differences = name, session, graph, differences
-        self.rows_per_call = session.rows_per_call
 
     def run_on_device(self, inputs: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
-        outputs = self.session.run_on_device(inputs)
+        return self._compare(inputs, self.session.run_on_device(inputs))
+
+    def run(self, batch: Tensors) -> Tensors:
+        return self._compare(batch, self.session.run(batch))
+
+    def _compare(self, inputs: Mapping[str, Any], outputs: Tensors) -> Tensors:
         for name, expected in self.graph.run(_to_torch(inputs)).items():
             if expected.is_floating_point():  # a chosen word may differ in a tie; whole captions are compared later
                 key = f"{self.name}.{name}"
@@ -56,12 +87,12 @@ class _Compared(Session):
 
 
 @torch.no_grad()
-def verify(ensemble: Ensemble, checkpoint: Checkpoint, pairs: Sequence[Pair], ran_on: str) -> Verification:
+def verify(draft: Repository, ensemble: Ensemble, network: Network, pairs: Sequence[Pair], ran_on: str) -> Verification:
     """Measure, and raise `MismatchError` if the draft is not fit to publish."""
-    precision, model = ensemble.model.precision, checkpoint.model
-    family = FAMILIES[checkpoint.spec.architecture.kind]
-    with _within_float16(model) if precision == "fp16" else nullcontext():
-        differences = _compare_graphs(ensemble, family.graphs(model), pairs[:DETAILED_PAIRS])
+    model, precision = ensemble.model, ensemble.model.precision
+    with _within_float16(network) if precision == "fp16" else nullcontext():
+        graphs = family_graphs(network)
+        differences = _compare_graphs(ensemble, graphs, pairs[:DETAILED_PAIRS])
     for name, difference in differences.items():
         tolerance = (CONFIDENCE_TOLERANCES if name.endswith("log_probability") else TOLERANCES)[precision]
         if difference > tolerance:
@@ -69,37 +100,46 @@ def verify(ensemble: Ensemble, checkpoint: Checkpoint, pairs: Sequence[Pair], ra
                 f"{name} differs from PyTorch by {difference:.2g} of its size, where {precision} may differ by "
                 f"{tolerance:g}; nothing was published{_way_out(precision)}"
             )
+    reference = Ensemble(draft, model, Options(), lambda folder, name, model, options: _TorchSession(graphs[name]))
+    return Verification(ran_on=ran_on, differences=differences, agreement=_compare_answers(ensemble, reference, pairs))
 
-    cases, disagreements = [], []
-    for number, pair in enumerate(pairs, 1):
-        rows = list(_cases(ensemble, pair, edited=number <= DETAILED_PAIRS))
-        images = _to_torch(rows[0])
-        encoded = model.encode_pair(*(model.encode_image(images[f"{side}_image"]) for side in ("before", "after")))
-        batches = split(join(rows), math.ceil(len(rows) / ensemble.model.max_batch))  # an engine takes no more
-        for row, text in zip(rows, join([ensemble.run(batch) for batch in batches])["result"][:, 0], strict=True):
-            result, expected = Result.model_validate_json(text), family.answer(model, encoded["tokens"], _to_torch(row))
-            caption, changed = checkpoint.text(expected.ids), expected.score >= checkpoint.spec.threshold
-            cases.append((result.changed == changed, result.caption == caption, abs(result.score - expected.score)))
-            if not _agrees(result, expected, checkpoint, TIES[precision]):
-                disagreements.append(
-                    f'pair {number} gave "{result.caption}" (score {result.score:.3f}) '
-                    f'for "{caption}" ({expected.score:.3f})'
-                )
-    same_decision, same_caption, score_difference = np.mean(cases, axis=0).tolist()
-    agreement = Agreement(
+
+def _compare_answers(ensemble: Ensemble, reference: Ensemble, pairs: Sequence[Pair]) -> Agreement:
+    model, precision = ensemble.model, ensemble.model.precision
+    cases = [
+        (number, compare(_answer(ensemble, row), _answer(reference, row), model.spec.threshold, LEEWAYS[precision]))
+        for number, pair in enumerate(pairs, 1)
+        for row in _cases(ensemble, pair, detailed=number <= DETAILED_PAIRS)
+    ]
+    captions = [f"pair {number} {case.disagreement}" for number, case in cases if case.disagreement]
+    changes = [f"pair {number} {problem}" for number, case in cases for problem in case.change_disagreements]
+    change_count = sum(case.changes for _, case in cases)
+    for problems, count, unit, least in (
+        (captions, len(cases), "cases", LEAST_AGREEMENT[precision]),
+        (changes, change_count, "changes", LEAST_SAME_CHANGES[precision]),
+    ):
+        if problems and 1 - len(problems) / count < least:
+            raise MismatchError(
+                f"{precision} disagrees with PyTorch in {len(problems)} of {count} {unit}: {problems[0]}; "
+                f"nothing was published{_way_out(precision)}"
+            )
+    return Agreement(
         pairs=len(pairs),
         cases=len(cases),
-        same_decision=same_decision,
-        same_caption=same_caption,
-        same_or_tied=1 - len(disagreements) / len(cases),
-        score_difference=score_difference,
+        same_decision=fmean(case.same_decision for _, case in cases),
+        same_caption=fmean(case.same_caption for _, case in cases),
+        same_or_tied=1 - len(captions) / len(cases),
+        score_difference=fmean(case.score_difference for _, case in cases),
+        changes=change_count,
+        same_changes=1 - len(changes) / max(1, change_count),
     )
-    if agreement.same_or_tied < LEAST_AGREEMENT[precision]:
-        raise MismatchError(
-            f"{precision} disagrees with PyTorch in {len(disagreements)} of {len(cases)} cases: {disagreements[0]}; "
-            f"nothing was published{_way_out(precision)}"
-        )
-    return Verification(ran_on=ran_on, differences=differences, agreement=agreement)
+
+
+def _answer(ensemble: Ensemble, row: Tensors) -> Answer:
+    (decoder,) = (stage for stage in ensemble.stages.values() if isinstance(stage, GreedyDecoder))
+    decoder.transcript = []
+    result = Result.model_validate_json(ensemble.run(row)["result"][0, 0])
+    return Answer(result, decoder.transcript, decoder.spec.decoding.end_id)
 
 
 @contextmanager
@@ -123,47 +163,32 @@ def _compare_graphs(ensemble: Ensemble, graphs: dict[str, Graph], pairs: Sequenc
     differences: dict[str, float] = {}
     originals = [(stage, stage.sessions) for stage in ensemble.stages.values()]
     for stage, sessions in originals:
-        stage.sessions = {name: _Compared(name, sessions[name], graphs[name], differences) for name in sessions}
-    ensemble.run(
-        join([row for pair in pairs for row in _cases(ensemble, pair, edited=True)][: ensemble.model.max_batch])
-    )
+        stage.sessions = {name: _ComparedSession(name, sessions[name], graphs[name], differences) for name in sessions}
+    rows = [row for pair in pairs for row in _cases(ensemble, pair, detailed=True)]
+    for batch in split(join(rows), math.ceil(len(rows) / ensemble.model.max_batch)):  # an engine takes no more
+        ensemble.run(batch)
     for stage, sessions in originals:
         stage.sessions = sessions
     return differences
 
 
-def _cases(ensemble: Ensemble, pair: Pair, *, edited: bool) -> Iterator[Tensors]:
-    """The pair as it is; and zeroed, with one patch forced, and with half of it hidden."""
-    grid = ensemble.model.spec.grid
-    edits = [Edit()]
-    if edited and ensemble.model.editable:
-        forced = np.zeros((grid, grid))
-        forced[grid // 2, grid // 2] = 1
-        edits += [Edit(zero=True), Edit(after=forced.tolist()), Edit(ignore=((0, 0, grid / 2, grid),))]
-    for edit in edits:
+def _cases(ensemble: Ensemble, pair: Pair, *, detailed: bool) -> Iterator[Tensors]:
+    """The pair as it is; and zeroed, with one patch forced, with half of it hidden, and with classes."""
+    info = ensemble.model.info()
+    requests: list[RequestOptions] = [{}]
+    if detailed and info.editable:
+        forced = np.zeros((info.grid, info.grid))
+        forced[info.grid // 2, info.grid // 2] = 1
+        right_half = np.indices(forced.shape)[1] >= info.grid / 2
+        edits = Edit(zero=True), Edit(after=forced.tolist()), Edit(visible=right_half.tolist())
+        requests += [{"edit": edit} for edit in edits]
+    if detailed and info.names:
+        requests.append({"classes": CLASSES})
+    for options in requests:
         try:
-            yield ensemble.preprocess.prepare(*pair, edit.tensors(grid, (grid, grid)))
+            yield ensemble.preprocess.prepare(*pair, options)
         except InputError as error:
             raise SetupError(f"cannot verify the export: {error.message}") from error
-
-
-def _agrees(result: Result, expected: Answer, checkpoint: Checkpoint, tie: float) -> bool:
-    spec = checkpoint.spec
-    margin = torch.tensor([expected.score, spec.threshold]).logit().diff().abs().item()
-    if result.changed != (expected.score >= spec.threshold) and margin > tie:
-        return False
-    if result.caption == checkpoint.text(expected.ids):
-        return True
-    # After a tie the two captions continue from different words, so only the way up to it can be compared.
-    for step, logits in enumerate(expected.logits):
-        before, chosen = expected.ids[:step], [*expected.ids, spec.decoding.end_id][step]
-        for word in (logits >= logits[chosen] - tie).nonzero()[:, 0].tolist():
-            if word == spec.decoding.end_id:
-                if result.caption == checkpoint.text(before):
-                    return True
-            elif word != chosen and result.caption.startswith(checkpoint.text([*before, word])):
-                return True
-    return False
 
 
 def _relative_error(found: np.ndarray, expected: np.ndarray) -> float:

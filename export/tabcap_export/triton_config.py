@@ -7,11 +7,11 @@ from typing import Any
 from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as schema
 
+from tabcap.tensors import TensorSpec
 from tabcap.wire import ENSEMBLE
 from tabcap_serving.families import ensemble_steps, stage_classes
 from tabcap_serving.repository import Repository, ServedModel, model_name
 from tabcap_serving.stages.base import GraphStage, Stage
-from tabcap_serving.tensors import TensorSpec
 
 _IN_WHEEL = Path(__file__).parent / "model_repository"
 TEMPLATES = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2] / "model_repository"

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tabcap_export.graphs import best_word
-from tabcap_export.int8_decoder import BLOCK, BlockLinear
+from tabcap_export.int8_weights import BLOCK, BlockLinear
 
 CANDIDATES = 64
 LARGE_VOCABULARY = 4096

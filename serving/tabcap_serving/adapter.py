@@ -9,16 +9,14 @@ from typing import Any, ClassVar
 import triton_python_backend_utils as backend
 
 from tabcap.errors import InputError, SetupError, TabcapError
+from tabcap.tensors import Tensors, row_count
 from tabcap.wire import error_text
 from tabcap_serving.families import load_stage
 from tabcap_serving.stage_metrics import StageMetrics
-from tabcap_serving.tensors import Tensors, row_count
 from tabcap_serving.triton import check_numpy
 
 # A batch may take this much CPU time, and this many times the most that its rows have ever needed. Past that it spins.
 SPARE_CPU_SECONDS, SLOWDOWN = 5, 20
-# Only decoding varies with the request: the largest pair allowed takes thousands of times longer than the first probe.
-DECODING_CPU_SECONDS = 30
 
 
 class StageModel:
@@ -37,18 +35,16 @@ class StageModel:
         started, cpu = time.perf_counter(), time.process_time()
         batches = [{tensor.name(): tensor.as_numpy() for tensor in request.inputs()} for request in requests]
         rows = sum(map(row_count, batches))
-        self._metrics.cpu_limit.set(cpu + SPARE_CPU_SECONDS + rows * self._row_allowance())
+        stated = self._stage.cpu_allowance(batches)
+        usual = SLOWDOWN * rows * self._row_cpu_seconds or math.inf
+        self._metrics.cpu_limit.set(cpu + SPARE_CPU_SECONDS + (usual if stated is None else stated))
         try:
             return [_response(answer) for answer in self._run(batches)]
         finally:
             self._metrics.cpu_limit.set(0)
-            self._row_cpu_seconds = max(self._row_cpu_seconds, (time.process_time() - cpu) / rows)
+            if stated is None:
+                self._row_cpu_seconds = max(self._row_cpu_seconds, (time.process_time() - cpu) / rows)
             self._metrics.record(rows, time.perf_counter() - started, self._stage.counters())
-
-    def _row_allowance(self) -> float:
-        if self.stage_name == "preprocess":
-            return DECODING_CPU_SECONDS
-        return SLOWDOWN * self._row_cpu_seconds or math.inf
 
     def _run(self, batches: list[Tensors]) -> list[Tensors | TabcapError]:
         """An exception that left `execute` would fail every request in the batch, and show the caller our paths."""

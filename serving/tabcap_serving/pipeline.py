@@ -5,27 +5,30 @@ import time
 from collections import Counter, deque
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Self
+from typing import Self, Unpack
 
 from tabcap.captioner import ModelInfo
-from tabcap.edits import Edit
 from tabcap.images import ImageSource
+from tabcap.request import RequestOptions
 from tabcap.results import Result
+from tabcap.tensors import Tensors, join
 from tabcap_serving.families import ensemble_steps, stage_classes
 from tabcap_serving.options import Options
 from tabcap_serving.repository import Repository, ServedModel
+from tabcap_serving.runtimes import Opener, open_session
 from tabcap_serving.stages.preprocess import Preprocess
-from tabcap_serving.tensors import Tensors, join
 
 
 class Ensemble:
     """One version's stages, loaded."""
 
-    def __init__(self, repository: Repository, model: ServedModel, options: Options) -> None:
+    def __init__(
+        self, repository: Repository, model: ServedModel, options: Options, opener: Opener = open_session
+    ) -> None:
         self.model = model
         self.steps = ensemble_steps(model)
         self.stages = {
-            name: stage(repository.stage_folder(name, model.version), model, options)
+            name: stage.load(repository.stage_folder(name, model.version), model, options, opener)
             for name, stage in stage_classes(model).items()
         }
         preprocess = self.stages["preprocess"]
@@ -68,9 +71,11 @@ class Pipeline:
     def info(self) -> ModelInfo:
         return self._ensemble.model.info()
 
-    def caption(self, before: ImageSource, after: ImageSource, *, edit: Edit | None = None, id: str = "") -> Result:
+    def caption(
+        self, before: ImageSource, after: ImageSource, *, id: str = "", **options: Unpack[RequestOptions]
+    ) -> Result:
         started = time.perf_counter()
-        row = self._ensemble.preprocess.prepare(before, after, edit or {})
+        row = self._ensemble.preprocess.prepare(before, after, options)
         answer: Future[bytes] = Future()
         with self._turn:
             self._ensemble.seconds["preprocess"] += time.perf_counter() - started

@@ -15,20 +15,23 @@ import re
 import shutil
 from datetime import datetime
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Literal
 
 from pydantic import PositiveInt
+from tokenizers import Tokenizer
 
 from tabcap.captioner import ModelInfo
 from tabcap.documents import Document, Strict
 from tabcap.errors import SetupError
 from tabcap.files import file_hash
 from tabcap.spec import ModelSpec
+from tabcap.tensors import Signature
 from tabcap.wire import ENSEMBLE
-from tabcap_serving.tensors import Signature
 
 ACTIVE_FILE = "active.json"
 MODEL_FILE = "model.json"
+TOKENIZER = "tokenizer.json"
 
 Precision = Literal["fp32", "fp16", "int8"]
 Runtime = Literal["onnx", "tensorrt"]
@@ -58,12 +61,10 @@ class ServedModel(Document):
     max_batch: PositiveInt = 16
     graphs: dict[str, Signature]
     engines: EngineBuild | None = None
-
-    @property
-    def editable(self) -> bool:
-        return "bottleneck" in self.graphs
+    categories: tuple[str, ...] = ()
 
     def info(self) -> ModelInfo:
+        family = self.spec.family
         return ModelInfo(
             name=self.spec.name,
             version=self.version,
@@ -71,12 +72,20 @@ class ServedModel(Document):
             size=self.spec.preprocessing.size,
             grid=self.spec.grid,
             threshold=self.spec.threshold,
-            editable=self.editable,
+            editable=family.editable,
+            regions=family.editable and self.spec.regions is not None,
+            categories=self.categories,
+            names=family.names,
+            outlines=family.outlines,
             ground_resolution=self.spec.ground_resolution,
         )
 
     def graph_file(self, graph: str) -> str:
         return f"{graph}.plan" if self.runtime == "tensorrt" else f"{graph}.onnx"
+
+
+def categories_of(spec: ModelSpec, tokenizer: Tokenizer) -> tuple[str, ...]:
+    return tuple(resolve_name(spec.family.categories)(spec, tokenizer)) if spec.family.categories else ()
 
 
 class Agreement(Strict):
@@ -91,6 +100,9 @@ class Agreement(Strict):
     """Both are the same, or differ only where float32 itself was all but undecided. Export requires this one."""
     score_difference: float
     """The mean absolute difference."""
+    changes: int = 0
+    same_changes: float | None = None
+    """The share of them with the same place and fields, or tied. Export requires it; release 1 did not measure it."""
 
 
 class Verification(Strict):
@@ -159,7 +171,13 @@ class Repository:
                     f"version {manifest.model.version} of {self.path} is damaged: {name} "
                     f"{'has changed since export' if path.is_file() else 'is missing'}; restore it, or export again"
                 )
-        return manifest
+        model = manifest.model
+        if "categories" in model.model_fields_set or not model.spec.family.categories:
+            return manifest
+        # Release 1 recorded no categories.
+        tokenizer = Tokenizer.from_file(str(self.stage_folder("decoder", model.version) / TOKENIZER))
+        model = model.model_copy(update={"categories": categories_of(model.spec, tokenizer)})
+        return manifest.model_copy(update={"model": model})
 
     def activate(self, version: int) -> None:
         """Make this the version that `serve`, a restart and `--repository` use. A running server is not told."""

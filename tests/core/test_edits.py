@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tabcap import Edit, InputError, SetupError
 from tabcap.edits import complete_edit, parse_box, touched_patches
 from tabcap.spec import ModelSpec, Tab4idcSpec
-from tabcap_serving.regions import patch_box
+from tabcap_serving.stages.boxes import patch_box
 
 
 def test_focus_keeps_the_patches_under_its_box_and_ignore_removes_them():

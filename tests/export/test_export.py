@@ -93,7 +93,9 @@ def test_a_graph_that_differs_from_pytorch_is_not_published(
 def test_wrong_captions_are_not_published_though_each_graph_matches(
     repository, tiny_checkpoint, noise_pairs, monkeypatch, precision
 ):
-    monkeypatch.setattr("tabcap_export.words.best_word", lambda logits: graphs.best_word(-logits))
+    monkeypatch.setattr(
+        "tabcap_export.words.best_word", lambda logits: (logits.argmin(-1), graphs.best_word(logits)[1])
+    )
     with pytest.raises(SetupError, match="disagrees with PyTorch in 4 of 4 cases"):
         export(tiny_checkpoint, repository, precision=precision, verify_pairs=noise_pairs[:1])
     assert Repository(repository).versions() == [1]

@@ -9,14 +9,14 @@ from torch import nn
 
 import tiny
 from tabcap import SetupError
+from tabcap.tensors import join
 from tabcap_export import export
 from tabcap_export.graphs import Graph
-from tabcap_export.int8_encoder import Int8Linear, TokenInt8Linear
+from tabcap_export.int8_activations import Int8Linear, TokenInt8Linear
 from tabcap_export.words import WordChoice
 from tabcap_serving import Options, Pipeline
 from tabcap_serving.pipeline import Ensemble
 from tabcap_serving.repository import Repository
-from tabcap_serving.tensors import join
 from tabcap_training.checkpoint import load_checkpoint, save_checkpoint
 
 

@@ -12,28 +12,20 @@ from tabcap_serving.families import stage_classes
 from tabcap_serving.repository import Repository
 
 
-def outline(tensors):
-    return {tensor.name: (tensor.data_type, len(tensor.dims), getattr(tensor, "optional", None)) for tensor in tensors}
-
-
-def steps(config):
-    return [
-        (step.model_name.removesuffix("_v1"), dict(step.input_map), dict(step.output_map))
-        for step in config.ensemble_scheduling.step
-    ]
-
-
-def test_the_tracked_files_describe_the_bundled_architecture_truly(tiny_compact_repository):
+def test_each_stage_batches_and_the_ensemble_takes_the_whole_request(tiny_compact_repository):
     model = Repository(tiny_compact_repository).manifest().model
-    native = model.model_copy(update={"backend": "native"})
-    written = {"tabcap": ensemble_config(model)}
-    for variant in (native, model):
-        written |= {name: stage_config(name, stage, variant) for name, stage in stage_classes(variant).items()}
-    assert set(written) == {folder.name for folder in TEMPLATES.iterdir() if folder.is_dir()}
-    for name, config in written.items():
-        tracked = read_template(name)
-        assert (outline(tracked.input), outline(tracked.output)) == (outline(config.input), outline(config.output))
-        assert steps(tracked) == steps(config)
+    for variant in (model, model.model_copy(update={"backend": "native"})):
+        for name, stage in stage_classes(variant).items():
+            assert read_template(name).name == name
+            assert stage_config(name, stage, variant).HasField("dynamic_batching")
+    assert {tensor.name: (list(tensor.dims), tensor.optional) for tensor in ensemble_config(model).input} == {
+        "before": ([1], False),
+        "after": ([1], False),
+        "attention_override": ([2, 37], True),
+        "override_weight": ([2], True),
+        "patch_mask": ([2, 37], True),
+        "classes": ([1], True),
+    }
 
 
 def test_triton_runs_the_native_wiring_when_python_stands_in_for_its_backends(

@@ -1,4 +1,5 @@
 import io
+import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -17,10 +18,10 @@ from tabcap.images import resize
 from tabcap.wire import pack_pixels
 from tabcap_export import export
 from tabcap_serving import Options, Pipeline
-from tabcap_serving.cache import Cache
 from tabcap_serving.families import load_stage
 from tabcap_serving.repository import Repository
 from tabcap_serving.runtimes.onnx import run_bound
+from tabcap_serving.stages.cache import Cache
 from tabcap_training.checkpoint import load_checkpoint, save_checkpoint
 
 FRAMES = list(np.random.default_rng(1).integers(0, 256, (13, 40, 60, 3), dtype=np.uint8))
@@ -59,7 +60,7 @@ def test_caption_attention_and_score_are_pytorchs(exported):
 
 
 def test_each_change_is_the_sentence_for_its_own_region(tiny_compact_checkpoint, tiny_compact_repository):
-    from tabcap_serving.regions import split_regions
+    from tabcap_serving.families.patch_regions.splitting import split_regions
 
     checkpoint, ensemble = load_checkpoint(tiny_compact_checkpoint), Pipeline(tiny_compact_repository)._ensemble
     rows = [ensemble.preprocess.prepare(*pair, {}) for pair in pairwise(FRAMES[:4])]
@@ -70,7 +71,7 @@ def test_each_change_is_the_sentence_for_its_own_region(tiny_compact_checkpoint,
         overrides, scores = split_regions(*found, checkpoint.spec)
         expected = [in_pytorch(checkpoint, pair, override)[0] for override in overrides[scores > 0]]
         assert [change.caption for change in Pipeline(tiny_compact_repository).caption(*pair).changes] == expected
-        assert [text.decode() for text in tensors["region_sentences"][row][scores > 0]] == expected
+        assert [change["caption"] for change in json.loads(tensors["result"][row, 0])["changes"]] == expected
         sentences.update(expected)
     assert len(sentences) > 2
 

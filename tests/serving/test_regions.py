@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tabcap.spec import CompactSpec, ModelSpec, Regions
-from tabcap_serving.regions import patch_box, split_regions
+from tabcap_serving.families.patch_regions.splitting import split_regions
+from tabcap_serving.stages.boxes import patch_box
 
 SPEC = ModelSpec(name="m", architecture=CompactSpec(), regions=Regions(limit=6))
 ALIKE = np.ones((2, 256, 2), np.float32)

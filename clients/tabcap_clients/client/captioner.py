@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 from tritonclient.grpc import service_pb2
 
-from tabcap import Edit, InputError, ModelInfo, Result
+from tabcap import InputError, ModelInfo, Result
 from tabcap.images import ImageSource, image_size, read_file, read_image, resize
-from tabcap.wire import API_KEY_VARIABLE, ENSEMBLE, bytes_tensor, pack_pixels, read_results
+from tabcap.request import INPUTS, SIDES, RequestOptions, encode_options
+from tabcap.wire import API_KEY_VARIABLE, ENSEMBLE, pack_pixels, raw_contents, read_results
 from tabcap_clients.client.channel import Channel
 from tabcap_clients.jobs.pairs.pair import ListedPair
 from tabcap_clients.jobs.runner import CONCURRENCY, Failure, caption_pairs
@@ -45,21 +46,24 @@ class Client:
         self._info = ModelInfo.model_validate_json(config.parameters["info"].string_value)
         return self._info
 
-    def caption(self, before: ImageSource, after: ImageSource, *, edit: Edit | None = None, id: str = "") -> Result:
+    def caption(
+        self, before: ImageSource, after: ImageSource, *, id: str = "", **options: Unpack[RequestOptions]
+    ) -> Result:
         """Describe one pair. `InputError` blames the pair; after a `ServiceError` the same call may succeed."""
         pair = _Image.of(before, "before image"), _Image.of(after, "after image")
-        if edit is None and all(isinstance(image.content, bytes) for image in pair):
-            return self._infer(pair, None, None, id)
+        given = {keyword: value for keyword, value in options.items() if value is not None}
+        if not given and all(isinstance(image.content, bytes) for image in pair):
+            return self._infer(pair, given, None, id)
         # Edits and pixels are cut to the model's measure, which a deployment may have changed since the last call.
         info = self._info or self.info()
         try:
-            result = self._infer(pair, edit, info, id)
+            result = self._infer(pair, given, info, id)
             if result.model.version == info.version or not self._measure_changed(info):
                 return result
         except InputError:
-            if edit is None or not self._measure_changed(info):
+            if not given or not self._measure_changed(info):
                 raise
-        return self._infer(pair, edit, self._info, id)
+        return self._infer(pair, given, self._info, id)
 
     def batch(
         self, pairs: Iterable[ListedPair | tuple[ImageSource, ImageSource]], concurrency: int = CONCURRENCY
@@ -80,16 +84,17 @@ class Client:
         current = self.info()
         return (current.size, current.grid) != (known.size, known.grid)
 
-    def _infer(self, pair: tuple["_Image", "_Image"], edit: Edit | None, info: ModelInfo | None, id: str) -> Result:
+    def _infer(
+        self, pair: tuple["_Image", "_Image"], options: dict[str, Any], info: ModelInfo | None, id: str
+    ) -> Result:
+        row = {side: np.array([image.payload(info)], object) for side, image in zip(SIDES, pair, strict=True)}
+        if options and info:
+            row |= encode_options(options, info, image_size(pair[1].content, pair[1].name))
         request = service_pb2.ModelInferRequest(model_name=ENSEMBLE)
         request.outputs.add(name="result")
-        for name, image in zip(("before", "after"), pair, strict=True):
-            request.inputs.add(name=name, datatype="BYTES", shape=[1, 1])
-            request.raw_input_contents.append(bytes_tensor(image.payload(info)))
-        if edit and info:
-            for name, values in edit.tensors(info.grid, image_size(pair[1].content, pair[1].name)).items():
-                request.inputs.add(name=name, datatype="FP32", shape=[1, *values.shape])
-                request.raw_input_contents.append(values.astype("<f4").tobytes())
+        for name, values in row.items():
+            request.inputs.add(name=name, datatype=INPUTS[name].dtype, shape=[1, *values.shape])
+            request.raw_input_contents.append(raw_contents(values))
         try:
             response = self._channel.call("ModelInfer", request, self._timeout)
         except InputError as error:  # the server knows no file names

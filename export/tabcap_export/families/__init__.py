@@ -1,10 +1,15 @@
-"""The graphs of each model family, and the PyTorch answer that they are checked against."""
+"""The graphs of each model family."""
 
-from tabcap_export.families import mccformers, tab
-from tabcap_export.families.family import Family
+from pkgutil import resolve_name
 
-FAMILIES: dict[str, Family] = {
-    "tab4idc": tab.FAMILY,
-    "compact": tab.FAMILY,
-    "mccformers": mccformers.FAMILY,
-}
+from tabcap_export.graphs import Graph
+from tabcap_training.models.network import Network
+
+
+def family_graphs(model: Network) -> dict[str, Graph]:
+    return resolve_name(model.spec.family.graphs)(model)
+
+
+def family_files(model: Network) -> dict[str, bytes]:
+    files = model.spec.family.files
+    return resolve_name(files)(model) if files else {}

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
-from tabcap_export.families.family import Answer, Family
-from tabcap_export.graphs import DecoderStep, Graph, best_word, encoder_graphs, numbered
+from tabcap_export.graphs import DecoderStep, Graph, encoder_graphs, numbered
 from tabcap_training.models.mccformers import MccNetwork, ParagraphDecoder
 
 
@@ -31,7 +29,7 @@ class _Step(DecoderStep):
         self, token: Tensor, position: Tensor, past: list[Tensor], memory: list[Tensor]
     ) -> tuple[Sequence[Tensor], list[Tensor]]:
         logits, attention, present = self.language.step(token, position, past, memory)
-        return (*best_word(logits), attention.float()), present
+        return (*self.best_word(logits), attention.float()), present
 
 
 def graphs(model: MccNetwork) -> dict[str, Graph]:
@@ -41,14 +39,3 @@ def graphs(model: MccNetwork) -> dict[str, Graph]:
     started = start.run(start.example)
     step = _Step(model.language).graph([started[name] for name in memories])
     return encoders | {"decoder_start": start, "decoder_step": step}
-
-
-def answer(model: MccNetwork, tokens: Tensor, row: dict[str, Tensor]) -> Answer:
-    decoding = model.spec.decoding
-    ids = model.language.generate(tokens, decoding)[0]
-    logits = model.language(tokens, torch.tensor([[decoding.start_id, *ids]])[:, : decoding.max_tokens])
-    unchanged = model.unchanged(model.language.remember(tokens))
-    return Answer(ids, logits[0], float(model.spec.score(1 - unchanged[0].numpy())))
-
-
-FAMILY = Family(graphs, answer)

@@ -7,7 +7,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tabcap_export.blocks import linear
-from tabcap_export.families.family import Answer, Family
 from tabcap_export.graphs import EXAMPLE_ROWS, DecoderStep, Graph, encoder_graphs, numbered
 from tabcap_export.words import WordChoice
 from tabcap_training.models.bottleneck import Bottleneck
@@ -61,7 +60,19 @@ class _StepLayer(nn.Module):
 
 
 class _Step(DecoderStep):
-    """`LanguageModel.step`, rewritten for speed; export checks its captions against the original's."""
+    def __init__(self, language: LanguageModel) -> None:
+        super().__init__()
+        self.language = language
+
+    def step(
+        self, token: Tensor, position: Tensor, past: list[Tensor], memory: list[Tensor]
+    ) -> tuple[Sequence[Tensor], list[Tensor]]:
+        logits, present = self.language.step(token, position, past, memory)
+        return self.best_word(logits), present
+
+
+class _FastStep(DecoderStep):
+    """`LanguageModel.step`, rewritten for speed."""
 
     def __init__(self, language: LanguageModel) -> None:
         super().__init__()
@@ -82,8 +93,14 @@ class _Step(DecoderStep):
 
 def graphs(model: TabNetwork) -> dict[str, Graph]:
     encoders, tokens = encoder_graphs(model)
+    bottleneck = bottleneck_graph(model, tokens)
+    vectors = bottleneck.run(bottleneck.example)["vectors"]
+    return encoders | {"bottleneck": bottleneck} | decoder_graphs(model.language, vectors)
+
+
+def bottleneck_graph(model: TabNetwork, tokens: Tensor) -> Graph:
     entries = model.spec.tokens
-    bottleneck = Graph(
+    return Graph(
         _Bottleneck(model.bottleneck),
         {
             "tokens": tokens,
@@ -94,19 +111,10 @@ def graphs(model: TabNetwork) -> dict[str, Graph]:
         ("attention", "vectors"),
         {name: {0: "batch", 1: "maps"} for name in ("attention_override", "override_weight", "attention", "vectors")},
     )
-    vectors = bottleneck.run(bottleneck.example)["vectors"]
-    start = Graph(_Start(model.language), {"vectors": vectors}, numbered("memory", len(model.language.layers)))
-    step = _Step(model.language).graph(list(start.run(start.example).values()))
-    return encoders | {"bottleneck": bottleneck, "decoder_start": start, "decoder_step": step}
 
 
-def answer(model: TabNetwork, tokens: Tensor, row: dict[str, Tensor]) -> Answer:
-    attention, vectors = model.bottleneck(tokens, row["override"], row["weight"], row["mask"])
-    ids = model.language.generate(vectors, model.spec.decoding)[0]
-    logits = model.language(
-        vectors, torch.tensor([[model.spec.decoding.start_id, *ids]])[:, : model.spec.decoding.max_tokens]
-    )
-    return Answer(ids, logits[0], float(model.spec.score(attention[..., 1:].sum(-1).max().numpy())))
-
-
-FAMILY = Family(graphs, answer)
+def decoder_graphs(language: LanguageModel, vectors: Tensor) -> dict[str, Graph]:
+    """`vectors` is an example of what the language model reads."""
+    start = Graph(_Start(language), {"vectors": vectors}, numbered("memory", len(language.layers)))
+    step = _Step(language).graph(list(start.run(start.example).values()), rewrite=lambda: _FastStep(language))
+    return {"decoder_start": start, "decoder_step": step}

@@ -1,24 +1,17 @@
 """The ensemble of each model family. Triton's configuration and the in-process pipeline both follow it."""
 
-from collections.abc import Callable
 from pathlib import Path
+from pkgutil import resolve_name
 
-from tabcap_serving.families import mccformers, tab
 from tabcap_serving.families.wiring import Step
 from tabcap_serving.options import Options
 from tabcap_serving.repository import MODEL_FILE, ServedModel
 from tabcap_serving.stages.base import Stage
 
-_FAMILIES: dict[str, Callable[[ServedModel], list[Step]]] = {
-    "tab4idc": tab.steps,
-    "compact": tab.steps,
-    "mccformers": mccformers.steps,
-}
-
 
 def ensemble_steps(model: ServedModel) -> list[Step]:
     """In running order. The first step's inputs and the last one's outputs are the ensemble's."""
-    return _FAMILIES[model.spec.architecture.kind](model)
+    return resolve_name(model.spec.family.steps)(model)
 
 
 def stage_classes(model: ServedModel) -> dict[str, type[Stage]]:
@@ -29,4 +22,4 @@ def stage_classes(model: ServedModel) -> dict[str, type[Stage]]:
 def load_stage(name: str, folder: Path, options: Options | None = None) -> Stage:
     """A stage from its own folder, `<name>_v<N>/1`."""
     model = ServedModel.read(folder / MODEL_FILE)
-    return stage_classes(model)[name](folder, model, options or Options.from_environment())
+    return stage_classes(model)[name].load(folder, model, options or Options.from_environment())

@@ -5,12 +5,12 @@ from itertools import pairwise
 import numpy as np
 
 from tabcap.results import Change
+from tabcap.tensors import Row, Signature, Tensors, TensorSpec, tensor, texts
 from tabcap_serving.families.wiring import Step, encoding_steps, step
-from tabcap_serving.regions import patch_box, strongest_region
 from tabcap_serving.repository import ServedModel
+from tabcap_serving.stages.boxes import patch_box, strongest_region
 from tabcap_serving.stages.decoder import GreedyDecoder, Sentence
-from tabcap_serving.stages.result import DECIMALS, ResultStage, Row
-from tabcap_serving.tensors import Signature, Tensors, TensorSpec, tensor, texts
+from tabcap_serving.stages.result import DECIMALS, ResultStage
 
 
 def _paragraph_tensors(model: ServedModel) -> dict[str, TensorSpec]:

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from tabcap.request import SIDES
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import Stage
+from tabcap_serving.stages.bottleneck import Bottleneck
 from tabcap_serving.stages.encoder import Encoder, ImageEncoder, PairEncoder
-from tabcap_serving.stages.preprocess import SIDES, Preprocess
+from tabcap_serving.stages.preprocess import Preprocess
 
 
 @dataclass(frozen=True)
@@ -38,3 +40,15 @@ def encoding_steps(model: ServedModel) -> list[Step]:
         for side in SIDES
     ]
     return [preprocess, *images, step(model, "pair_encoder", PairEncoder)]
+
+
+def attention_steps(model: ServedModel) -> list[Step]:
+    """From the request to `maps`, as the caller edited them, and the `vectors` that were read through them."""
+    edits = {"attention_override": "override", "override_weight": "weight", "patch_mask": "mask"}
+    return [*encoding_steps(model), step(model, "bottleneck", Bottleneck, **edits, attention="maps")]
+
+
+def second_pass(model: ServedModel) -> Step:
+    """The bottleneck again, with `region_maps` and `region_weights` as overrides; it gives `region_vectors`."""
+    edits = {"attention_override": "region_maps", "override_weight": "region_weights", "patch_mask": "mask"}
+    return step(model, "bottleneck", Bottleneck, **edits, attention=None, vectors="region_vectors")

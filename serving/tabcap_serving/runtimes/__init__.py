@@ -1,13 +1,16 @@
 """The libraries that run graphs. Each is imported only by the stages that need it."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
-from tabcap_serving.runtimes.session import Session
+from tabcap_serving.runtimes.session import LazySession, Session
 
-__all__ = ["Session", "open_session"]
+__all__ = ["LazySession", "Opener", "Session", "open_session"]
+
+Opener = Callable[[Path, str, ServedModel, Options], Session]
 
 
 def open_session(folder: Path, graph: str, model: ServedModel, options: Options) -> Session:
@@ -18,7 +21,12 @@ def open_session(folder: Path, graph: str, model: ServedModel, options: Options)
         return EngineSession(folder / model.graph_file(graph), model)
     from tabcap_serving.runtimes.onnx import CudaSession, open_on_cpu
 
-    return (CudaSession if on_gpu else open_on_cpu)(folder / f"{graph}.onnx", model, options.threads or _cores())
+    path, threads = folder / f"{graph}.onnx", options.threads or _cores()
+    return (
+        CudaSession(path, model, threads)
+        if on_gpu
+        else open_on_cpu(path, model.spec.family.traits[graph], model, threads)
+    )
 
 
 def _cores() -> int:

@@ -10,9 +10,10 @@ import numpy as np
 import onnxruntime as ort
 
 from tabcap.errors import SetupError
+from tabcap.family import GraphTraits
+from tabcap.tensors import Tensors, join, row_count, rows, split
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.runtimes.session import Session
-from tabcap_serving.tensors import Tensors, join, row_count, rows, split
 
 CUDA = "CUDAExecutionProvider"
 TOKENS_PER_CALL = 400  # enough to be worth reading the weights for; more would push activations out of the cache
@@ -53,12 +54,14 @@ class SideBySideSession(CpuSession):
         return join(answers)
 
 
-def open_on_cpu(path: Path, model: ServedModel, threads: int) -> Session:
-    if not path.stem.endswith("encoder"):
-        return CpuSession(path, threads, model.max_batch)
-    # An int8 call has one set of scales, and no answer may depend on its neighbours.
-    rows_per_call = 1 if model.precision == "int8" else max(1, TOKENS_PER_CALL // model.spec.tokens)
-    return (SideBySideSession if threads > 1 else CpuSession)(path, threads, rows_per_call)
+def open_on_cpu(path: Path, traits: GraphTraits, model: ServedModel, threads: int) -> Session:
+    if traits.int8 == "activations" and model.precision == "int8":
+        rows_per_call = 1  # a call has one set of scales, and no answer may depend on its neighbours
+    elif traits.side_by_side:
+        rows_per_call = max(1, TOKENS_PER_CALL // model.spec.tokens)
+    else:
+        rows_per_call = model.max_batch
+    return (SideBySideSession if traits.side_by_side and threads > 1 else CpuSession)(path, threads, rows_per_call)
 
 
 class CudaSession(Session):

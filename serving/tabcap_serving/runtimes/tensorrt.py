@@ -9,11 +9,11 @@ import numpy as np
 from onnxruntime import OrtValue
 
 from tabcap.errors import SetupError, TabcapError
+from tabcap.tensors import NUMPY_TYPES
 from tabcap_serving.repository import EngineBuild, ServedModel
 from tabcap_serving.runtimes.gpu import gpu_name
 from tabcap_serving.runtimes.onnx import require_cuda
 from tabcap_serving.runtimes.session import Session
-from tabcap_serving.tensors import NUMPY_TYPES
 
 
 class EngineSession(Session):

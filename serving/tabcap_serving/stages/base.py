@@ -3,27 +3,40 @@
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from tabcap.errors import InputError
-from tabcap_serving.cache import Cache
+from tabcap.tensors import Signature, Tensors, join, row_count, rows
 from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
-from tabcap_serving.runtimes import Session, open_session
-from tabcap_serving.tensors import Signature, Tensors, join, row_count, rows
+from tabcap_serving.runtimes import LazySession, Opener, Session, open_session
+from tabcap_serving.stages.cache import Cache
 
 
 class Stage(ABC):
     graphs: ClassVar[tuple[str, ...]] = ()
     """The exported graphs that lie in its folder."""
-    needs_tokenizer: ClassVar[bool] = False
+    lazy_graphs: ClassVar[tuple[str, ...]] = ()
+    """Those of them that are loaded only when they are first run."""
+    files: ClassVar[tuple[str, ...]] = ()
+    """The other files that export must put in its folder."""
 
     def __init__(self, folder: Path, model: ServedModel, options: Options) -> None:
         self.model, self.spec = model, model.spec
-        self.sessions: dict[str, Session] = {name: open_session(folder, name, model, options) for name in self.graphs}
+        self.sessions: dict[str, Session] = {}
+        """Filled by `load`, once the constructor has returned."""
         self.caches: dict[str, Cache] = {}
         self.counts: Counter[str] = Counter()
+
+    @classmethod
+    def load(cls, folder: Path, model: ServedModel, options: Options, opener: Opener = open_session) -> Self:
+        stage = cls(folder, model, options)
+        for name in cls.graphs:
+            session = partial(opener, folder, name, model, options)
+            stage.sessions[name] = LazySession(session) if name in cls.lazy_graphs else session()
+        return stage
 
     @classmethod
     @abstractmethod
@@ -45,6 +58,13 @@ class Stage(ABC):
                 stop = start + row_count(requests[index])
                 answers[index], start = rows(outputs, start, stop), stop
         return [answers[index] for index in range(len(requests))]
+
+    def cpu_allowance(self, requests: Sequence[Tensors]) -> float | None:
+        """The CPU seconds after which these requests count as hung, where a row's cost varies widely.
+
+        With None, the limit follows from what earlier rows have cost.
+        """
+        return None
 
     def counters(self) -> dict[str, int]:
         """Totals since loading."""

@@ -9,17 +9,15 @@ leave the GPU.
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from tokenizers import Tokenizer
 
+from tabcap.tensors import NUMPY_TYPES, Signature, Tensors, row_count, tensor, texts
 from tabcap_serving.options import Options
-from tabcap_serving.repository import ServedModel
+from tabcap_serving.repository import TOKENIZER, ServedModel
 from tabcap_serving.stages.base import Stage
-from tabcap_serving.tensors import NUMPY_TYPES, Signature, Tensors, row_count, tensor, texts
-
-TOKENIZER = "tokenizer.json"
 
 
 @dataclass
@@ -40,12 +38,14 @@ class GreedyDecoder(Stage):
     """The loop that every model family's decoder stage shares."""
 
     graphs = ("decoder_start", "decoder_step")
-    needs_tokenizer = True
+    files: ClassVar[tuple[str, ...]] = (TOKENIZER,)
 
     def __init__(self, folder: Path, model: ServedModel, options: Options) -> None:
         super().__init__(folder, model, options)
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         self.counts.update(tokens_generated=0)
+        self.transcript: list[Sentence] | None = None
+        """Export sets this to a list, to see each sentence word by word."""
         inputs = model.graphs["decoder_step"].inputs
         self._past = {name: spec for name, spec in inputs.items() if name.startswith("past_") and name != "past_rows"}
 
@@ -54,7 +54,7 @@ class GreedyDecoder(Stage):
 
     def generate(self, context: Tensors) -> list[Sentence]:
         """One sentence for each row of the start graph's inputs."""
-        start, step = (self.sessions[name] for name in self.graphs)
+        start, step = self.sessions["decoder_start"], self.sessions["decoder_step"]
         decoding, count = self.spec.decoding, row_count(context)
         kept = [name for name in self.model.graphs["decoder_start"].outputs if name.startswith("memory_")]
         started = start.run_on_device(context, keep=kept)
@@ -82,33 +82,26 @@ class GreedyDecoder(Stage):
             if not len(survivors):
                 break
             running, token = running[survivors], token[survivors]
+        if self.transcript is not None:
+            self.transcript += sentences
         return sentences
 
 
 class Decoder(GreedyDecoder):
-    """One sentence for the whole maps, and one for each region that is not empty."""
+    """One sentence for the vectors that were read through the whole maps."""
 
     @classmethod
     def signature(cls, model: ServedModel) -> Signature:
-        vectors = model.graphs["bottleneck"].outputs["vectors"]
-        inputs, outputs = {"vectors": vectors}, {"sentence": tensor("BYTES", 1), "confidence": tensor("FP32", 1)}
-        if regions := model.spec.regions:
-            inputs |= {"region_vectors": vectors, "region_scores": tensor("FP32", regions.limit)}
-            outputs["region_sentences"] = tensor("BYTES", regions.limit)
-        return Signature(inputs=inputs, outputs=outputs)
+        return Signature(
+            inputs={"vectors": model.graphs["bottleneck"].outputs["vectors"]},
+            outputs={"sentence": tensor("BYTES", 1), "confidence": tensor("FP32", 1)},
+        )
 
     def __call__(self, batch: Tensors) -> Tensors:
-        vectors, count = batch["vectors"], row_count(batch)
-        if self.spec.regions:
-            used = batch["region_scores"] > 0
-            vectors = np.concatenate([vectors, batch["region_vectors"].reshape(*used.shape, 2, -1)[used]])
-        sentences = self.generate({"vectors": vectors})
-        words = texts([self.text(sentence.ids) for sentence in sentences])
-        outputs = {
-            "sentence": words[:count, None],
-            "confidence": np.array([[sentence.confidence] for sentence in sentences[:count]], np.float32),
+        return self.captions(self.generate({"vectors": batch["vectors"]}))
+
+    def captions(self, sentences: list[Sentence]) -> Tensors:
+        return {
+            "sentence": texts([self.text(sentence.ids) for sentence in sentences], 1),
+            "confidence": np.array([[sentence.confidence] for sentence in sentences], np.float32),
         }
-        if self.spec.regions:
-            outputs["region_sentences"] = np.full(used.shape, b"", object)
-            outputs["region_sentences"][used] = words[count:]
-        return outputs

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tabcap_serving.cache import Cache, content_key
+from tabcap.tensors import Signature, Tensors
 from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import GraphStage, Stage
-from tabcap_serving.tensors import Signature, Tensors
+from tabcap_serving.stages.cache import Cache, content_key
 
 
 class Encoder(Stage):

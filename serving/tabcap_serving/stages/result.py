@@ -6,15 +6,13 @@ from abc import abstractmethod
 import numpy as np
 
 from tabcap.results import Attention, Change, ModelRef, Notice, Result
-from tabcap_serving.regions import patch_box, strongest_region
+from tabcap.tensors import Row, Signature, Tensors, TensorSpec, row_count, tensor, texts
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import Stage
-from tabcap_serving.tensors import Signature, Tensors, TensorSpec, row_count, tensor, texts
+from tabcap_serving.stages.boxes import patch_box, strongest_region
 
 ASPECT_TOLERANCE = 0.03
 DECIMALS = 6
-
-Row = dict[str, np.ndarray]
 
 
 class ResultStage(Stage):
@@ -41,8 +39,8 @@ class ResultStage(Stage):
         )
 
     @classmethod
-    @abstractmethod
-    def more_inputs(cls, model: ServedModel) -> dict[str, TensorSpec]: ...
+    def more_inputs(cls, model: ServedModel) -> dict[str, TensorSpec]:
+        return {}
 
     @abstractmethod
     def score(self, row: Row) -> float: ...
@@ -92,37 +90,21 @@ class ResultStage(Stage):
 
 
 class BottleneckResult(ResultStage):
-    """The score is the attention that lies on patches, and the changes are where it lies."""
-
-    @classmethod
-    def more_inputs(cls, model: ServedModel) -> dict[str, TensorSpec]:
-        if (regions := model.spec.regions) is None:
-            return {}
-        return {
-            "region_maps": tensor("FP32", 2 * regions.limit, model.spec.tokens),
-            "region_scores": tensor("FP32", regions.limit),
-            "region_sentences": tensor("BYTES", regions.limit),
-        }
+    """The score is the attention that lies on patches, and the one change is where most of it lies."""
 
     def score(self, row: Row) -> float:
         return float(self.spec.score(row["maps"][:, 1:].sum(axis=1).max()))
 
     def changes(self, row: Row, size: tuple[int, int], score: float) -> list[Change]:
-        grid = self.spec.grid
-        if self.spec.regions is None or not row["region_scores"].any():
-            return [_change(row["sentence"][0], strongest_region(row["maps"], grid), size, score)]
-        patches = row["region_maps"][:, 1:].reshape(-1, 2, grid, grid) > 0
-        return [
-            _change(row["region_sentences"][index], patches[index], size, float(row["region_scores"][index]))
-            for index in np.flatnonzero(row["region_scores"])
-        ]
+        return [patch_change(row["sentence"][0].decode(), strongest_region(row["maps"], self.spec.grid), size, score)]
 
 
-def _change(sentence: bytes, patches: np.ndarray, size: tuple[int, int], score: float) -> Change:
+def patch_change(caption: str, patches: np.ndarray, size: tuple[int, int], score: float) -> Change:
+    """The change whose region is `patches` [2, grid, grid]."""
     box = patch_box(patches.any(axis=0), size)
     assert box is not None
     return Change(
-        caption=sentence.decode(),
+        caption=caption,
         box=box,
         score=round(score, DECIMALS),
         before_box=patch_box(patches[0], size),

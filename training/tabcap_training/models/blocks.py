@@ -1,6 +1,8 @@
 """The pre-norm transformer block of CLIP and DINOv2."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -31,7 +33,32 @@ class Mlp(nn.Module):
         return self.down(self.activation(self.up(x)))
 
 
-class Block(nn.Module):
+@dataclass(frozen=True, kw_only=True)
+class BlockParts:
+    """The layers of a transformer block, whatever it calls them."""
+
+    heads: int
+    attention_norm: nn.LayerNorm
+    qkv: tuple[Tensor, Tensor]
+    """The weights [3 × width, width] and the biases of the queries, keys and values."""
+    out: nn.Linear
+    mlp_norm: nn.LayerNorm
+    up: nn.Linear
+    activation: Callable[[Tensor], Tensor]
+    down: nn.Linear
+    causal: bool = False
+    norm_first: bool = True
+    """Otherwise each norm follows its residual sum, and `forward` may take other tokens to attend to."""
+
+
+class TransformerBlock(nn.Module, ABC):
+    """Export fuses and quantises every block that declares its parts."""
+
+    @abstractmethod
+    def parts(self) -> BlockParts: ...
+
+
+class Block(TransformerBlock):
     def __init__(
         self,
         width: int,
@@ -53,3 +80,16 @@ class Block(nn.Module):
         q, k, v = (split_heads(part, self.heads) for part in parts)
         x = x + self.out(merge_heads(F.scaled_dot_product_attention(q, k, v, is_causal=self.causal)))
         return x + self.mlp(self.mlp_norm(x))
+
+    def parts(self) -> BlockParts:
+        return BlockParts(
+            heads=self.heads,
+            attention_norm=self.attention_norm,
+            qkv=(self.qkv.weight, self.qkv.bias),
+            out=self.out,
+            mlp_norm=self.mlp_norm,
+            up=self.mlp.up,
+            activation=self.mlp.activation,
+            down=self.mlp.down,
+            causal=self.causal,
+        )

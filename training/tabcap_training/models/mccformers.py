@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tabcap.spec import Decoding, LanguageSpec, MccformersSpec, ModelSpec
-from tabcap_training.models.blocks import merge_heads, split_heads
+from tabcap_training.models.blocks import BlockParts, TransformerBlock, merge_heads, split_heads
 from tabcap_training.models.network import Network
 from tabcap_training.models.resnet import ResNet
 
@@ -53,7 +53,7 @@ class FeedForward(nn.Module):
         return self.norm(x + self.dropout(self.down(self.dropout(F.relu(self.up(x))))))
 
 
-class EncoderLayer(nn.Module):
+class EncoderLayer(TransformerBlock):
     def __init__(self, spec: MccformersSpec) -> None:
         super().__init__()
         self.attention = Attention(spec.width, spec.heads, spec.dropout)
@@ -61,6 +61,20 @@ class EncoderLayer(nn.Module):
 
     def forward(self, x: Tensor, context: Tensor) -> Tensor:
         return self.ffn(self.attention(x, self.attention.keys_values(context)))
+
+    def parts(self) -> BlockParts:
+        qkv = self.attention.query, self.attention.key, self.attention.value
+        return BlockParts(
+            heads=self.attention.heads,
+            attention_norm=self.attention.norm,
+            qkv=(torch.cat([layer.weight for layer in qkv]), torch.cat([layer.bias for layer in qkv])),
+            out=self.attention.out,
+            mlp_norm=self.ffn.norm,
+            up=self.ffn.up,
+            activation=F.relu,
+            down=self.ffn.down,
+            norm_first=False,
+        )
 
 
 class ChangeEncoder(nn.Module):

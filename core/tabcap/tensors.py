@@ -1,4 +1,4 @@
-"""How graphs and stages declare their tensors."""
+"""How requests, graphs and stages declare their tensors."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -9,6 +9,9 @@ from tabcap.documents import Strict
 
 Tensors = dict[str, np.ndarray]
 """Arrays by name, with the batch first."""
+
+Row = dict[str, np.ndarray]
+"""The same for one pair, without the batch."""
 
 DataType = Literal["BYTES", "UINT8", "INT64", "FP16", "FP32"]
 NUMPY_TYPES: dict[DataType, type] = {

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from tabcap.results import Box
 from tabcap.spec import ModelSpec
-from tabcap_serving.parting import box_area, part
+from tabcap_serving.families.patch_regions.instances import box_area, split_instances
 
 # Among several changes, two look-alikes far apart are as likely to be two objects as one that moved.
 CROWDED_MOVE_AREA = 0.2
@@ -23,6 +22,9 @@ class _Blob:
         return mean / max(float(np.linalg.norm(mean)), 1e-12)
 
 
+_Region = tuple[_Blob, ...]  # one blob, or for a move one on each side
+
+
 def split_regions(
     attention: np.ndarray, appearance: np.ndarray | None, centres: np.ndarray | None, spec: ModelSpec
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -30,7 +32,7 @@ def split_regions(
 
     K is `spec.regions.limit`. A side without a part rests on CLS; unused rows do on both sides, and score 0.
     `appearance` [2, patches, ·] tells a move from a departure and an arrival; without it, only overlap does.
-    `centres` [2, patches, 2] part objects that touch.
+    `centres` [2, patches, 2] separate objects that touch.
     """
     assert spec.regions is not None
     maps = attention[:, 1:].reshape(2, spec.grid, spec.grid)
@@ -51,26 +53,6 @@ def split_regions(
     return overrides[order], strengths[order]
 
 
-def strongest_region(attention: np.ndarray, grid: int) -> np.ndarray:
-    """For checkpoints without regions: the patches [2, grid, grid] around the strongest one of maps [2, N]."""
-    maps = attention[:, 1:].reshape(2, grid, grid)
-    side, row, column = np.unravel_index(maps.argmax(), maps.shape)
-    _, labels = cv2.connectedComponents((maps[side] >= maps.max() / 2).astype(np.uint8))
-    region = np.zeros(maps.shape, bool)
-    region[side] = labels == labels[row, column]
-    return region
-
-
-def patch_box(patches: np.ndarray, size: tuple[int, int]) -> Box | None:
-    """The box, in an image of this width and height, around the true cells of a grid."""
-    rows, columns = np.nonzero(patches)
-    if not len(rows):
-        return None
-    x, y = size[0] / patches.shape[1], size[1] / patches.shape[0]
-    x0, y0 = min(round(columns.min() * x), size[0] - 1), min(round(rows.min() * y), size[1] - 1)
-    return x0, y0, max(x0 + 1, round((columns.max() + 1) * x)), max(y0 + 1, round((rows.max() + 1) * y))
-
-
 def _blobs(side: int, attention: np.ndarray, centres: np.ndarray | None, spec: ModelSpec) -> list[_Blob]:
     """Patches are measured against CLS, which does not thin out as changes are added, unlike a share of the sum."""
     assert spec.regions is not None
@@ -81,30 +63,35 @@ def _blobs(side: int, attention: np.ndarray, centres: np.ndarray | None, spec: M
     # The strongest stands for a map that is over the threshold; any other must be so by itself.
     kept = groups[:1] + [weights for weights in groups[1:] if weights.sum() > attention[0]]
     return [
-        _Blob(side, piece) for weights in kept for piece in part(weights, None if centres is None else centres[side])
+        _Blob(side, piece)
+        for weights in kept
+        for piece in split_instances(weights, None if centres is None else centres[side])
     ]
 
 
-def _merge_down(regions: list[tuple[_Blob, ...]], limit: int) -> list[tuple[_Blob, ...]]:
-    """Past the limit, the weakest region joins its nearest neighbour on the same side, so that no change is lost."""
+def _merge_down(regions: list[_Region], limit: int) -> list[_Region]:
+    """Past the limit, a weak region joins its nearest neighbour, so that no changed patch is lost.
+
+    It is the weakest that has a neighbour with its event, if any has: an arrival and a departure would make a move.
+    """
     regions = sorted(regions, key=lambda region: -max(blob.weights.sum() for blob in region))
     while len(regions) > limit:
-        weakest = regions.pop()
-        sides = [blob.side for blob in weakest]
-        merged = {
-            index: tuple(_Blob(a.side, a.weights + b.weights) for a, b in zip(region, weakest, strict=True))
-            for index, region in enumerate(regions)
-            if [blob.side for blob in region] == sides
-        }
-        if merged:
-            nearest = min(merged, key=lambda index: box_area(np.sum([blob.weights for blob in merged[index]], axis=0)))
-            regions[nearest] = merged[nearest]
+        sides = [{blob.side for blob in region} for region in regions]
+        weak = max((index for index, own in enumerate(sides) if sides.count(own) > 1), default=len(regions) - 1)
+        weakest, own = regions.pop(weak), sides.pop(weak)
+        alike = [index for index, other in enumerate(sides) if other == own] or range(len(regions))
+        merged = {index: _union(regions[index] + weakest) for index in alike}
+        nearest = min(merged, key=lambda index: box_area(np.sum([blob.weights for blob in merged[index]], axis=0)))
+        regions[nearest] = merged[nearest]
     return regions
 
 
-def _join_moves(
-    gone: list[_Blob], come: list[_Blob], appearance: np.ndarray | None, spec: ModelSpec
-) -> list[tuple[_Blob, ...]]:
+def _union(blobs: _Region) -> _Region:
+    sides = sorted({blob.side for blob in blobs})
+    return tuple(_Blob(side, np.sum([blob.weights for blob in blobs if blob.side == side], axis=0)) for side in sides)
+
+
+def _join_moves(gone: list[_Blob], come: list[_Blob], appearance: np.ndarray | None, spec: ModelSpec) -> list[_Region]:
     """Match blobs across the two maps, the most alike first."""
     assert spec.regions is not None
     candidates = []

@@ -7,13 +7,19 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tabcap_serving.tensors import Tensors, join, rows
+from tabcap.tensors import Tensors, join, rows
+from tabcap.wire import raw_contents
 
 
-def content_key(content: bytes | np.ndarray) -> bytes:
-    if isinstance(content, bytes):
-        return b"file" + hashlib.sha256(content).digest()
-    return f"{content.dtype}{content.shape}".encode() + hashlib.sha256(content.tobytes()).digest()
+def content_key(*parts: bytes | np.ndarray) -> bytes:
+    """One key for all that decides an entry, such as an image, a map and the class names."""
+    digest = hashlib.sha256()
+    for part in parts:
+        # The bytes of a BYTES array are its pointers, so arrays are hashed as they would travel.
+        kind, content = ("file", part) if isinstance(part, bytes) else (f"{part.dtype}{part.shape}", raw_contents(part))
+        digest.update(f"{kind} {len(content)} ".encode())
+        digest.update(content)
+    return digest.digest()
 
 
 class Cache:

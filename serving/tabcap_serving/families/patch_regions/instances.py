@@ -1,4 +1,4 @@
-"""Parting one connected group of patches into the objects that it holds.
+"""Splitting one connected group of patches into the objects that it holds.
 
 A group is its attention [grid, grid], zero outside it. `centres` [patches, 2], where the model gives them, say where
 each patch puts the centre of its own object, as shares of the image.
@@ -14,7 +14,7 @@ AGREED = 0.5  # a group is one object if its centres spread no more than this sh
 LARGE, HUGE, SOLID = 0.25, 0.5, 0.9
 
 
-def part(group: np.ndarray, centres: np.ndarray | None) -> list[np.ndarray]:
+def split_instances(group: np.ndarray, centres: np.ndarray | None) -> list[np.ndarray]:
     if centres is None:
         return _cut_sprawl(group)
     centres = centres * len(group)

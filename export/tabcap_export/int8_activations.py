@@ -1,4 +1,4 @@
-"""8-bit weights and activations in the encoder's transformer blocks, for ONNX Runtime on the CPU.
+"""8-bit weights and activations in transformer blocks, for ONNX Runtime on the CPU.
 
 A few channels and a few tokens of a ViT are far larger than the rest, and would take all 8 bits. So a layer's input is
 centred and evened out (SmoothQuant, arXiv:2211.10438) and rotated (QuaRot, arXiv:2404.00456), its weights undo both,
@@ -6,17 +6,15 @@ and where no layer norm has made the tokens alike, each token has its own scale.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tabcap.bundled import example_pairs
-from tabcap.images import read_image, resize
-from tabcap_export.blocks import FusedBlock
+from tabcap_export.blocks import FusedBlock, linear
+from tabcap_export.graphs import Graph
 from tabcap_export.operators import Int8Product, RowInt8Product
-from tabcap_training.models.network import Network
 
 ROTATED_TOGETHER = 32  # channels; more would cost time and hardly lower the error
 
@@ -72,14 +70,25 @@ class _Channels:
 
 
 @torch.no_grad()
-def quantise_encoder(model: Network) -> None:
-    if blocks := [module for module in model.modules() if isinstance(module, FusedBlock)]:
-        inputs = _calibrate(model, [layer for b in blocks for layer in (b.query, b.out, b.up, b.down)])
-        for block in blocks:
-            _quantise_block(block, inputs)
+def quantise_activations(graphs: Sequence[Graph]) -> None:
+    """The blocks that these graphs run. All are calibrated before any is changed, since one graph may feed another."""
+    inputs: dict[nn.Module, _Channels] = {}
+    blocks = [block for graph in graphs for block in _calibrate(graph, inputs)]
+    for block in dict.fromkeys(blocks):
+        (_quantise_pre_norm if block.norm_first else _quantise_post_norm)(block, inputs)
 
 
-def _quantise_block(block: FusedBlock, inputs: dict[nn.Module, _Channels]) -> None:
+def _quantise_post_norm(block: FusedBlock, inputs: dict[nn.Module, _Channels]) -> None:
+    """Its norms also feed the residual sums, so they cannot even out a layer's input: each is only rotated."""
+    layers = {name: layer for name, layer in block.named_children() if isinstance(layer, nn.Linear)}
+    for name, layer in layers.items():
+        rotation = _Rotation(math.gcd(ROTATED_TOGETHER, layer.in_features))
+        bias = torch.zeros(layer.out_features) if layer.bias is None else layer.bias
+        rotated = TokenInt8Linear(linear(rotation(layer.weight), bias), rotation(inputs[layer].mean))
+        block.set_submodule(name, nn.Sequential(rotation, rotated))
+
+
+def _quantise_pre_norm(block: FusedBlock, inputs: dict[nn.Module, _Channels]) -> None:
     _even_out(block.attention_norm, [block.query, block.key, block.value], inputs[block.query])
     _even_out(block.value, [block.out], inputs[block.out])  # attention only averages the values
     _even_out(block.mlp_norm, [block.up], inputs[block.up])
@@ -92,9 +101,10 @@ def _quantise_block(block: FusedBlock, inputs: dict[nn.Module, _Channels]) -> No
         layer.weight.copy_(rotation(layer.weight))
 
     centred = torch.zeros(block.width)
+    normed = {"query": block.query, "key": block.key, "value": block.value, "up": block.up}
     replacements = {
         **{name: nn.Sequential(block.get_submodule(name), rotation) for name in ("attention_norm", "mlp_norm")},
-        **{name: Int8Linear(getattr(block, name), centred) for name in ("query", "key", "value", "up")},
+        **{name: Int8Linear(layer, centred) for name, layer in normed.items()},
         "out": TokenInt8Linear(block.out, centred),
         "down": nn.Sequential(rotation, TokenInt8Linear(block.down, rotation(inputs[block.down].mean))),
     }
@@ -114,25 +124,17 @@ def _even_out(source: nn.LayerNorm | nn.Linear, readers: list[nn.Linear], channe
     source.bias.copy_((source.bias - channels.mean) / scales)
 
 
-def _calibrate(model: Network, layers: list[nn.Linear]) -> dict[nn.Module, _Channels]:
-    inputs = {}
+def _calibrate(graph: Graph, inputs: dict[nn.Module, _Channels]) -> list[FusedBlock]:
+    """The blocks that the graph runs. What their layers were given is added to `inputs`."""
+    blocks = [module for module in graph.module.modules() if isinstance(module, FusedBlock)]
+    if not blocks:
+        return []
+    assert graph.calibration is not None, "a graph with 8-bit activations needs inputs to be calibrated on"
 
     def note(layer: nn.Module, arguments: tuple[Tensor]) -> None:
         tokens = arguments[0].flatten(0, -2)
         inputs[layer] = _Channels(tokens.mean(0), tokens.std(0))
 
-    hooks = [layer.register_forward_pre_hook(note) for layer in layers]
-    model.encode_pair(*model.encode_image(_views(model.spec.preprocessing.size)).chunk(2))
-    for hook in hooks:
-        hook.remove()
-    return inputs
-
-
-def _views(size: int) -> Tensor:
-    """The example photographs, cropped and turned at random. Generated images calibrate worse."""
-    random, views = np.random.default_rng(0), []
-    for image in (read_image(path) for pair in example_pairs().values() for path in pair):
-        side = int(min(image.shape[:2]) * random.uniform(0.4, 1))
-        top, left = (random.integers(length - side) for length in image.shape[:2])
-        views.append(np.rot90(resize(image[top : top + side, left : left + side], size), random.integers(4)))
-    return torch.from_numpy(np.stack(views))
+    layers = [layer for block in blocks for layer in block.children() if isinstance(layer, nn.Linear)]
+    graph.watch(graph.calibration(), layers, note)
+    return [block for block in blocks if block.query in inputs]

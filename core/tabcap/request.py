@@ -1,0 +1,150 @@
+"""What a caller may send. The client, the gateway, preprocess and Triton's configuration all follow from here.
+
+An option travels as optional input tensors. Preprocess checks them and fills in the absent ones, since Triton never
+batches requests whose inputs differ.
+"""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypedDict
+
+import numpy as np
+from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
+
+from tabcap.edits import Edit, complete_edit
+from tabcap.errors import InputError, explain
+from tabcap.tensors import Row, TensorSpec, tensor, texts
+
+if TYPE_CHECKING:
+    from tabcap.captioner import ModelInfo
+
+SIDES = ("before", "after")
+MAX_CLASSES, MAX_CLASS_LENGTH = 256, 64
+
+
+class RequestOptions(TypedDict, total=False):
+    """The keywords of `Captioner.caption`; each has its entry in `OPTIONS`."""
+
+    edit: Edit | None
+    classes: Sequence[str] | None
+    """The names to choose `object` from. The name of a preset, `cameras` or `land`, stands for all of its nouns."""
+
+
+class Option(ABC):
+    inputs: ClassVar[dict[str, TensorSpec]]
+
+    @abstractmethod
+    def refusal(self, info: ModelInfo) -> InputError | None:
+        """Why this model cannot take it."""
+
+    @abstractmethod
+    def encode(self, value: Any, info: ModelInfo, size: tuple[int, int]) -> Row:
+        """A keyword's value as some of `inputs`, given the after image's width and height."""
+
+    @abstractmethod
+    def outputs(self, info: ModelInfo) -> dict[str, TensorSpec]:
+        """What preprocess passes on for a model that takes it. An ensemble needs new names for them."""
+
+    @abstractmethod
+    def prepare(self, given: Row, info: ModelInfo) -> Row:
+        """All of `outputs`, from those of `inputs` that were sent; or raise `InputError`."""
+
+
+class _Edit(Option):
+    # Any length is let in, so that the refusal of a wrong one can say what is needed.
+    inputs = {
+        "attention_override": tensor("FP32", 2, -1, optional=True),
+        "override_weight": tensor("FP32", 2, optional=True),
+        "patch_mask": tensor("FP32", 2, -1, optional=True),
+    }
+
+    def refusal(self, info: ModelInfo) -> InputError | None:
+        message = f'the model "{info.name}" has no attention bottleneck, so its attention cannot be edited'
+        return None if info.editable else InputError(message, "not_editable")
+
+    def encode(self, value: Edit, info: ModelInfo, size: tuple[int, int]) -> Row:
+        return value.tensors(info.grid, size)
+
+    def outputs(self, info: ModelInfo) -> dict[str, TensorSpec]:
+        maps = tensor("FP32", 2, info.grid**2 + 1)
+        return {"override": maps, "weight": tensor("FP32", 2), "mask": maps}
+
+    def prepare(self, given: Row, info: ModelInfo) -> Row:
+        edit = complete_edit(given, info.grid**2 + 1)
+        return {"override": edit["attention_override"], "weight": edit["override_weight"], "mask": edit["patch_mask"]}
+
+
+class _Classes(Option):
+    inputs = {"classes": tensor("BYTES", 1, optional=True)}
+
+    _name = StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_CLASS_LENGTH)
+    _names = TypeAdapter(Annotated[list[Annotated[str, _name]], Field(max_length=MAX_CLASSES, fail_fast=True)])
+    _most_bytes = 2**18  # above the longest list within the limits, with every character escaped
+
+    def refusal(self, info: ModelInfo) -> InputError | None:
+        message = f'the model "{info.name}" knows only the nouns that it was trained on, so it takes no classes'
+        return None if info.names else InputError(message, "no_names")
+
+    def encode(self, value: Sequence[str], info: ModelInfo, size: tuple[int, int]) -> Row:
+        if isinstance(value, str):
+            raise InputError(f'classes is a list of names, such as ["{value[:MAX_CLASS_LENGTH]}"]', "invalid_classes")
+        return {"classes": texts([json.dumps(list(value))])} if value else {}
+
+    def outputs(self, info: ModelInfo) -> dict[str, TensorSpec]:
+        return {"class_names": tensor("BYTES", 1)}
+
+    def prepare(self, given: Row, info: ModelInfo) -> Row:
+        """A JSON list of distinct names; an empty one leaves the choice to the model."""
+        text = bytes(given["classes"][0]) if given else b"[]"
+        rule = f"classes must be a JSON list of at most {MAX_CLASSES} names of 1 to {MAX_CLASS_LENGTH} characters"
+        if len(text) > self._most_bytes:
+            raise InputError(f"{rule}, but it holds {len(text)} bytes", "invalid_classes")
+        try:
+            names = self._names.validate_json(text)
+        except ValidationError as error:
+            raise InputError(f"{rule} ({explain(error)})", "invalid_classes") from None
+        return {"class_names": texts([json.dumps(list(dict.fromkeys(names)))])}
+
+
+OPTIONS: dict[str, Option] = {"edit": _Edit(), "classes": _Classes()}
+
+OPTIONAL_INPUTS = {name: spec for option in OPTIONS.values() for name, spec in option.inputs.items()}
+INPUTS = {side: tensor("BYTES", 1) for side in SIDES} | OPTIONAL_INPUTS
+"""The ensemble's inputs. An image is an encoded file, or packed pixels."""
+
+
+def encode_options(options: Mapping[str, Any], info: ModelInfo, size: tuple[int, int]) -> Row:
+    """`RequestOptions` as one row of the optional inputs, given the after image's width and height."""
+    row: Row = {}
+    for keyword, value in options.items():
+        if keyword not in OPTIONS:
+            raise TypeError(f'"{keyword}" is not an option of a request; they are {", ".join(OPTIONS)}')
+        if value is not None:
+            row |= OPTIONS[keyword].encode(value, info, size)
+    return row
+
+
+def refuse_unsupported(inputs: Collection[str], info: ModelInfo) -> None:
+    for option in OPTIONS.values():
+        if any(name in inputs for name in option.inputs) and (refusal := option.refusal(info)):
+            raise refusal
+
+
+def option_outputs(info: ModelInfo) -> dict[str, TensorSpec]:
+    return {name: spec for option in _supported(info) for name, spec in option.outputs(info).items()}
+
+
+def prepare_options(given: Mapping[str, np.ndarray], info: ModelInfo) -> Row:
+    """Check one row's optional inputs, and give every tensor of `option_outputs`."""
+    refuse_unsupported(given, info)
+    row: Row = {}
+    for option in _supported(info):
+        row |= option.prepare({name: given[name] for name in option.inputs if name in given}, info)
+    return row
+
+
+def _supported(info: ModelInfo) -> list[Option]:
+    return [option for option in OPTIONS.values() if option.refusal(info) is None]

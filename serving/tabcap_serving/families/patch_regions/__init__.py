@@ -1,0 +1,1 @@
+"""Regions cut from the attention's patches by fixed rules, for checkpoints that have no learnt outlines."""
