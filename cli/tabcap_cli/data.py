@@ -31,7 +31,7 @@ def _add_source(kind: str, summary: str) -> None:
             typer.Option(
                 "--class",
                 metavar="[LABEL=]NOUN",
-                help="A mask value or COCO category and its noun, e.g. 2=forklift. A bare noun names all other labels.",
+                help="A class, mask value or R,G,B and its noun, e.g. 2=forklift. A bare noun names all other labels.",
             ),
         ] = None,
         scenes: Annotated[int, typer.Option(min=1, help="Training scenes; each gives up to six pairs.")] = 300,
@@ -39,7 +39,8 @@ def _add_source(kind: str, summary: str) -> None:
         size: Annotated[int, typer.Option(min=32, help="Pixels a side; the model's input size.")] = 224,
         seed: Annotated[int, typer.Option(min=0)] = 0,
     ) -> None:
-        from tabcap_training.data.labelled import OTHERS, Folder
+        from tabcap_training.data.labelled import Folder
+        from tabcap_training.data.labels.notes import OTHERS
         from tabcap_training.data.recipe import Ingredient, Recipe
 
         named = (text.lower().rpartition("=") for text in classes or ())
@@ -56,7 +57,9 @@ def _add_source(kind: str, summary: str) -> None:
 
 
 _add_source("changes", "From change-detection folders: A/, B/ and label/. What is labelled has appeared in B.")
-_add_source("objects", "From images/ with masks/ or instances.json, by pasting, moving and removing the objects.")
+_add_source(
+    "objects", "From images with masks or COCO, YOLO or VOC labels, by pasting, moving and removing the objects."
+)
 _add_source("groups", "As objects, but one, two or three of a kind, to teach singular and plural.")
 _add_source("companions", "As groups, but look-alikes side by side.")
 _add_source("camera", "From a fixed camera's images/ in time order, with masks/ of what moves.")

@@ -48,7 +48,16 @@ _EXTRAS = {
     "cpu": ("onnxruntime",),
     "serve": ("pytriton", "aiohttp", "psutil", "tokenizers", "cv2"),
     "export": ("torch", "onnx", "safetensors", "huggingface_hub"),
-    "train": ("accelerate", "bert_score", "embreex", "matplotlib", "pycocoevalcap", "pycocotools", "tensorboard"),
+    "train": (
+        "accelerate",
+        "bert_score",
+        "embreex",
+        "matplotlib",
+        "pycocoevalcap",
+        "pycocotools",
+        "tensorboard",
+        "yaml",
+    ),
     "geo": ("rasterio",),
     "video": ("av",),
 }

@@ -13,7 +13,7 @@ from PIL import Image
 
 from tabcap.errors import InputError
 from tabcap.images.decoding import FORMATS, ImageSource, opened, read_file
-from tabcap.images.picture import MAX_BYTES, MAX_PIXELS, MAX_SIDE, Picture
+from tabcap.images.picture import MAX_BYTES, MAX_PIXELS, MAX_SIDE, Picture, check_size, is_sideways, upright
 from tabcap.images.stretch import Stretch, share_units
 
 __all__ = [
@@ -24,14 +24,18 @@ __all__ = [
     "PAIR",
     "ImageSource",
     "Stretch",
+    "check_size",
+    "image_orientation",
     "image_size",
     "is_plain",
+    "is_sideways",
     "read_file",
     "read_image",
     "read_pair",
     "read_resized",
     "resize",
     "series_stretch",
+    "upright",
 ]
 
 PAIR = ("before image", "after image")
@@ -58,16 +62,23 @@ def read_resized(
 
 
 def series_stretch(paths: Sequence[str | os.PathLike[str]]) -> Stretch | None:
-    """One stretch for a camera's stills, from some that are spread over them. None if they have 8 bits."""
+    """One stretch for a camera's stills, from some that are spread over them. None if they have 8 bits.
+
+    Files of several types come from several sensors, and have none in common either.
+    """
+    types = set()
 
     def pictures() -> Iterator[Picture]:
         for index in np.unique(np.linspace(0, len(paths) - 1, min(len(paths), SERIES_SAMPLES)).round()):
             # A damaged one is reported when its turn comes.
             with suppress(InputError), opened(paths[int(index)], "image") as file:
                 if not file.is_plain:
-                    yield file.decode()
+                    picture = file.decode()
+                    types.add(picture.values.dtype)
+                    yield picture
 
-    return Stretch.fit(pictures())
+    stretch = Stretch.fit(pictures())
+    return stretch if len(types - {np.dtype(np.uint8)}) == 1 else None
 
 
 def is_plain(source: ImageSource, name: str = "image") -> bool:
@@ -80,6 +91,12 @@ def image_size(source: ImageSource, name: str = "image") -> tuple[int, int]:
     """The upright width and height, from the header where the format allows."""
     with opened(source, name) as file:
         return file.size
+
+
+def image_orientation(source: ImageSource, name: str = "image") -> int:
+    """The EXIF orientation by which it is turned upright, from 1, which leaves it as stored, to 8."""
+    with opened(source, name) as file:
+        return file.orientation if file.orientation in range(1, 9) else 1
 
 
 def resize(pixels: np.ndarray, size: int) -> np.ndarray:

@@ -86,7 +86,7 @@ def _open(content: bytes, name: str, files: ExitStack) -> Opened:
 
         return Tiff(files.enter_context(tifffile.TiffFile(io.BytesIO(content))), name, ordinary)
     file = ordinary()
-    return _DeepPng(file.image, content, name) if file.image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16 else file
+    return _DeepPng(file.image, name, content) if file.image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16 else file
 
 
 @dataclass(frozen=True)
@@ -102,9 +102,12 @@ class _Ordinary:
         return not self.image.has_transparency_data
 
     @property
+    def orientation(self) -> int:
+        return self.image.getexif().get(ExifTags.Base.Orientation, 1)
+
+    @property
     def size(self) -> tuple[int, int]:
-        sideways = is_sideways(self.image.getexif().get(ExifTags.Base.Orientation, 1))
-        return (self.image.height, self.image.width) if sideways else self.image.size
+        return (self.image.height, self.image.width) if is_sideways(self.orientation) else self.image.size
 
     def decode(self) -> Picture:
         image = self.image
@@ -123,31 +126,29 @@ class _Ordinary:
 
 
 @dataclass(frozen=True)
-class _DeepPng:
-    header: Image.Image
+class _DeepPng(_Ordinary):
     content: bytes
-    name: str
-    is_plain = False
 
     @property
-    def _orientation(self) -> int:
+    def is_plain(self) -> bool:
+        return False
+
+    @property
+    def orientation(self) -> int:
         # Without this key, Pillow would decode the whole picture to look further.
-        return self.header.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in self.header.info else 1
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return (self.header.height, self.header.width) if is_sideways(self._orientation) else self.header.size
+        return super().orientation if "exif" in self.image.info else 1
 
     def decode(self) -> Picture:
         from imagecodecs import png_decode
 
-        return _with_alpha(upright(np.atleast_3d(png_decode(self.content)), self._orientation), self.name)
+        return _with_alpha(upright(np.atleast_3d(png_decode(self.content)), self.orientation), self.name)
 
 
 @dataclass(frozen=True)
 class _Array:
     values: np.ndarray
     name: str
+    orientation: int = 1
 
     def __post_init__(self) -> None:
         shape, dtype = list(self.values.shape), self.values.dtype

@@ -42,6 +42,9 @@ class Opened(Protocol):
         """It has 8 bits, and no way to hide a pixel."""
 
     @property
+    def orientation(self) -> int: ...
+
+    @property
     def size(self) -> tuple[int, int]: ...
 
     def decode(self) -> Picture: ...

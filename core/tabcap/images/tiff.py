@@ -34,7 +34,7 @@ class Tiff:
             raise ValueError(f"its shape is {list(page.shape)} and its values are {page.dtype}, which is no picture")
         self._dtype = page.dtype
         _check_page(page, name)
-        self._orientation = page.tags.valueof("Orientation", 1)
+        self.orientation = page.tags.valueof("Orientation", 1)
         self._nodata = None
         with suppress(ValueError):
             self._nodata = float(page.tags.valueof("GDAL_NODATA", ""))
@@ -56,13 +56,13 @@ class Tiff:
     @property
     def size(self) -> tuple[int, int]:
         width, height = self._page.imagewidth, self._page.imagelength
-        return (height, width) if is_sideways(self._orientation) else (width, height)
+        return (height, width) if is_sideways(self.orientation) else (width, height)
 
     def decode(self) -> Picture:
         picture = self._ordinary().decode() if self._is_ordinary else self._measured()
         hidden = picture.hidden
         if self._mask is not None:
-            masked = upright(_read_bands(self._mask, [0], self._name)[..., 0] == 0, self._orientation)
+            masked = upright(_read_bands(self._mask, [0], self._name)[..., 0] == 0, self.orientation)
             hidden = masked if hidden is None else masked | hidden
         nodata = self._nodata if self._page.photometric != PHOTOMETRIC.PALETTE else None
         hidden = find_hidden(picture.values, hidden, nodata)
@@ -92,7 +92,7 @@ class Tiff:
 
     def _measured(self) -> Picture:
         alpha = [] if self._alpha is None else [self._alpha]
-        bands = upright(_read_bands(self._page, self._bands + alpha, self._name), self._orientation)
+        bands = upright(_read_bands(self._page, self._bands + alpha, self._name), self.orientation)
         values = bands[..., : len(self._bands)]
         if self._page.tags.valueof("PhotometricInterpretation") == PHOTOMETRIC.MINISWHITE and values.dtype.kind == "u":
             np.subtract(2**self._page.bitspersample - 1, values, out=values)

@@ -1,37 +1,46 @@
-"""Reading the labels that users have: class masks, COCO instances, and change-detection folders."""
+"""A labelled folder as images with numbered objects: class masks, drawn objects, or two dates and what changed."""
 
-import json
 import math
-from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Literal
 
 import cv2
 import numpy as np
-from PIL import Image, ImageOps
-from pycocotools import mask as rle
 from pydantic import PositiveInt
 
 from tabcap.documents import Strict
 from tabcap.errors import SetupError
 from tabcap.files import natural_key
-from tabcap.images import image_size, read_image
+from tabcap.images import (
+    Stretch,
+    image_orientation,
+    image_size,
+    is_sideways,
+    read_image,
+    read_pair,
+    series_stretch,
+    upright,
+)
+from tabcap_training.data.labels import READERS
+from tabcap_training.data.labels.instances import Instance, name_instances, paint
+from tabcap_training.data.labels.listing import files_under, images_in, partners
+from tabcap_training.data.labels.masks import FIRST_COLOUR_VALUE, Colour, name_colours, read_mask
+from tabcap_training.data.labels.notes import OTHERS, Notes
 from tabcap_training.data.scene import Thing
 
-OTHERS = "*"
 HELD_BACK = 0.15
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
 _SPECK = 12  # pixels
 
 
 class Folder(Strict):
-    """`images/` with `masks/` or `instances.json`, or two dates in `A/` and `B/` with `label/`."""
+    """Images with masks or with COCO, YOLO or VOC labels, or two dates in `A/` and `B/` with `label/`."""
 
     path: Path
     classes: dict[str, str] = {}
-    """A mask value or COCO category → its noun, with "*" for all others. COCO's own names serve if this is empty."""
+    """A mask value, a colour or a class → its noun, with "*" for all others. The labels' own names serve if empty."""
     split: Literal["train", "held-back"] | None = None
     """By default the last 15% by name is held back: neighbours in time or space then stay on one side."""
     max_side: PositiveInt | None = None
@@ -45,143 +54,163 @@ class Labelled:
     held_back: bool
     mask_path: Path | None = None
     later_path: Path | None = None  # the second date
-    instances: list[tuple[str, object]] = field(default_factory=list)
+    instances: list[tuple[str, Instance]] = field(default_factory=list)
     labelled_size: tuple[int, int] | None = None
     max_side: int | None = None
+    colours: dict[Colour, int] = field(default_factory=dict)  # the mask's colours that have a value of their own
+    stretch: Callable[[], Stretch | None] = field(default=lambda: None)  # the folder's, for deep images of one date
+    notes: Notes = field(default_factory=Notes)
 
-    @cached_property
+    @property
     def pixels(self) -> np.ndarray:
-        pixels = read_image(self.path)
-        factor = (self.max_side or np.inf) / max(pixels.shape)
-        return cv2.resize(pixels, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA) if factor < 1 else pixels
+        return self._dates[0]
 
-    @cached_property
+    @property
     def later(self) -> np.ndarray:
         assert self.later_path is not None
-        return self._fitted(read_image(self.later_path), self.later_path, cv2.INTER_AREA)
+        return self._dates[1]
+
+    @cached_property
+    def _dates(self) -> list[np.ndarray]:
+        if self.later_path is None:
+            return [self._shrunk(read_image(self.path, stretch=self.stretch()))]
+        first, second = read_pair(self.path, self.later_path)
+        first = self._shrunk(first)
+        return [first, self._fitted(second, first, self.later_path, cv2.INTER_AREA)]
 
     @cached_property
     def mask(self) -> np.ndarray:
         if self.mask_path is None:
             return np.zeros(self.pixels.shape[:2], np.uint8)
-        return self._fitted(read_mask(self.mask_path), self.mask_path, cv2.INTER_NEAREST)
-
-    def _fitted(self, values: np.ndarray, origin: object, interpolation: int) -> np.ndarray:
-        """At the image's size. Labels survive a resize of the image, but not a crop or a turn."""
-        height, width = self.pixels.shape[:2]
-        if not math.isclose(values.shape[1] / values.shape[0], width / height, rel_tol=0.02):
-            raise SetupError(f"{origin} is {values.shape[1]}×{values.shape[0]}, which is not the shape of {self.path}")
-        return cv2.resize(values, (width, height), interpolation=interpolation)
+        return self._laid_on(read_mask(self.mask_path, self.colours), self.mask_path)
 
     @cached_property
     def objects(self) -> tuple[np.ndarray, list[str]]:
         """A map of object numbers, from 1, and each object's noun."""
-        width, height = self.labelled_size or image_size(self.path)
-        numbers, nouns = np.zeros((height, width), np.uint16), []
-        for noun, shape in self.instances:
-            compressed = isinstance(shape, dict) and isinstance(shape["counts"], str)
-            nouns.append(noun)
-            runs = shape if compressed else rle.frPyObjects(shape, height, width)
-            numbers[np.atleast_3d(rle.decode(runs)).any(axis=2)] = len(nouns)
-        numbers = self._fitted(numbers, "the image that instances.json describes", cv2.INTER_NEAREST)
-        for value in np.unique(self.mask):
-            if value and (name := self.classes.get(str(value), self.classes.get(OTHERS))):
-                count, labels, stats, _ = cv2.connectedComponentsWithStats((self.mask == value).astype(np.uint8))
-                kept = np.flatnonzero(stats[1:, cv2.CC_STAT_AREA] >= _SPECK) + 1
-                renumber = np.zeros(count, np.uint16)
-                renumber[kept] = len(nouns) + 1 + np.arange(len(kept))
-                numbers += renumber[labels]
-                nouns += [name] * len(kept)
+        numbers, nouns = np.zeros(self.pixels.shape[:2], np.uint16), [noun for noun, _ in self.instances]
+        if self.instances:
+            size = self.labelled_size or image_size(self.path)
+            drawn = paint([instance for _, instance in self.instances], size, self.path, self.notes)
+            numbers = self._laid_on(drawn, "the image that the labels describe", bool(self.labelled_size))
+        for value in np.unique(self.mask[self.mask > 0]):
+            if not (name := self.classes.get(str(value), self.classes.get(OTHERS))):
+                self.notes.add(
+                    f"left out the value {value}, to which --class gives no noun, in {{}}", "mask", self._name
+                )
+                continue
+            if value < FIRST_COLOUR_VALUE or not self.colours:
+                self.notes.teach(f"value {value}", name)
+            count, labels, stats, _ = cv2.connectedComponentsWithStats((self.mask == value).astype(np.uint8))
+            large = stats[1:, cv2.CC_STAT_AREA] >= _SPECK
+            for x, y, *_ in stats[1:][~large]:
+                self.notes.add(f"left out {{}} of under {_SPECK} pixels", "speck", f"{self._name} at ({x}, {y})")
+            kept = np.flatnonzero(large) + 1
+            renumber = np.zeros(count, np.uint16)
+            renumber[kept] = len(nouns) + 1 + np.arange(len(kept))
+            numbers += renumber[labels]
+            nouns += [name] * len(kept)
         return numbers, nouns
 
+    @property
+    def _name(self) -> str:
+        return (self.mask_path or self.path).name
 
-def read_mask(path: Path) -> np.ndarray:
-    """A mask's values as stored: palette indices, 16 bits, or a colour's largest channel. A JPEG holds one class."""
-    try:
-        with Image.open(path) as image:
-            upright = ImageOps.exif_transpose(image)
-            values = (
-                np.asarray(upright.convert("RGB")).max(axis=2) if len(image.getbands()) > 1 else np.asarray(upright)
-            )
-            return (255 * (values > 127) if image.format == "JPEG" else values).astype(np.uint16)
-    except OSError as error:
-        raise SetupError(f"the mask {path} cannot be read: {error.strerror or error}") from error
+    def _shrunk(self, pixels: np.ndarray) -> np.ndarray:
+        factor = (self.max_side or np.inf) / max(pixels.shape)
+        return cv2.resize(pixels, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA) if factor < 1 else pixels
+
+    def _laid_on(self, labels: np.ndarray, origin: object, has_own_size: bool = True) -> np.ndarray:
+        """Some programs show a photograph upright and some as it is stored. Only a quarter turn tells which it was."""
+        if (orientation := image_orientation(self.path)) != 1:
+            as_stored = _same_shape(labels.T, self.pixels)
+            if not is_sideways(orientation) or not has_own_size or (as_stored and _same_shape(labels, self.pixels)):
+                self.notes.add(
+                    "turned {} upright by the EXIF orientation, but not the labels, which could follow either; if they "
+                    "miss on the contact sheet, remove that tag",
+                    "image",
+                    self.path.name,
+                )
+            elif as_stored:
+                self.notes.add("turned the labels of {} by the EXIF orientation too", "image", self.path.name)
+                labels = upright(labels, orientation)
+        return self._fitted(labels, self.pixels, origin, cv2.INTER_NEAREST)
+
+    def _fitted(self, values: np.ndarray, pixels: np.ndarray, origin: object, interpolation: int) -> np.ndarray:
+        """At the image's size. Labels survive a resize of the image, but not a crop."""
+        if not _same_shape(values, pixels):
+            raise SetupError(f"{origin} is {values.shape[1]}×{values.shape[0]}, which is not the shape of {self.path}")
+        return cv2.resize(values, pixels.shape[1::-1], interpolation=interpolation)
+
+
+def _same_shape(first: np.ndarray, second: np.ndarray) -> bool:
+    return math.isclose(first.shape[1] / first.shape[0], second.shape[1] / second.shape[0], rel_tol=0.02)
 
 
 def things_in(numbers: np.ndarray, nouns: list[str]) -> dict[int, Thing]:
     return {int(number): Thing(nouns[number - 1], numbers == number) for number in np.unique(numbers) if number}
 
 
-def read_folder(folder: Folder) -> list[Labelled]:
+def read_folder(folder: Folder, notes: Notes | None = None) -> list[Labelled]:
+    """`notes` is told of every label that is left out or merged, now or when an image's `objects` are first read."""
     if not folder.path.is_dir():
         raise SetupError(f"the folder {folder.path} does not exist")
+    notes = notes or Notes()
     inside = {path.name.lower(): path for path in folder.path.iterdir()}
     first, second, labels, images, masks = (
-        next((inside[name] for name in names if name in inside), None)
+        next((inside[name] for name in names if name in inside and inside[name].is_dir()), None)
         for names in (
             ("a", "before"),
             ("b", "after"),
             ("label", "labels", "mask", "masks"),
-            ("images",),
-            ("masks", "labels"),
+            ("images", "jpegimages"),
+            ("masks", "labels", "segmentationclass"),
         )
     )
     records: list[dict]
     if first and second and labels:
-        records = [{"path": a, "later_path": b, "mask_path": m} for a, b, m in _partners(first, second, labels)]
-    elif images and "instances.json" in inside:
-        records = _coco(images, inside["instances.json"], folder.classes)
-    elif images and masks:
-        records = [{"path": image, "mask_path": mask} for image, mask in _partners(images, masks)]
+        records = [{"path": a, "later_path": b, "mask_path": m} for a, b, m in partners(first, second, labels)]
+    elif images and masks and images_in(masks) and "instances.json" not in inside:
+        records = _masked(images, masks, notes)
+        if "annotations" in inside:
+            notes.add("read the masks, and left out {} of other labels", "folder", inside["annotations"].name)
     else:
-        raise SetupError(f"{folder.path} needs images/ with masks/ or instances.json, or A/, B/ and label/")
+        records = _drawn(folder, notes)
     if not records:
         raise SetupError(f"{folder.path} holds no images")
+    mask_paths = [record["mask_path"] for record in records if "mask_path" in record]
+    colours, classes = name_colours(mask_paths, folder.classes, inside.get("labelmap.txt"), notes)
+    stretch = cache(partial(series_stretch, [record["path"] for record in records]))
+    shared = partial(Labelled, classes=classes, max_side=folder.max_side, colours=colours, stretch=stretch, notes=notes)
     kept = {"train": len(records), "held-back": 0, None: len(records) - max(1, round(HELD_BACK * len(records)))}
-    return [
-        Labelled(classes=folder.classes, max_side=folder.max_side, held_back=i >= kept[folder.split], **r)
-        for i, r in enumerate(records)
-    ]
+    return [shared(held_back=index >= kept[folder.split], **record) for index, record in enumerate(records)]
 
 
-def _partners(*folders: Path) -> list[tuple[Path, ...]]:
-    """Files with one name in every folder, whatever their case and extension, in natural order."""
-    listings = [
-        {p.stem.lower(): p for p in folder.iterdir() if p.suffix.lower() in _SUFFIXES and not p.name.startswith(".")}
-        for folder in folders
-    ]
-    names = sorted(set().union(*listings), key=natural_key)
-    for folder, listing in zip(folders, listings, strict=True):
-        if missing := [name for name in names if name not in listing]:
-            raise SetupError(f"{folder} has no file for {', '.join(missing[:5])} ({len(missing)} in all)")
-    return [tuple(listing[name] for listing in listings) for name in names]
+def _masked(images: Path, masks: Path, notes: Notes) -> list[dict]:
+    if masks.name.lower() != "segmentationclass":
+        return [{"path": image, "mask_path": mask} for image, mask in partners(images, masks)]
+    pictures, labels = images_in(images), images_in(masks)  # VOC has masks for only some of its images
+    for stem in sorted(pictures.keys() ^ labels.keys()):
+        kind, lacking, path = (
+            ("image", "a mask", pictures[stem]) if stem in pictures else ("mask", "an image", labels[stem])
+        )
+        notes.add(f"left out {{}} without {lacking}", kind, path.name)
+    stems = sorted(pictures.keys() & labels.keys(), key=natural_key)
+    return [{"path": pictures[stem], "mask_path": labels[stem]} for stem in stems]
 
 
-def _coco(images: Path, file: Path, classes: dict[str, str]) -> list[dict]:
-    try:
-        coco = json.loads(file.read_bytes())
-        names = {category["id"]: category["name"].lower() for category in coco["categories"]}
-        instances = defaultdict(list)
-        for annotation in coco["annotations"]:
-            name = names[annotation["category_id"]]
-            noun = classes.get(name, classes.get(OTHERS)) if classes else name
-            if noun and not annotation.get("iscrowd"):
-                x, y, width, height = annotation["bbox"]
-                corners = [[x, y, x + width, y, x + width, y + height, x, y + height]]
-                shape = annotation.get("segmentation") or []
-                shape = shape if isinstance(shape, dict) else [polygon for polygon in shape if len(polygon) >= 6]
-                instances[annotation["image_id"]].append((noun, shape or corners))
-        listed = sorted(coco["images"], key=lambda image: natural_key(image["file_name"]))
-        return [
-            {
-                "path": images / image["file_name"],
-                "instances": instances[image["id"]],
-                "labelled_size": (image["width"], image["height"]) if "width" in image else None,
-            }
-            for image in listed
-        ]
-    except (ValueError, KeyError, TypeError) as error:
-        raise SetupError(f"{file} is not a COCO instances file: {error!r}") from error
+def _drawn(folder: Folder, notes: Notes) -> list[dict]:
+    files = files_under(folder.path)
+    for read in READERS.values():
+        if drawings := read(folder.path, files, notes):
+            named = name_instances(drawings, folder.classes, folder.path, notes)
+            return [
+                {"path": drawing.path, "instances": instances, "labelled_size": drawing.size}
+                for drawing, instances in zip(drawings, named, strict=True)
+            ]
+    raise SetupError(
+        f"{folder.path} needs A/, B/ and label/, or images/ with masks/, or images with labels in one of these "
+        f"formats: {', '.join(READERS)}. From CVAT, Label Studio or VIA, export as COCO"
+    )
 
 
 def of_one_date(folders: list[list[Labelled]]) -> list[Labelled]:

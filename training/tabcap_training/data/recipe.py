@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, Self
@@ -17,7 +18,8 @@ from tabcap.errors import SetupError
 from tabcap_training.data import nuisance
 from tabcap_training.data.contact_sheet import draw_contact_sheet
 from tabcap_training.data.geometry import facts
-from tabcap_training.data.labelled import Folder, read_folder
+from tabcap_training.data.labelled import Folder, Labelled, read_folder
+from tabcap_training.data.labels.notes import Notes
 from tabcap_training.data.pairs import HEADER, Header, Pair, Split, read_pairs, write_pairs
 from tabcap_training.data.scene import Scene, changes_between
 from tabcap_training.data.sources import SOURCES
@@ -74,20 +76,27 @@ def make_set(recipe: Recipe, folder: Path) -> list[Pair]:
     return pairs
 
 
-def _pairs(recipe: Recipe, out: Path) -> Iterator[Pair]:
-    images = {
-        name: read_folder(folder.model_copy(update={"path": recipe.root / folder.path}))
-        for name, folder in recipe.folders.items()
-    }
-    for name, found in images.items():
+def _read_folders(recipe: Recipe) -> dict[str, list[Labelled]]:
+    """Says what is left out or merged, and says it ahead of any error that this leads to."""
+    images = {}
+    for name, folder in recipe.folders.items():
+        path, notes = recipe.root / folder.path, Notes()
         # Only overhead scenes have a use for a folder without objects: its seasons.
-        needed = recipe.folders[name].classes or any(name in s.folders and s.kind != "overhead" for s in recipe.sources)
-        if needed and not any(image.objects[1] for image in found):
-            values = sorted({int(value) for image in found for value in np.unique(image.mask)})
-            seen = f"; its masks hold the values {values[:12]}" if found[0].mask_path else ""
-            raise SetupError(
-                f"{found[0].path.parent.parent} has no object of the given classes{seen}; name one with --class"
-            )
+        needed = folder.classes or any(name in s.folders and s.kind != "overhead" for s in recipe.sources)
+        try:
+            images[name] = found = read_folder(folder.model_copy(update={"path": path}), notes)
+            if needed and not sum(len(image.objects[1]) for image in found):
+                values = sorted({int(value) for image in found for value in np.unique(image.mask)})
+                seen = f"; its masks hold the values {values[:12]}" if found[0].mask_path else ""
+                raise SetupError(f"{path} has no object of the given classes{seen}; name one with --class")
+        finally:
+            for line in notes.lines():
+                print(f"warning: {path}: {line}", file=sys.stderr)
+    return images
+
+
+def _pairs(recipe: Recipe, out: Path) -> Iterator[Pair]:
+    images = _read_folders(recipe)
     (out / "views").mkdir(parents=True, exist_ok=True)
     (out / HEADER).unlink(missing_ok=True)  # the views that it describes are about to be replaced
     splits: tuple[Split, ...] = ("train", "val", "test")
