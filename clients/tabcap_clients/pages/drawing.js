@@ -31,20 +31,67 @@ function place(node, [x0, y0, x1, y1], [width, height]) {
   return node;
 }
 
-// A change that shows in the other image only is dashed here.
-function drawBoxes(changes, side, size) {
-  return changes.map((change, index) => {
-    const own = change[`${side}_box`];
-    const other = change[side === "before" ? "after_box" : "before_box"];
-    const elsewhere = !own && Boolean(other);
-    const box = own || other || change.box;
-    const number = changes.length > 1 && !elsewhere && element("b", { className: box[1] < 0.06 * size[1] ? "inside" : "" }, index + 1);
-    return place(element("div", { className: elsewhere ? "box elsewhere" : "box" }, number), box, size);
-  });
+function svg(tag, attributes = {}, ...children) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+  node.append(...children);
+  return node;
 }
 
+// A sheet over a picture, on which coordinates are that picture's pixels.
+const sheet = (className, [width, height], ...shapes) => svg("svg", { class: className, viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none" }, ...shapes);
+const pathOf = (rings) => rings.map((ring) => `M${ring.join(" ")}Z`).join("");
+
+// A dark line under a bright one shows on any ground.
+function stroked(className, rings) {
+  const d = pathOf(rings);
+  return svg("g", { class: className }, svg("path", { d, class: "under" }), svg("path", { d }));
+}
+
+function bounds(points) {
+  const [xs, ys] = [0, 1].map((axis) => points.map((point) => point[axis]));
+  return [Math.min(...xs), Math.min(...ys), Math.max(...xs), Math.max(...ys)];
+}
+
+// Rounded down, so that a score which reads 0.75 passes a filter of 0.75.
+const scoreText = (score) => (Math.floor(100 * score + 1e-9) / 100).toFixed(2);
+
+const MOST_NAMED = 6; // with more changes than this, their names would cover the picture
+
+// Each change's outline, or else its box. One that shows in the other image only is dashed here.
+function drawChanges(changes, side, size) {
+  const outlines = sheet("outlines", size);
+  const boxes = changes.map((change, index) => {
+    const [own, other] = [change[`${side}_box`], change[side === "before" ? "after_box" : "before_box"]];
+    const elsewhere = !own && Boolean(other);
+    const box = own || other || change.box;
+    if (change.outline) outlines.append(stroked(elsewhere ? "outline elsewhere" : "outline", change.outline.flat()));
+    const noun = changes.length <= MOST_NAMED && (change[`${side}_object`] ?? change.object);
+    const words = [changes.length > 1 && index + 1, noun].filter(Boolean).join(" ");
+    const tag = words && !elsewhere && element("b", {}, words);
+    if (tag) tag.className = `${box[1] < 0.08 * size[1] ? "inside" : ""} ${box[0] > 0.7 * size[0] ? "leftward" : ""}`;
+    return place(element("div", { className: `box${elsewhere ? " elsewhere" : ""}${change.outline ? " outlined" : ""}` }, tag || null), box, size);
+  });
+  return [outlines, ...boxes];
+}
+
+// The polygons that the user drew.
+function drawAreas(areas, size) {
+  const named = areas.filter(({ kind, name }) => name || areas.filter((other) => other.kind === kind).length <= MOST_NAMED);
+  return [
+    sheet("areas", size, ...areas.map(({ kind, points }) => stroked(`area ${kind}`, [points]))),
+    ...named.map(({ kind, name, points }) => place(element("div", { className: `area-name ${kind}` }, element("b", {}, name || kind)), bounds(points), size)),
+  ];
+}
+
+const chip = (text) => element("span", { className: "chip" }, text);
+
 function listChanges(changes) {
-  const numbers = new Map(changes.map(({ caption }) => [caption, []]));
-  changes.forEach(({ caption }, index) => numbers.get(caption).push(element("span", { className: "number" }, index + 1)));
-  return [...numbers].map(([caption, badges]) => element("li", {}, element("span", {}, ...badges), caption));
+  const alike = new Map(changes.map(({ caption }) => [caption, []]));
+  changes.forEach(({ caption }, index) => alike.get(caption).push(index));
+  return [...alike].map(([caption, indices]) => {
+    const { category, object } = changes[indices[0]];
+    const numbers = indices.map((index) => element("span", { className: "number" }, index + 1));
+    return element("li", {}, element("span", {}, ...numbers), element("div", {}, caption, " ", category && category !== object && chip(category)));
+  });
 }

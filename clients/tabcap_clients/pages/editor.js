@@ -66,7 +66,7 @@ function draw() {
     panel.querySelectorAll(".patches i").forEach((patch, index) => patch.classList.toggle("masked", !edit.visible[index]));
     panel.querySelector(".reset").disabled = !edit[side];
     panel.querySelector(".state").textContent = `${edit[side] ? "Your" : "The model's"} map: ${Math.round(100 * mass)}% of the attention is on the image`;
-    if (result) panel.querySelector(".boxes").replaceChildren(...drawBoxes(result.changes, side, result.size));
+    if (result) panel.querySelector(".boxes").replaceChildren(...drawChanges(result.changes, side, result.size));
   }
   if (!result) return;
   $("caption").textContent = result.caption;

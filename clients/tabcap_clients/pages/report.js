@@ -1,103 +1,41 @@
-const ENTRIES = JSON.parse($("entries").textContent);
-const EMBEDDED = JSON.parse($("embedded").textContent);
-const MOST_PRINTED = 1000;
-
-const picture = (name) => EMBEDDED[name] ?? name;
-const fold = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
-
-function facts(entry) {
-  return element("dl", { className: "facts" }, ...(entry.facts ?? []).map(([name, value]) =>
-    element("div", {}, element("dt", {}, name), element("dd", {}, value))));
-}
-
-function frames(view) {
-  return ["before", "after"].map((side, index) => {
-    const heat = view.heat[index];
-    const values = heat && Array.from(atob(heat.cells), (cell) => cell.charCodeAt(0) / 255);
-    return element("div", {}, element(
-      "figure", { className: "frame", style: `aspect-ratio:${view.size[0]}/${view.size[1]}` },
-      element("img", { src: picture(view.pictures[index]), alt: `${side} image` }),
-      heat && drawHeat(element("canvas"), values, heat.columns),
-      ...drawBoxes(view.changes, side, view.size),
-      element("figcaption", {}, view.labels[index]),
-    ));
-  });
-}
-
-function card(entry) {
-  const views = element("div", { className: "views" });
-  const caption = element("p", { className: "sentence" });
-  const parts = element("ol", { className: "parts" });
-  const show = (index) => {
-    const view = entry.comparisons[index];
-    views.replaceChildren(...frames(view));
-    caption.textContent = view.caption;
-    parts.replaceChildren(...(view.changes.length > 1 ? listChanges(view.changes) : []));
-    parts.hidden = view.changes.length < 2;
-  };
-  let steps = parts;
-  if (entry.comparisons?.[0].caption) {
-    const last = entry.comparisons.length - 1;
-    const slider = element("input", { type: "range", max: last, value: entry.peak, hidden: !last, ariaLabel: "Step through the event" });
-    slider.oninput = () => show(slider.valueAsNumber);
-    steps = element("div", { className: "steps" }, slider, caption, parts);
-  }
-  if (entry.comparisons) show(entry.peak);
-
-  const score = entry.kind === "scene" ? ["Whole scene"] : ["Score ", element("b", {}, entry.score.toFixed(2))];
-  const about = element(
-    "div", { className: "about" },
-    element("div", { className: "heading" }, element("span", { className: "dot" }, entry.id), element("span", {}, ...score)),
-    element("h3", { className: "sentence" }, entry.title), facts(entry),
-    ...(entry.warnings ?? []).map((warning) => element("p", { className: "note sentence" }, warning)), steps,
-  );
-  const node = element("article", { className: `card panel ${entry.kind}`, tabIndex: -1 }, about, views);
-  if (entry.comparisons) node.show = show;
-  views.onclick = () => node.classList.toggle("large");
-  return node;
-}
-
-function row(entry) {
-  return element(
-    "div", { className: `row ${entry.kind}`, tabIndex: -1 },
-    element("span", { className: "dot" }, entry.id),
-    element("div", {}, entry.title, ...(entry.warnings ?? []).map((text) => element("p", { className: "note" }, text)), facts(entry)),
-    element("span", { className: "muted" }, entry.score?.toFixed(2)),
-  );
-}
-
 // Only a page's worth of each list is in the document, which is what keeps a report of 10,000 pairs quick.
 class List {
   constructor(id, kinds, draw, pageSize) {
     Object.assign(this, { section: $(id), draw, pageSize, all: ENTRIES.filter((entry) => kinds.includes(entry.kind)) });
-    this.items = this.section.querySelector(".items");
-    this.more = this.section.querySelector(".more");
+    [this.items, this.earlier, this.more] = [".items", ".earlier", ".more"].map((part) => this.section.querySelector(part));
     this.section.hidden = !this.all.length;
+    this.earlier.onclick = () => this.go(this.start - 1, [Math.max(0, this.start - pageSize), this.end]);
+    this.more.onclick = () => this.go(this.end, [this.start, this.end + pageSize]);
   }
 
-  filter(passes, strongestFirst) {
+  filter(passes) {
     this.matches = this.all.filter(passes);
-    if (strongestFirst) this.matches.sort((a, b) => (b.score ?? 0) - (a.score ?? 0));
-    this.open(0);
+    if ($("order").value === "score") this.matches.sort((a, b) => (b.score ?? 0) - (a.score ?? 0));
+    this.nodes = new Map();
+    this.open(0, this.pageSize);
   }
 
-  open(start) {
-    this.start = this.end = start;
-    this.items.replaceChildren(...(this.matches.length ? [] : [element("p", { className: "empty" }, "Nothing matches the filters.")]));
-    this.extend(start + this.pageSize);
-  }
-
-  extend(end) {
-    const added = this.matches.slice(this.end, end);
-    this.items.append(...added.map(this.draw));
-    this.end += added.length;
+  open(start, end) {
+    const shown = this.matches.slice(start, end);
+    [this.start, this.end] = [start, start + shown.length];
+    this.nodes = new Map(shown.map((entry) => [entry, this.nodes.get(entry) ?? this.draw(entry)]));
+    this.items.replaceChildren();
+    for (const node of this.nodes.values()) this.items.append(node);
+    if (!shown.length) this.items.append(element("p", { className: "empty" }, "Nothing matches the filters."));
     const [found, all, from, to] = [this.matches.length, this.all.length, this.start + 1, this.end].map((n) => n.toLocaleString("en"));
-    const part = this.end - this.start < this.matches.length ? ` · showing ${from} to ${to}` : "";
+    const part = shown.length < this.matches.length ? ` · showing ${from} to ${to}` : "";
     this.section.querySelector(".tally").textContent = (found === all ? all : `${found} of ${all} match`) + part;
-    this.more.hidden = this.end >= this.matches.length && !this.start;
-    this.more.textContent = this.end < this.matches.length ? "Show more" : "Back to the first";
-    if (this.end >= this.matches.length && this.start) this.more.onclick = () => this.open(0);
-    else this.more.onclick = () => this.extend(this.end + this.pageSize);
+    this.earlier.hidden = !start;
+    this.more.hidden = this.end >= this.matches.length;
+  }
+
+  go(index, range) {
+    const first = index - (index % this.pageSize);
+    if (range || index < this.start || index >= this.end) this.open(...(range ?? [first, first + this.pageSize]));
+    const node = this.nodes.get(this.matches[index]);
+    node.scrollIntoView({ block: range ? "nearest" : "start" });
+    node.focus({ preventScroll: true });
+    return node;
   }
 }
 
@@ -108,63 +46,92 @@ const LISTS = [
   new List("unchanged", ["unchanged"], row, 10),
 ];
 
-function searchable(entry) {
-  const captions = (entry.comparisons ?? []).flatMap((view) => [view.caption, ...view.changes.flatMap((change) => [change.caption, change.label])]);
-  return (entry.text ??= fold([entry.id, entry.title, ...captions, ...(entry.facts ?? []).map(([, value]) => value)].join("\n")));
-}
-
-function refresh() {
-  // A phrase in quotes must occur as it is; other words may occur anywhere.
-  const terms = [...fold($("search").value).matchAll(/"([^"]+)"?|[^\s"]+/g)].map(([word, phrase]) => phrase ?? word);
-  const least = $("score").valueAsNumber;
-  $("score-value").value = least.toFixed(2);
-  const passes = (entry) => Number((entry.score ?? 1).toFixed(2)) >= least && terms.every((term) => searchable(entry).includes(term));
-  for (const list of LISTS) list.filter(passes, $("order").value === "score");
-  for (const entry of ENTRIES) entry.marks?.forEach((node) => node.classList.toggle("filtered", !passes(entry)));
-  for (const listener of LISTENERS) listener(passes);
-}
-
-function search(phrase) {
-  $("search").value = `"${phrase}"`;
-  refresh();
-}
-
 function reveal(entry, step = entry.peak) {
   const list = LISTS.find((candidate) => candidate.all.includes(entry));
-  if (!list.matches.includes(entry)) {
-    $("search").value = "";
-    $("score").value = 0;
-    refresh();
-  }
-  const index = list.matches.indexOf(entry);
-  if (index < list.start || index >= list.end) list.open(index - (index % list.pageSize));
-  const node = list.items.children[index - list.start];
-  node.show?.(step);
-  node.scrollIntoView();
-  node.focus({ preventScroll: true });
-}
-
-async function printMatches() {
-  for (const list of LISTS.slice(0, 2)) list.extend(list.start + MOST_PRINTED);
-  await Promise.allSettled([...document.images].map((image) => image.decode()));
-  print();
+  if (!list.matches.includes(entry)) filters.clear();
+  list.go(list.matches.indexOf(entry)).show?.(step);
 }
 
 // A button on the overview that leads to its entry, and fades when the filters hide the entry.
 function mark(entry) {
-  const node = element("button", { className: `mark ${entry.kind}`, title: `${entry.id}: ${entry.title}`, tabIndex: -1 });
-  node.onclick = () => reveal(entry);
+  const words = `${entry.id}: ${entry.title}`;
+  const node = element("button", { className: `mark ${entry.kind}`, title: words, ariaLabel: words, tabIndex: -1, onclick: () => reveal(entry) });
   (entry.marks ??= []).push(node);
   return node;
 }
 
-const LISTENERS = [];
-ENTRIES.filter(({ kind }) => kind === "change").sort((a, b) => b.score - a.score).forEach((entry, index) => (entry.rank = index + 1));
-$("overview").append(...overview(OVERVIEW, { entries: ENTRIES, threshold: THRESHOLD, picture, mark, reveal, search, frames, onFilter: (listener) => LISTENERS.push(listener) }).filter(Boolean));
-for (const id of ["search", "score", "order"]) $(id).oninput = refresh;
-for (const name of ["heat", "boxes"]) {
-  $(`show-${name}`).oninput = ({ target }) => document.body.classList.toggle(`no-${name}`, !target.checked);
+function pointAt(entry) {
+  for (const node of document.querySelectorAll(".mark.pointed")) node.classList.remove("pointed");
+  for (const node of entry.marks) node.classList.add("pointed");
+  entry.marks[0].scrollIntoView({ block: "center" });
+  entry.marks[0].focus({ preventScroll: true });
 }
-$("print").onclick = printMatches;
+
+// The marks are one stop for Tab, and the arrow keys go through them in the lists' order.
+const listedMarks = () => LISTS.flatMap((list) => list.matches).flatMap((entry) => entry.marks?.[0] ?? []);
+
+function enterMarksAt(node) {
+  for (const other of document.querySelectorAll('.mark[tabindex="0"]')) other.tabIndex = -1;
+  if (node) node.tabIndex = 0;
+}
+
+$("overview").addEventListener("focusin", ({ target }) => target.matches(".mark") && enterMarksAt(target));
+$("overview").addEventListener("keydown", (event) => {
+  const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
+  if (!step || event.defaultPrevented || !event.target.matches(".mark")) return;
+  event.preventDefault();
+  const marks = listedMarks();
+  marks.at((marks.indexOf(event.target) + step) % marks.length)?.focus();
+});
+
+// Paper has no "Show more", so it gets every change and failure that matches, whoever asks to print.
+let onScreen = null;
+
+function layOutForPaper() {
+  onScreen ??= { scroll: scrollY, ranges: LISTS.slice(0, 2).map((list) => [list, list.start, list.end]) };
+  for (const [list] of onScreen.ranges) if (list.nodes.size < list.matches.length) list.open(0, Infinity);
+}
+
+addEventListener("beforeprint", layOutForPaper);
+addEventListener("afterprint", () => {
+  if (!onScreen) return;
+  for (const [list, start, end] of onScreen.ranges) list.open(start, end);
+  scrollTo(0, onScreen.scroll);
+  onScreen = null;
+});
+$("print").onclick = async () => {
+  layOutForPaper();
+  await Promise.allSettled([...document.images].map((node) => node.decode()));
+  print();
+};
+
+// A page cannot ask whether a file exists, but it can try to load a picture.
+function noticeIfAlone() {
+  const onerror = () => {
+    REPORT.alone = true;
+    $("alone").hidden = false;
+    for (const link of document.querySelectorAll(".top nav a, .links a")) link.removeAttribute("href");
+  };
+  element("img", { onerror, src: linkTo(REPORT.witness) });
+}
+
+$("plain").remove();
+ENTRIES.filter(({ kind }) => kind === "change").sort((a, b) => b.score - a.score).forEach((entry, index) => (entry.rank = index + 1));
+filters.onChange((passes) => {
+  onScreen = null;
+  for (const list of LISTS) list.filter(passes);
+  for (const entry of ENTRIES) entry.marks?.forEach((node) => node.classList.toggle("filtered", !passes(entry)));
+  enterMarksAt(listedMarks()[0]);
+});
+$("overview").append(...overview(OVERVIEW, {
+  entries: ENTRIES, threshold: REPORT.threshold, picture, mark, reveal, frames, search: filters.search, onFilter: filters.onChange,
+}).filter(Boolean));
+$("overview").hidden = !$("overview").children.length;
+$("failed")?.querySelector("a").addEventListener("click", (event) => {
+  event.preventDefault();
+  filters.clear();
+  if (LISTS[1].matches.length) LISTS[1].go(0);
+});
 document.querySelector(".toolbar").hidden = !ENTRIES.length;
-refresh();
+filters.start();
+noticeIfAlone();

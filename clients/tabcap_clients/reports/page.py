@@ -4,11 +4,14 @@ import base64
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import Any, Literal, Self
+from tempfile import TemporaryFile
+from typing import IO, Any, Literal, Self
 
 import numpy as np
+from jinja2.utils import htmlsafe_json_dumps
+from markupsafe import Markup
 
 from tabcap import Change, ModelInfo
 from tabcap.edits import Rectangle
@@ -17,9 +20,8 @@ from tabcap_clients.jobs.rows import Row, heat
 from tabcap_clients.pages import template
 from tabcap_clients.reports.pictures import Pictures
 
-EMBEDDED_ENTRIES = 100  # the strongest carry their pictures inside the page, so that a short report is one file
-EMBEDDED_BYTES = 16 * 2**20
-_DRAWN = {"caption", "box", "before_box", "after_box", "event", "category", "object", "object_score", "outline"}
+PLAIN_ENTRIES = 500  # changes, and failures, that are listed where scripts do not run
+_DRAWN = {"caption", "box", "before_box", "after_box", "category", "object", "before_object", "after_object", "outline"}
 
 
 @dataclass
@@ -118,43 +120,58 @@ def write_page(
     page: Page, counts: Counter[str], warnings: list[str], model: ModelInfo, files: list[str], pictures: Pictures
 ) -> set[str]:
     """Write it beside its pictures, and return their names. Entries pass through one at a time."""
-    shown, embed = set(page.overview.pictures), list(page.overview.pictures)
-    strongest: list[tuple[float, int, list[str], list[str]]] = []
-
-    def entries() -> Iterator[Mapping[str, Any]]:
-        for order, entry in enumerate(page.entries):
-            if entry.comparisons:
-                names = [name for comparison in entry.comparisons for name in comparison.pictures]
-                shown.update(names)
-                push = heapq.heappush if len(strongest) < EMBEDDED_ENTRIES else heapq.heappushpop
-                push(strongest, (entry.score or 0, -order, list(entry.comparisons[entry.peak].pictures), names))
-            yield _filled(vars(entry) | {"comparisons": [_pack(comparison) for comparison in entry.comparisons]})
-
-    def embedded() -> Iterator[tuple[str, str]]:
-        strongest.sort(reverse=True)
-        embed.extend(name for _, _, opening, _ in strongest for name in opening)
-        embed.extend(name for _, _, _, names in strongest for name in names)
-        room = EMBEDDED_BYTES
-        for name in filter(pictures.exists, dict.fromkeys(embed)):
-            address = pictures.embedded(name)
-            room -= len(address)
-            if room < 0:
-                return
-            yield name, address
-
-    draft = pictures.out / ".report.html.partial"
-    template("report.html").stream(
-        page=page,
-        counts=counts,
-        warnings=warnings,
-        model=model,
-        files=files,
-        written=datetime.now().astimezone(),
-        entries=entries(),
-        embedded=embedded(),
-    ).dump(str(draft), "utf-8", "backslashreplace")
+    with TemporaryFile("w+", encoding="ascii", dir=pictures.out) as spool:
+        listing = _Listing(page.entries, spool)
+        shown = [name for name in dict.fromkeys([*page.overview.pictures, *listing.pictures]) if pictures.exists(name)]
+        addresses, reduced = pictures.embed(shown, whole=page.overview.pictures)
+        witness = pictures.witness()
+        draft = pictures.out / ".report.html.partial"
+        template("report.html").stream(
+            page=page,
+            counts=counts,
+            warnings=warnings,
+            model=model,
+            files=files,
+            written=datetime.now().astimezone(),
+            listing=listing,
+            addresses=addresses,
+            embedded={name: number for number, name in enumerate(shown[: len(addresses)])},
+            unembedded=len(shown) - len(addresses),
+            reduced=reduced,
+            witness=witness,
+        ).dump(str(draft), "utf-8", "backslashreplace")
     draft.replace(pictures.out / "report.html")
-    return shown
+    return set(shown)
+
+
+class _Listing:
+    """The entries as JSON in a file, and in memory only what the page shows of them without a script."""
+
+    def __init__(self, entries: Iterable[Entry], spool: IO[str]) -> None:
+        self._spool, self.changes, self.failures = spool, 0, 0
+        self.first_failures: list[Entry] = []
+        strongest: list[tuple[float, int, Entry]] = []
+        pictures: list[tuple[bool, float, Sequence[str]]] = []
+        for entry in entries:
+            fields = _filled(vars(entry) | {"comparisons": [_pack(comparison) for comparison in entry.comparisons]})
+            spool.write(f"{htmlsafe_json_dumps(fields, separators=(',', ':'))}\n")
+            score = entry.score or 0
+            pictures += [(at != entry.peak, -score, one.pictures) for at, one in enumerate(entry.comparisons)]
+            if entry.kind == "error":
+                self.failures += 1
+                self.first_failures += [entry] * (self.failures <= PLAIN_ENTRIES)
+            elif entry.kind in ("change", "scene"):
+                self.changes += 1
+                push = heapq.heappush if len(strongest) < PLAIN_ENTRIES else heapq.heappushpop
+                opening = entry.comparisons[entry.peak : entry.peak + 1]
+                push(strongest, (score, -self.changes, replace(entry, comparisons=opening)))
+        self.strongest = [entry for _, _, entry in sorted(strongest, reverse=True)]
+        self.pictures = [name for _, _, names in sorted(pictures, key=lambda item: item[:2]) for name in names]
+        """Those that cards open at come first, from the strongest down."""
+
+    def lines(self) -> Iterator[Markup]:
+        self._spool.seek(0)
+        return map(Markup, self._spool)
 
 
 def _pack(comparison: Comparison) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """The small JPEG files that a report shows."""
 
 import base64
+import io
 import os
 import re
 import threading
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,11 @@ from tabcap.images import read_image
 from tabcap_clients.jobs.rows import digest
 
 FOLDER = "report-images"
-SIDE = 560
+SIDE = 560  # enough for a card
+LARGE_SIDE = 1600  # enough to enlarge
+QUALITY = 80
+EMBEDDED_BYTES = 16 * 2**20  # what a mail server still takes
+EMBEDDED_PICTURES = 1000
 
 
 class Pictures:
@@ -30,15 +36,34 @@ class Pictures:
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
             draft = path.with_suffix(f".{threading.get_ident()}")
-            draw().save(draft, "JPEG", quality=80)
+            draw().save(draft, "JPEG", quality=QUALITY)
             draft.replace(path)
         return name
 
     def exists(self, name: str) -> bool:
         return (self.out / name).exists()
 
-    def embedded(self, name: str) -> str:
-        return "data:image/jpeg;base64," + base64.b64encode((self.out / name).read_bytes()).decode()
+    def embed(self, names: Sequence[str], whole: Container[str] = ()) -> tuple[list[str], bool]:
+        """Data addresses for as many as fit into a page, from the first on, and whether any had to be made smaller."""
+        names = names[:EMBEDDED_PICTURES]
+        crowded = sum((self.out / name).stat().st_size for name in names) * 4 / 3 > EMBEDDED_BYTES
+        addresses, room, reduced = [], EMBEDDED_BYTES, False
+        for name in names:
+            content = (self.out / name).read_bytes()
+            if crowded and name not in whole and (smaller := _smaller(content)):
+                content, reduced = smaller, True
+            address = "data:image/jpeg;base64," + base64.b64encode(content).decode()
+            if (room := room - len(address)) < 0:
+                break
+            addresses.append(address)
+        return addresses, reduced
+
+    def witness(self) -> str:
+        """A file that the page tries to load, to learn whether it is still in its folder."""
+        name = f"{FOLDER}/folder.svg"
+        (self.out / FOLDER).mkdir(exist_ok=True)
+        (self.out / name).write_text('<svg xmlns="http://www.w3.org/2000/svg" width="1" height="1"/>')
+        return name
 
     def keep(self, names: Container[str]) -> None:
         """Remove the pictures, and the drafts of a killed run, that the report does not show."""
@@ -53,10 +78,19 @@ def shrink(pixels: np.ndarray, side: int = SIDE) -> Image.Image:
     return image
 
 
-def shrink_file(path: str | os.PathLike[str]) -> Image.Image:
+def shrink_file(path: str | os.PathLike[str], side: int = SIDE) -> Image.Image:
     try:
         with Image.open(path, formats=["JPEG"]) as image:
-            image.thumbnail((SIDE, SIDE), reducing_gap=1.0)  # decodes at up to an eighth of the size
+            image.thumbnail((side, side), reducing_gap=1.0)  # decodes at as little as an eighth of the size
             return ImageOps.exif_transpose(image).convert("RGB")
     except OSError:
-        return shrink(read_image(path))
+        return shrink(read_image(path), side)
+
+
+def _smaller(jpeg: bytes) -> bytes | None:
+    with suppress(OSError), Image.open(io.BytesIO(jpeg)) as image:
+        if max(image.size) > SIDE:
+            image.thumbnail((SIDE, SIDE), reducing_gap=1.0)
+            image.save(encoded := io.BytesIO(), "JPEG", quality=QUALITY)
+            return encoded.getvalue()
+    return None

@@ -4,10 +4,11 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
-from tabcap import Captioner
-from tabcap.edits import Rectangle
+from tabcap import Captioner, Edit
+from tabcap.images import is_plain, read_pair
 from tabcap.wording import label
 from tabcap_clients.jobs.job import Source, Task, Workspace
 from tabcap_clients.jobs.pairs.manifest import read_pairs
@@ -15,7 +16,7 @@ from tabcap_clients.jobs.pairs.pair import ListedPair
 from tabcap_clients.jobs.rows import Row, digest, file_stamp
 from tabcap_clients.jobs.runner import caption_pair
 from tabcap_clients.reports.page import Area, Comparison, Entry, Overview, Page, count, facets_of
-from tabcap_clients.reports.pictures import Pictures, shrink_file
+from tabcap_clients.reports.pictures import LARGE_SIDE, Pictures, shrink, shrink_file
 
 SCORE_BINS = 20
 
@@ -25,8 +26,6 @@ class PairRow(Row):
 
     before: str
     after: str
-    focus: list[Rectangle] = []
-    ignore: list[Rectangle] = []
 
 
 class BatchSource(Source[PairRow]):
@@ -38,6 +37,7 @@ class BatchSource(Source[PairRow]):
         self._folder = path if path.is_dir() else path.parent
         self.settings = {"source": str(path.resolve())}
         self.warnings = []
+        self._masks: dict[str, Edit] = {}
         # Reading it once beforehand also finds a broken manifest before any work is done.
         self.total = sum(1 for _ in read_pairs(path))
 
@@ -49,7 +49,7 @@ class BatchSource(Source[PairRow]):
             edit = pair.edit and pair.edit.model_dump_json()
             key = digest(listed, edit, pair.problem) + file_stamp(pair.before, pair.after)
             if pair.edit:
-                listed |= pair.edit.model_dump(include={"focus", "ignore"}, exclude_defaults=True)
+                self._masks[pair.id] = pair.edit.model_copy(update={"before": None, "after": None})
             yield Task(PairRow.model_validate({"id": pair.id, "key": key, **listed}), partial(_caption, pair))
 
     def conclude(self, workspace: Workspace[PairRow]) -> Page:
@@ -67,7 +67,7 @@ class BatchSource(Source[PairRow]):
             headline=_headline(statuses),
             unit="pair",
             overview=Overview("batch", {"scores": scores, "labels": labels.most_common(6)}),
-            entries=map(_entry, rows()),
+            entries=(_entry(row, self._masks.get(row.id)) for row in rows()),
         )
 
     def _relative(self, path: Path) -> str:
@@ -77,11 +77,17 @@ class BatchSource(Source[PairRow]):
 def _caption(pair: ListedPair, row: PairRow, captioner: Captioner, pictures: Pictures) -> PairRow:
     row = row.answered(caption_pair(captioner, pair))
     if row.changed:
-        row.pictures = [
-            pictures.save((os.fspath(path), file_stamp(path)), partial(shrink_file, path))
-            for path in (pair.before, pair.after)
-        ]
+        row.pictures = _save_pictures(pair, pictures)
     return row
+
+
+def _save_pictures(pair: ListedPair, pictures: Pictures) -> list[str]:
+    paths = pair.before, pair.after
+    keys = [(os.fspath(path), file_stamp(path)) for path in paths]
+    if all(map(is_plain, paths)):  # then one picture serves every pair that the image is in
+        return [pictures.save(key, partial(shrink_file, key[0], LARGE_SIDE)) for key in keys]
+    sides = enumerate(read_pair(*paths))
+    return [pictures.save((keys, side), partial(shrink, pixels, LARGE_SIDE)) for side, pixels in sides]
 
 
 def _headline(statuses: Counter[str]) -> str:
@@ -93,14 +99,25 @@ def _headline(statuses: Counter[str]) -> str:
     return f"{statuses['changed']:,} of {count(compared, 'pair')} changed"
 
 
-def _entry(row: PairRow) -> Entry:
+def _entry(row: PairRow, edit: Edit | None) -> Entry:
     carried = [(name, str(value)) for name, value in row.columns.items() if value not in ("", None)]
     facts = [("before", row.before), ("after", row.after), *carried]
     if row.error:
         return Entry("error", row.id, row.error.message, facts=facts)
     entry = Entry("unchanged", row.id, row.caption or "", row.score, facts, [notice.message for notice in row.warnings])
     if row.changed:
-        areas = [*(Area.box("focus", box) for box in row.focus), *(Area.box("ignored", box) for box in row.ignore)]
         entry.kind, entry.facets = "change", facets_of(row.changes)
-        entry.comparisons = [Comparison.of(row, areas=areas)]
+        entry.comparisons = [Comparison.of(row, areas=list(_areas(edit, row.size)) if edit and row.size else [])]
     return entry
+
+
+def _areas(edit: Edit, size: tuple[int, int]) -> Iterator[Area]:
+    yield from (Area.box("focus", box) for box in edit.focus)
+    yield from (Area.box("ignored", box) for box in edit.ignore)
+    for top, patches in enumerate(edit.visible or ()):
+        (width, height), left = (length / len(patches) for length in size), 0
+        for visible, run in groupby(patches):
+            right = left + len(list(run))
+            if not visible:
+                yield Area.box("ignored", (left * width, top * height, right * width, (top + 1) * height))
+            left = right

@@ -1,4 +1,5 @@
 function drawOverview({ scores, labels }, report) {
+  if (!scores.some(Boolean)) return [];
   const step = 1 / scores.length;
   const bars = scores.map((number, index) => number > 0 && bar(
     (index + 0.5) * step < report.threshold ? "unchanged" : "change", index * step, 0.9 * step, number / Math.max(1, ...scores),
