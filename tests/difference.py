@@ -8,7 +8,7 @@ from PIL import Image
 
 from tabcap import Change, Edit, InputError, ModelInfo, Result
 from tabcap.edits import complete_edit
-from tabcap.images import read_image
+from tabcap.images import read_pair
 from tabcap.results import UNNAMED
 from tabcap.wording import one
 
@@ -77,7 +77,7 @@ class DifferenceCaptioner:
             self.calls, self.classes = self.calls + 1, classes
         if classes and self.plain:
             raise InputError("this model takes no classes", "invalid_classes")
-        pixels = read_image(before, "before image"), read_image(after, "after image")
+        pixels = read_pair(before, after)
         height, width = pixels[1].shape[:2]
         first, second = (
             np.asarray(Image.fromarray(side).resize((GRID, GRID), Image.Resampling.BOX)) for side in pixels

@@ -211,6 +211,16 @@ def test_an_edit_skips_the_encoder_and_a_frame_is_encoded_once(tiny_repository):
     assert [counters[f"{cache}_cache_hits"] for cache in ("decoded", "image", "pair")] == [5, 3, 1]
 
 
+def test_a_deep_frame_is_stretched_with_each_partner_though_it_is_cached(tiny_repository):
+    preprocess, counts = stage(tiny_repository, "preprocess"), 3500 + 2 * FRAMES[0][..., 0].astype(np.uint16)
+    for warmth in (0, 500):
+        warm = counts.copy()
+        warm[-5:] += warmth
+        pair = preprocess.prepare(png(counts), png(warm), {})
+        np.testing.assert_array_equal(pair["before_image"][0, :16], pair["after_image"][0, :16])
+        assert pair["before_image"].mean() == pytest.approx(255 * 255 / (510 + warmth), abs=5)
+
+
 def test_caches_follow_content_and_order_not_names_or_buffers(tiny_repository):
     cached, uncached = Pipeline(tiny_repository), Pipeline(tiny_repository, options=Options(cache_mb=0))
     buffer, other = np.zeros((64, 64, 3), np.uint8), resize(FRAMES[0], 64)

@@ -9,7 +9,7 @@ import numpy as np
 from tritonclient.grpc import service_pb2
 
 from tabcap import InputError, ModelInfo, Result
-from tabcap.images import ImageSource, image_size, read_file, read_image, resize
+from tabcap.images import PAIR, ImageSource, image_size, is_plain, read_file, read_image, read_pair, resize
 from tabcap.request import INPUTS, SIDES, RequestOptions, encode_options
 from tabcap.wire import API_KEY_VARIABLE, ENSEMBLE, pack_pixels, raw_contents, read_results
 from tabcap_clients.client.channel import Channel
@@ -50,7 +50,7 @@ class Client:
         self, before: ImageSource, after: ImageSource, *, id: str = "", **options: Unpack[RequestOptions]
     ) -> Result:
         """Describe one pair. `InputError` blames the pair; after a `ServiceError` the same call may succeed."""
-        pair = _Image.of(before, "before image"), _Image.of(after, "after image")
+        pair = _ready_to_send(before, after)
         given = {keyword: value for keyword, value in options.items() if value is not None}
         if not given and all(isinstance(image.content, bytes) for image in pair):
             return self._infer(pair, given, None, id)
@@ -112,9 +112,7 @@ class _Image:
 
     @classmethod
     def of(cls, source: ImageSource, name: str) -> Self:
-        if isinstance(source, np.ndarray):
-            return cls(read_image(source, name), name)
-        if isinstance(source, bytes):
+        if isinstance(source, bytes | np.ndarray):
             return cls(source, name)
         return cls(read_file(source, name), f'{name} "{source}"')
 
@@ -124,3 +122,16 @@ class _Image:
         height, width = self.content.shape[:2]
         pixels = resize(self.content, info.size) if info and height * width > info.size**2 else self.content
         return pack_pixels(pixels, (width, height))
+
+
+def _ready_to_send(before: ImageSource, after: ImageSource) -> tuple[_Image, _Image]:
+    """Files travel as they are. Arrays travel as 8-bit RGB, so a deep or transparent pair with one is read here."""
+    pair = list(map(_Image.of, (before, after), PAIR))
+    contents, names = [image.content for image in pair], [image.name for image in pair]
+    if any(isinstance(content, np.ndarray) for content in contents) and not all(map(is_plain, contents, names)):
+        contents = [*read_pair(contents[0], contents[1], names)]
+    first, second = (
+        _Image(content if isinstance(content, bytes) else read_image(content, name), name)
+        for content, name in zip(contents, names, strict=True)
+    )
+    return first, second

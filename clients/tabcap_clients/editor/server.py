@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from tabcap import Captioner, Edit, SetupError, TabcapError
 from tabcap.errors import explain
-from tabcap.images import read_image
+from tabcap.images import read_pair
 from tabcap_clients.pages import template
 from tabcap_clients.reports.pictures import shrink
 
@@ -44,7 +44,7 @@ class Editor(ThreadingHTTPServer):
             raise SetupError(f'model "{model.name}" has no attention bottleneck, so there is nothing to edit')
         self._captioner, self._save_to = captioner, save_to
         self._command = ["tabcap", "caption", str(before), str(after), "--edit", str(save_to), *options]
-        self._pixels = read_image(before, "before image"), read_image(after, "after image")
+        self._pixels = read_pair(before, after)
         size = self._pixels[1].shape[1], self._pixels[1].shape[0]
         start = _as_grids(edit or Edit(), model.grid, size)
         page = template("editor.html").render(model=model, names=[before.name, after.name], size=size, start=start)

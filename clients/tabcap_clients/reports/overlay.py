@@ -5,7 +5,7 @@ import textwrap
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tabcap.images import ImageSource, read_image
+from tabcap.images import ImageSource, read_pair
 from tabcap.results import Box, Grid, Result
 
 _PAPER, _INK, _MUTED = "#12161d", "#f4f6f8", "#9aa5b1"
@@ -46,8 +46,8 @@ def draw_overlay(before: ImageSource, after: ImageSource, result: Result) -> Ima
     page = Image.new("RGB", (2 * column + _MARGIN, text_top + 44 + lines * _LINE + _MARGIN), _PAPER)
     draw = ImageDraw.Draw(page)
 
-    for index, (side, source) in enumerate((("before", before), ("after", after))):
-        panel = Image.fromarray(read_image(source, f"{side} image")).resize((width, height), Image.Resampling.LANCZOS)
+    for index, (side, pixels) in enumerate(zip(("before", "after"), read_pair(before, after), strict=True)):
+        panel = Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS)
         if result.attention:
             panel = draw_heat(panel, getattr(result.attention, side))
         for number, change in enumerate(result.changes, 1):

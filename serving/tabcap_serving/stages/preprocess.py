@@ -1,12 +1,14 @@
 """The first stage, and the only one that refuses anything: it decodes, resizes and checks each request alone."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from tabcap.errors import InputError
-from tabcap.images import ImageSource, read_file, read_image, resize
+from tabcap.images import PAIR, ImageSource, is_plain, read_file, read_resized
 from tabcap.request import (
     INPUTS,
     OPTIONAL_INPUTS,
@@ -24,6 +26,22 @@ from tabcap_serving.stages.base import Stage
 from tabcap_serving.stages.cache import Cache, content_key
 
 DECODING_CPU_SECONDS = 30  # the largest pair allowed takes thousands of times longer than the first probe
+
+
+@dataclass(frozen=True)
+class _Sent:
+    content: bytes | np.ndarray
+    name: str
+    original_size: tuple[int, int] | None = None  # of packed pixels, which a client may have shrunk
+
+    @classmethod
+    def of(cls, source: ImageSource, name: str) -> Self:
+        if isinstance(source, np.ndarray):
+            return cls(source, name)
+        if not isinstance(source, bytes):
+            name, source = f'{name} "{source}"', read_file(source, name)
+        pixels, size = unpack_pixels(source, name) or (source, None)
+        return cls(pixels, name, size)
 
 
 class Preprocess(Stage):
@@ -86,19 +104,20 @@ class Preprocess(Stage):
         return {name: values[None] for name, values in row.items()}
 
     def _read_pair(self, before: ImageSource, after: ImageSource) -> Tensors:
-        first, second = self._read(before, "before image"), self._read(after, "after image")
-        sizes = np.stack([first["size"], second["size"]], axis=1)
-        return {"before_image": first["pixels"], "after_image": second["pixels"], "sizes": sizes}
+        pair = list(map(_Sent.of, (before, after), PAIR))
+        # A plain image is the same in every pair that it is in. Another's stretch and mask depend on its partner.
+        groups = [[image] for image in pair] if all(is_plain(image.content, image.name) for image in pair) else [pair]
+        decoded = [self._decode(group) for group in groups]
+        pixels, sizes = (np.concatenate([part[name] for part in decoded], axis=1) for name in ("pixels", "sizes"))
+        for side, image in enumerate(pair):
+            sizes[0, side] = image.original_size or sizes[0, side]
+        return {"before_image": pixels[:, 0], "after_image": pixels[:, 1], "sizes": sizes}
 
-    def _read(self, source: ImageSource, name: str) -> Tensors:
-        if not isinstance(source, bytes | np.ndarray):
-            path = source
-            source, name = read_file(path, name), f'{name} "{path}"'
+    def _decode(self, images: list[_Sent]) -> Tensors:
+        contents, names = [image.content for image in images], [image.name for image in images]
 
         def decode(_: list[int]) -> Tensors:
-            packed = unpack_pixels(source, name) if isinstance(source, bytes) else None
-            pixels = read_image(packed[0] if packed else source, name)
-            size = np.array([packed[1] if packed else pixels.shape[1::-1]], np.int64)
-            return {"pixels": resize(pixels, self.spec.preprocessing.size)[None], "size": size}
+            pixels, sizes = zip(*read_resized(contents, self.spec.preprocessing.size, names), strict=True)
+            return {"pixels": np.stack(pixels)[None], "sizes": np.array([sizes], np.int64)}
 
-        return self.caches["decoded"].fetch([content_key(source)], decode)
+        return self.caches["decoded"].fetch([content_key(*contents)], decode)

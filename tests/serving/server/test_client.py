@@ -7,11 +7,12 @@ import sys
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 
 from served import assert_same_answer, metric, png, tabcap, wait_until
 from tabcap import Edit, InputError, Result, ServiceError, SetupError
-from tabcap.images import read_image
+from tabcap.images import read_image, read_pair
 from tabcap_clients import Client
 from tabcap_serving import Pipeline
 
@@ -38,6 +39,16 @@ def test_paths_bytes_and_arrays_give_one_answer_in_the_originals_pixels(client, 
     assert (expected.id, expected.size) == ("gate", size)
     assert_same_answer(client.caption(*map(read_image, pair), id="gate"), expected)
     assert_same_answer(client.caption(read_image(pair[0]), tmp_path / "after.png", id="gate"), expected)
+
+
+def test_a_deep_pair_is_read_as_a_pair_whether_it_travels_as_files_or_as_pixels(client, files):
+    counts = [3000 + 900 * index + read_image(path).astype(np.uint16) for index, path in enumerate(files)]
+    for path, values in zip(files, counts, strict=True):
+        tifffile.imwrite(path, values, photometric="rgb", compression="lzw")
+    expected = client.caption(*read_pair(*counts))
+    assert expected.attention != client.caption(*map(read_image, counts)).attention
+    for pair in (files, counts, (counts[0], files[1])):
+        assert_same_answer(client.caption(*pair), expected)
 
 
 def test_edits_and_info_are_those_of_the_pipeline_in_process(client, two_versions, files):

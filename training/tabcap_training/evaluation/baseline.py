@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from tabcap.images import read_image, resize
+from tabcap.images import read_pair, resize
 from tabcap_training.evaluation.cases import Case
 
 _BLURS, _PERCENTILES = (1, 2, 4), (50, 90, 99, 99.8)
@@ -14,7 +14,7 @@ _BLURS, _PERCENTILES = (1, 2, 4), (50, 90, 99, 99.8)
 
 def differences(case: Case) -> np.ndarray:
     """Percentiles of the blurred difference of the two images, each scaled to zero mean and unit spread."""
-    images = [resize(read_image(path), 112).astype(np.float32) for path in (case.pair.before, case.pair.after)]
+    images = [resize(pixels, 112).astype(np.float32) for pixels in read_pair(case.pair.before, case.pair.after)]
     before, after = ((image - image.mean((0, 1))) / (image.std((0, 1)) + 1) for image in images)
     blurred = (np.abs(cv2.GaussianBlur(before - after, (0, 0), blur)).mean(axis=2) for blur in _BLURS)
     return np.concatenate([np.percentile(image, _PERCENTILES) for image in blurred])
