@@ -26,8 +26,9 @@ from tabcap_training.data.pairs import read_pairs
 from tabcap_training.data.scenes import SceneSettings, generate_scenes
 from tabcap_training.data.templates import CLEVR, EVENTS
 from tabcap_training.evaluation.caption_metrics import count_sentences, plain_words, score_captions
-from tabcap_training.evaluation.cases import from_pair
-from tabcap_training.evaluation.marks import points_right, says_no_change
+from tabcap_training.evaluation.caption_words import says_no_change
+from tabcap_training.evaluation.cases import Case
+from tabcap_training.evaluation.location import points_right
 from tabcap_training.evaluation.pointing_game import pointing_game
 from tabcap_training.evaluation.summary import choose_threshold
 from tabcap_training.evaluation.trials import Trial, run_trials
@@ -56,8 +57,8 @@ def main() -> None:
 def report(work: Path, run: str) -> bool:
     config = read_config(f"{CONFIG}:{run}")
     pairs = read_pairs(work / config.data[0])
-    tuning = [from_pair(pair) for pair in pairs if pair.split == "val"][:VALIDATION_PAIRS]
-    cases = [from_pair(pair) for pair in pairs if pair.split == "test"][:TEST_PAIRS]
+    tuning = [Case(pair) for pair in pairs if pair.split == "val"][:VALIDATION_PAIRS]
+    cases = [Case(pair) for pair in pairs if pair.split == "test"][:TEST_PAIRS]
     with TemporaryDirectory() as repository:
         export(work / config.out / "checkpoint", Path(repository), verify_pairs=[(pairs[1].before, pairs[1].after)])
         with Pipeline(Path(repository)) as pipeline:

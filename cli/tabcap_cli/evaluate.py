@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tabcap.classes import Only, classes_for, read_classes
 from tabcap.errors import SetupError
 from tabcap_cli.connection import RepositoryOption, Url, open_captioner
 from tabcap_cli.console import say
+from tabcap_cli.jobs import ClassesOption
 
 if TYPE_CHECKING:
     from tabcap import Captioner
     from tabcap_training.evaluation.cases import Case
-    from tabcap_training.evaluation.summary import Summary
 
 
 class Split(StrEnum):
@@ -33,7 +34,7 @@ class Correction(StrEnum):
 def evaluate(
     pairs: Annotated[
         Path | None,
-        typer.Argument(help="A training set, or a manifest with event and optionally object, domain, mask."),
+        typer.Argument(help="A training set, or a manifest with event or changed, and optionally category, mask, box."),
     ] = None,
     checkpoint: Annotated[str | None, typer.Option(help="Export this checkpoint and score the export.")] = None,
     repository: RepositoryOption = None,
@@ -46,6 +47,18 @@ def evaluate(
     limit: Annotated[
         int | None, typer.Option(min=1, help="Score at most this many pairs, drawn with a fixed seed.")
     ] = None,
+    domain: Annotated[str | None, typer.Option(help="Score only the pairs of this domain.")] = None,
+    classes: ClassesOption = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CATEGORY_OR_OBJECT", help="Count only such changes, found or labelled. May be repeated."),
+    ] = None,
+    edits: Annotated[
+        bool, typer.Option(help="Also ask with the attention zeroed, corrected and moved, which takes longer.")
+    ] = True,
+    feature_baseline: Annotated[
+        bool, typer.Option("--feature-baseline", help="Also score the distance of untrained DINOv2 features.")
+    ] = False,
     correction: Annotated[
         Correction, typer.Option(help="Corrected attention covers the change, or one patch as in the paper.")
     ] = Correction.region,
@@ -71,11 +84,14 @@ def evaluate(
         raise SetupError("give either labelled PAIRS, or both --predictions and --references")
 
     from tabcap_clients.reports.overlay import draw_overlay
+    from tabcap_training.evaluation.baseline import feature_distance
     from tabcap_training.evaluation.page import write_page
     from tabcap_training.evaluation.summary import choose_threshold, summarise
+    from tabcap_training.evaluation.tables import as_text
     from tabcap_training.evaluation.trials import run_trials
 
-    cases = _cases(pairs, split, limit)
+    wanted, names = Only.read(only or ()), None if classes is None else read_classes(classes)
+    cases = [case.narrowed(wanted) for case in _cases(pairs, split, limit, domain)]
     if not cases:
         raise SetupError(f"{pairs} has no {split.value} pairs; choose another --split")
     held_out = validation or (pairs if pairs.is_dir() and split != Split.val else None)
@@ -83,31 +99,38 @@ def evaluate(
     if out:
         out.mkdir(parents=True, exist_ok=True)
     with _captioner(checkpoint, url, repository) as captioner:
-        threshold = choose_threshold(run_trials(captioner, tuning, None)) if tuning else None
-        trials = run_trials(captioner, cases, correction.value)
-        summary = summarise(trials, captioner.info(), threshold, chosen)
+        model = captioner.info()
+        wanted.check(model)
+        names = classes_for(model, names)
+        threshold = choose_threshold(run_trials(captioner, tuning, None, names)) if tuning else None
+        trials = run_trials(captioner, cases, correction.value if edits else None, names, wanted)
+    summary = summarise(trials, model, threshold, chosen, feature_distance() if feature_baseline else None)
     for note in summary.notes:
         say(note)
     if out:
         summary.write(out / "evaluation.json")
         write_page(summary, trials, out / "evaluation.html", draw_overlay)
         say(f"Open {out / 'evaluation.html'}")
-    print(summary.model_dump_json() if as_json else _table(summary))
+    print(summary.model_dump_json() if as_json else as_text(summary))
 
 
-def _cases(path: Path, split: Split, limit: int | None) -> "list[Case]":
+def _cases(path: Path, split: Split, limit: int | None, domain: str | None = None) -> "list[Case]":
     from tabcap_clients.jobs.pairs import manifest
     from tabcap_training.data.pairs import read_pairs
-    from tabcap_training.evaluation.cases import from_pair, from_row
+    from tabcap_training.evaluation.cases import Case, from_row
 
     if path.is_dir():
-        cases = [from_pair(pair) for pair in read_pairs(path, split.value)]
+        cases = [Case(pair) for pair in read_pairs(path, split.value)]
     else:
         cases = []
         for row in manifest.read_pairs(path):
             if row.problem:
                 raise row.problem
             cases.append(from_row(row.id, Path(str(row.before)), Path(str(row.after)), row.columns, path.parent))
+    if domain and cases:
+        domains = sorted({case.pair.domain for case in cases} - {""})
+        if not (cases := [case for case in cases if case.pair.domain.lower() == domain.lower()]):
+            raise SetupError(f'{path} has no pair of the domain "{domain}"; it has {", ".join(domains) or "none"}')
     return cases if limit is None or limit >= len(cases) else random.Random(0).sample(cases, limit)
 
 
@@ -123,16 +146,3 @@ def _captioner(checkpoint: str | None, url: str | None, repository: Path | None)
             export(checkpoint, repository := Path(scratch) / "repository")
         with open_captioner(url, repository) as captioner:
             yield captioner
-
-
-def _table(summary: "Summary") -> str:
-    from tabcap_training.evaluation.page import LABELS
-
-    groups = [("all", summary.overall), *(summary.by_domain.items() if len(summary.by_domain) > 1 else ())]
-    lines = [" " * 38 + "".join(f"{name:>17}" for name, _ in groups)]
-    for key, label in LABELS.items():
-        if key in summary.overall:
-            cells = (f"{group[key].value:.1f}% of {group[key].n:<5}" if key in group else "" for _, group in groups)
-            lines.append(f"{label:38}" + "".join(f"{cell:>17}" for cell in cells))
-    lines += [f"{name:38}{value:7.1f}" for name, value in summary.captions.items() if value is not None]
-    return "\n".join(lines)

@@ -53,6 +53,8 @@ class LabelledChange(Strict):
     object: Words = ""
     before: Part | None = None
     after: Part | None = None
+    before_object: Words = ""  # on land, the covers of the two dates, where they are known
+    after_object: Words = ""
 
 
 class Pair(Strict):

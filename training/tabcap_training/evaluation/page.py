@@ -12,38 +12,20 @@ from PIL import Image
 from tabcap import Result
 from tabcap_training.data.geometry import facts
 from tabcap_training.data.wording import describe
-from tabcap_training.evaluation.marks import is_right
+from tabcap_training.evaluation.grading import is_right
 from tabcap_training.evaluation.summary import Summary
+from tabcap_training.evaluation.tables import LABELS, breakdowns
 from tabcap_training.evaluation.trials import Trial
 
 WORST = 24
-LABELS = {
-    "balanced_accuracy": "changed or unchanged, balanced",
-    "pixel_difference": "the same, by a tuned pixel difference",
-    "change_found": "change found",
-    "no_change_recognised": "no change recognised",
-    "object_and_event": "right object and event",
-    "object": "right object",
-    "event": "right event",
-    "one_or_several": "right about one or several",
-    "place": "right place",
-    "move_called_move": "a move is called a move",
-    "strongest_patch_on_change": "strongest patch on the change",
-    "pg_plus": "PG+",
-    "box_recall": "box recall",
-    "box_precision": "box precision",
-    "caption_agrees_with_score": "caption agrees with the score",
-    "zeroed_says_no_change": "zeroed attention says no change",
-    "right_unedited": "right caption, own attention",
-    "right_corrected": "right caption, corrected attention",
-}
 
 
 def write_page(
     summary: Summary, trials: Sequence[Trial], path: Path, draw: Callable[[str, str, Result], Image.Image]
 ) -> None:
     """`draw` pictures one answer, given its before and after image."""
-    wrong = [t for t in trials if t.result.changed != t.case.pair.changed or not is_right(t.case, t.result.caption)]
+    by_fields = bool(summary.model.categories)
+    wrong = [t for t in trials if t.result.changed != t.case.pair.changed or not is_right(t.case, t.result, by_fields)]
     wrong.sort(key=lambda trial: -abs(trial.result.score - trial.case.pair.changed))
     worst = []
     for trial in wrong[:WORST]:
@@ -57,7 +39,13 @@ def write_page(
         worst.append({"trial": trial, "expected": expected, "picture": base64.b64encode(stream.getvalue()).decode()})
     template = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template("page.html")
     page = template.render(
-        summary=summary, labels=LABELS, plots=_plots(summary, trials), worst=worst, wrong=len(wrong), pairs=len(trials)
+        summary=summary,
+        labels=LABELS,
+        breakdowns=breakdowns(summary),
+        plots=_plots(summary, trials),
+        worst=worst,
+        wrong=len(wrong),
+        pairs=len(trials),
     )
     path.write_text(page, encoding="utf-8")
 

@@ -25,7 +25,7 @@ def pointing_game(pairs: Sequence[Pair], results: Sequence[Result]) -> float | N
 
 
 def _maps(result: Result) -> list[Grid]:
-    own = [grid for change in result.changes if (grid := getattr(change, "attention", None))]
+    own = [grid for change in result.changes if (grid := dict(change).get("attention"))]
     return own or ([result.attention.before, result.attention.after] if result.changed and result.attention else [])
 
 

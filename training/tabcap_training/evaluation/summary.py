@@ -1,4 +1,4 @@
-"""The figures of an evaluation, overall and by domain and change type. Shares are percentages."""
+"""The figures of an evaluation, overall and for each group of pairs. Shares are percentages."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,9 +8,10 @@ from pydantic import BaseModel
 
 from tabcap import ModelInfo
 from tabcap.documents import Document
-from tabcap_training.evaluation import baseline
+from tabcap_training.evaluation.baseline import Baseline, Reading, best_balanced_accuracy, best_f1, pixel_difference
 from tabcap_training.evaluation.caption_metrics import score_captions
-from tabcap_training.evaluation.marks import mark, points_right
+from tabcap_training.evaluation.grading import grade
+from tabcap_training.evaluation.location import pixel_counts, points_right
 from tabcap_training.evaluation.pointing_game import pointing_game
 from tabcap_training.evaluation.trials import Trial
 
@@ -37,6 +38,9 @@ class Summary(Document):
     model: ModelInfo
     overall: Figures
     by_domain: dict[str, Figures]
+    by_source: dict[str, Figures] = {}
+    by_condition: dict[str, Figures] = {}
+    by_category: dict[str, Figures] = {}
     by_change: dict[str, Figures]
     calibration: Calibration
     pg_threshold: float | None
@@ -50,21 +54,34 @@ def choose_threshold(validation: Sequence[Trial]) -> float | None:
     return max((t for t in THRESHOLDS if scores[t]), key=lambda t: scores[t]["pg_plus"].value, default=None)
 
 
-def summarise(trials: Sequence[Trial], model: ModelInfo, pg_threshold: float | None, metrics: Sequence[str]) -> Summary:
+def summarise(
+    trials: Sequence[Trial],
+    model: ModelInfo,
+    pg_threshold: float | None,
+    metrics: Sequence[str],
+    features: Baseline | None = None,
+) -> Summary:
     """`metrics` names the caption metrics, which apply to the pairs that have reference captions."""
-    marks = [mark(trial) for trial in trials]
-    pixels = [baseline.differences(trial.case) for trial in trials]
+    grades = [grade(trial, by_fields=bool(model.categories)) for trial in trials]
+    counts = {index: pixel_counts(t.case, t.result) for index, t in enumerate(trials) if t.case.outlined}
+    baselines = {"pixel_difference": pixel_difference} | ({"feature_distance": features} if features else {})
+    readings = {name: [Reading.of(baseline, trial.case) for trial in trials] for name, baseline in baselines.items()}
 
     def figures(indices: Sequence[int]) -> Figures:
         hits: dict[str, list[bool]] = defaultdict(list)
         for index in indices:
-            for name, values in marks[index].items():
+            for name, values in grades[index].items():
                 hits[name] += values
         found = {name: _share(values) for name, values in sorted(hits.items()) if values}
         found |= _balanced("balanced_accuracy", hits["change_found"], hits["no_change_recognised"])
         changed = [trials[i].case.pair.changed for i in indices]
-        if (yardstick := baseline.best_balanced_accuracy([pixels[i] for i in indices], changed)) is not None:
-            found["pixel_difference"] = Figure(value=round(100 * yardstick, 1), n=len(indices))
+        outlined = [index for index in indices if index in counts]
+        found |= _figure("pixel_f1", best_f1([counts[index] for index in outlined]), len(outlined))
+        for name, read in readings.items():
+            found |= _figure(
+                name, best_balanced_accuracy([read[i].percentiles for i in indices], changed), len(indices)
+            )
+            found |= _figure(f"{name}_f1", best_f1([read[i].pixel_counts for i in outlined]), len(outlined))
         return found | (_pg_plus([trials[i] for i in indices], pg_threshold) if pg_threshold else {})
 
     def grouped(keys: list[str]) -> dict[str, Figures]:
@@ -83,6 +100,9 @@ def summarise(trials: Sequence[Trial], model: ModelInfo, pg_threshold: float | N
         model=model,
         overall=figures(range(len(trials))),
         by_domain=grouped([trial.case.pair.domain for trial in trials]),
+        by_source=grouped([trial.case.source for trial in trials]),
+        by_condition=grouped([trial.case.condition for trial in trials]),
+        by_category=grouped([trial.case.category for trial in trials]),
         by_change=grouped([trial.case.kind for trial in trials]),
         calibration=_calibration(trials),
         pg_threshold=pg_threshold,
@@ -95,12 +115,14 @@ def _share(hits: Sequence[bool]) -> Figure:
     return Figure(value=round(100 * float(np.mean(hits)), 1), n=len(hits))
 
 
+def _figure(name: str, share: float | None, count: int) -> Figures:
+    return {} if share is None else {name: Figure(value=round(100 * share, 1), n=count)}
+
+
 def _balanced(name: str, changed: Sequence[bool], unchanged: Sequence[bool]) -> Figures:
     if not changed or not unchanged:
         return {}
-    return {
-        name: Figure(value=round(50 * float(np.mean(changed) + np.mean(unchanged)), 1), n=len(changed) + len(unchanged))
-    }
+    return _figure(name, float(np.mean(changed) + np.mean(unchanged)) / 2, len(changed) + len(unchanged))
 
 
 def _pg_plus(trials: Sequence[Trial], threshold: float) -> Figures:

@@ -1,8 +1,9 @@
-"""Asking a captioner about every case: as it is, with the attention zeroed, and with it corrected."""
+"""Asking a captioner about every case: as it is, and with the attention zeroed, corrected and moved."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Literal
 
 import numpy as np
@@ -10,11 +11,15 @@ from rich.console import Console
 from rich.progress import track
 
 from tabcap import Captioner, Edit, InputError, Result
+from tabcap.classes import Only
 from tabcap_training.data.geometry import cover, focus_map
+from tabcap_training.data.pairs import LabelledChange
 from tabcap_training.evaluation.cases import Case
 
 Correction = Literal["region", "patch"]
 """The true attention: spread over the change, or on its one best patch, as the TAB paper has it."""
+
+_ALL = Only()
 
 
 @dataclass(frozen=True)
@@ -23,18 +28,29 @@ class Trial:
     result: Result
     zeroed: Result | None = None
     corrected: Result | None = None
+    moved: Sequence[tuple[LabelledChange, Result]] = ()
+    """Of two unlike changes, each with the answer when all attention lies on it."""
 
 
-def run_trials(captioner: Captioner, cases: Sequence[Case], correction: Correction | None) -> list[Trial]:
+def run_trials(
+    captioner: Captioner,
+    cases: Sequence[Case],
+    correction: Correction | None,
+    classes: Sequence[str] | None = None,
+    only: Only = _ALL,
+) -> list[Trial]:
     """With no `correction`, or a model that cannot be edited, the editing experiments are left out."""
     info = captioner.info()
 
     def trial(case: Case) -> Trial:
+        pair = case.pair
+
         def ask(edit: Edit | None) -> Result:
             try:
-                return captioner.caption(case.pair.before, case.pair.after, edit=edit, id=case.pair.id)
+                result = captioner.caption(pair.before, pair.after, edit=edit, classes=classes, id=pair.id)
             except InputError as error:  # leaving the pair out would flatter the figures
-                raise InputError(f'pair "{case.pair.id}": {error.message}', error.code) from error
+                raise InputError(f'pair "{pair.id}": {error.message}', error.code) from error
+            return only.apply(result)
 
         result = ask(None)
         if correction is None or not info.editable:
@@ -42,7 +58,11 @@ def run_trials(captioner: Captioner, cases: Sequence[Case], correction: Correcti
         zeroed = ask(Edit(zero=True))
         if not case.pair.changed:
             return Trial(case, result, zeroed, zeroed)
-        return Trial(case, result, zeroed, ask(_true_attention(case, info.grid, correction)) if case.located else None)
+        if not case.located:
+            return Trial(case, result, zeroed)
+        covers = np.array([cover(change, pair.size, info.grid) for change in pair.changes])
+        moved = [(pair.changes[i], ask(_attention_on(covers[i], "region"))) for i in _two_unlike(pair.changes, covers)]
+        return Trial(case, result, zeroed, ask(_attention_on(covers.sum(axis=0), correction)), moved)
 
     pool = ThreadPoolExecutor(4)
     try:
@@ -51,9 +71,23 @@ def run_trials(captioner: Captioner, cases: Sequence[Case], correction: Correcti
         pool.shutdown(cancel_futures=True)
 
 
-def _true_attention(case: Case, grid: int, correction: Correction) -> Edit:
-    maps = focus_map(np.sum([cover(change, case.pair.size, grid) for change in case.pair.changes], axis=0))
+def _two_unlike(changes: Sequence[LabelledChange], covers: np.ndarray) -> tuple[int, ...]:
+    """The largest two of different categories that share no patch, if there are such."""
+    named = [
+        index for index in np.argsort(-covers.sum(axis=(1, 2, 3))) if changes[index].object and covers[index].any()
+    ]
+    touched = covers.any(axis=1)
+    apart = (
+        (i, j)
+        for i, j in combinations(named, 2)
+        if changes[i].object != changes[j].object and not (touched[i] & touched[j]).any()
+    )
+    return next(apart, ())
+
+
+def _attention_on(shares: np.ndarray, correction: Correction) -> Edit:
+    maps = focus_map(shares)
     if correction == "patch":
         maps = np.eye(maps.shape[1])[maps.argmax(axis=1)]
-    before, after = maps[:, 1:].reshape(2, grid, grid).tolist()
+    before, after = maps[:, 1:].reshape(shares.shape).tolist()
     return Edit(before=before, after=after)
