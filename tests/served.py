@@ -155,8 +155,14 @@ GATE = Path({folder!r})
 class TritonPythonModel(StageModel):
     stage_name = "decoder"
 
+    def execute(self, requests):
+        for order in GATE.glob("hang-between-batches"):
+            order.unlink()
+            time.sleep(3600)
+        return super().execute(requests)
+
     def _run(self, batches):
-        for order in GATE.glob("hang-*"):
+        for order in [*GATE.glob("hang-asleep"), *GATE.glob("hang-spinning")]:
             order.unlink()  # or the next stub would hang too
             while True:
                 time.sleep(3600 if order.name == "hang-asleep" else 0)

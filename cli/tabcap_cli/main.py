@@ -46,7 +46,7 @@ app.command("import")(import_.import_)
 
 _EXTRAS = {
     "cpu": ("onnxruntime",),
-    "serve": ("pytriton", "aiohttp", "psutil", "tokenizers", "cv2"),
+    "serve": ("pytriton", "aiohttp", "grpc_health", "grpc_reflection", "psutil", "tokenizers", "cv2"),
     "export": ("torch", "onnx", "safetensors", "huggingface_hub"),
     "train": (
         "accelerate",

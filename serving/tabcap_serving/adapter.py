@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 
 import triton_python_backend_utils as backend
 
-from tabcap.errors import InputError, SetupError, TabcapError
+from tabcap.errors import InputError, ServiceError, SetupError, TabcapError
 from tabcap.tensors import Tensors, row_count
 from tabcap.wire import error_text
+from tabcap_serving.abandoned import abandoned_requests
 from tabcap_serving.families import load_stage
 from tabcap_serving.stage_metrics import StageMetrics
 from tabcap_serving.triton import check_numpy
@@ -32,6 +33,13 @@ class StageModel:
         self._row_cpu_seconds = 0.0
 
     def execute(self, requests: list[Any]) -> list[Any]:
+        abandoned = abandoned_requests()
+        wanted = [request for request in requests if request.request_id() not in abandoned]
+        responses = iter(self._respond(wanted) if wanted else ())
+        left = ServiceError("the caller has left", "abandoned")
+        return [_response(left) if request.request_id() in abandoned else next(responses) for request in requests]
+
+    def _respond(self, requests: list[Any]) -> list[Any]:
         started, cpu = time.perf_counter(), time.process_time()
         batches = [{tensor.name(): tensor.as_numpy() for tensor in request.inputs()} for request in requests]
         rows = sum(map(row_count, batches))

@@ -52,6 +52,11 @@ def read_stage_metrics(folder: Path) -> list[Metric]:
     return _read([*folder.glob("counter_*.db"), *folder.glob("histogram_*.db")])
 
 
+def holds_batch(folder: Path) -> bool:
+    """Whether any stub, of any version, is at work."""
+    return any(sample.value for gauge in _read(folder.glob("gauge_all_*.db")) for sample in gauge.samples)
+
+
 def cpu_limit(folder: Path, pid: int) -> float:
     """The CPU time by which a stub must have finished its batch, or 0 between batches."""
     return sum(sample.value for gauge in _read(folder.glob(f"gauge_all_{pid}.db")) for sample in gauge.samples)

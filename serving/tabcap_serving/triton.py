@@ -20,6 +20,7 @@ import numpy as np
 
 from tabcap.errors import SetupError
 from tabcap.wire import ADMIN_KEY_VARIABLE, API_KEY_VARIABLE
+from tabcap_serving import abandoned
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +75,7 @@ class TritonProcess:
         self.http_socket = folder / "http"
         self.metrics_socket = folder / "metrics"
         self.stage_metrics = folder / "stages"
+        self.abandoned = folder / "abandoned"
         self.last_words: deque[str] = deque(maxlen=3)
         self.relaying = False
         self._keeper = keeper
@@ -86,11 +88,12 @@ class TritonProcess:
         # A socket's path holds about 100 bytes, which $TMPDIR alone may exceed.
         folder = Path(tempfile.mkdtemp(prefix="tabcap-", dir=SHARED_MEMORY))
         prefix = f"{folder.name}-"
-        environment = _environment(folder / "stages")
+        environment = _environment(folder)
         keeper = subprocess.Popen(
             ["sh", "-c", _KEEPER, "sh", folder, prefix], stdin=subprocess.PIPE, env=environment, process_group=0
         )
         (folder / "stages").mkdir()
+        (folder / "abandoned").mkdir()
         process = await asyncio.create_subprocess_exec(
             home / "bin" / "tritonserver",
             f"--model-repository={_plain_path(repository, folder)}",
@@ -170,7 +173,7 @@ def _backends(home: Path, folder: Path) -> Path:
     return python.parent
 
 
-def _environment(stage_metrics: Path) -> dict[str, str]:
+def _environment(folder: Path) -> dict[str, str]:
     environment = {
         name: value for name, value in os.environ.items() if name not in (API_KEY_VARIABLE, ADMIN_KEY_VARIABLE)
     }
@@ -178,7 +181,8 @@ def _environment(stage_metrics: Path) -> dict[str, str]:
     for name, first in (("PATH", Path(sys.executable).parent), ("LD_LIBRARY_PATH", sysconfig.get_config_var("LIBDIR"))):
         environment[name] = os.pathsep.join(filter(None, (str(first), environment.get(name))))
     return environment | {
-        "PROMETHEUS_MULTIPROC_DIR": str(stage_metrics),
+        "PROMETHEUS_MULTIPROC_DIR": str(folder / "stages"),
+        abandoned.FOLDER_VARIABLE: str(folder / "abandoned"),
         # Left to tune itself, glibc keeps freed blocks of up to 32 MiB, so a burst of large images would stay resident.
         "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
         "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),

@@ -2,16 +2,13 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
-from weakref import WeakValueDictionary
+from collections.abc import Awaitable
 
 from tabcap.errors import ServiceError
+from tabcap_serving.server.uploads import Upload, Uploads
 
 # Triton and its Python backend copy a request several times, so this much takes about five times the memory.
 PENDING_BYTES = 64 * 2**20
-UPLOADS_AT_ONCE = 8
-UPLOADS_PER_CALLER = 2  # or one on a slow link, or suspended half-way, would keep everyone else waiting
-UPLOAD_SECONDS = 120
 
 
 class Admission:
@@ -19,61 +16,73 @@ class Admission:
 
     def __init__(self, max_pairs: int) -> None:
         self.pairs = 0
+        self.uploads = Uploads()
         self._max_pairs = max_pairs
-        self._arriving = self._bytes = 0
-        self._uploads = asyncio.Semaphore(UPLOADS_AT_ONCE)
-        self._shares: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
-        self._calls: set[asyncio.Future[bytes]] = set()
+        self._waiting = self._arriving = self._bytes = 0
+        self._line = asyncio.Lock()
+        self._calls: list[asyncio.Future[bytes]] = []
         self._last_answer = time.monotonic()
 
-    async def receive(self, read: Callable[[], Awaitable[bytes]], caller: str) -> bytes:
-        """A request's size is known only once it is in memory, so few are read at a time."""
-        self._check(self.pairs + self._arriving)
-        share = self._shares.setdefault(caller, asyncio.Semaphore(UPLOADS_PER_CALLER))
+    async def receive(self, upload: Upload) -> bytes:
+        """An upload that has begun takes up no room for pairs, since it may never end."""
+        self._check(self.pairs + self._waiting)
         self._arriving += 1
+        self._waiting += 1
         try:
-            async with share, self._uploads:
-                while self._bytes >= PENDING_BYTES:
-                    await asyncio.wait(self._calls, return_when=asyncio.FIRST_COMPLETED)
-                async with asyncio.timeout(UPLOAD_SECONDS):
-                    return await read()
-        except TimeoutError:
-            raise ServiceError(f"the request did not arrive within {UPLOAD_SECONDS} s", "deadline") from None
+            try:
+                await self.wait_for_room()
+            finally:
+                self._waiting -= 1
+            return await self.uploads.read(upload)
         finally:
             self._arriving -= 1
 
-    async def run(self, call: Callable[[bytes], Awaitable[bytes]], message: bytes, pairs: int) -> bytes:
-        """A running step never sees a cancellation, so the room stays taken even if the caller gives up."""
-        self._check(self.pairs)  # those that arrived with it may each have held many pairs
+    async def wait_for_room(self) -> None:
+        """Until another upload may begin."""
+        async with self._line:
+            await self.uploads.wait_for_turn()
+            while self._bytes >= PENDING_BYTES:
+                await asyncio.wait(self._calls, return_when=asyncio.FIRST_COMPLETED)
+
+    def check_room(self) -> None:
+        self._check(self.pairs)
+
+    async def run(self, call: Awaitable[bytes], pairs: int, size: int) -> bytes:
+        """The room stays taken until Triton has let go of the request, even if the caller gives up."""
         if not self._calls:
             self._last_answer = time.monotonic()
-        task = asyncio.ensure_future(call(message))
-        self._calls.add(task)
+        task = asyncio.ensure_future(call)
+        self._calls.append(task)
         self.pairs += pairs
-        self._bytes += len(message)
+        self._bytes += size
 
         def release(_: object) -> None:
             self._calls.remove(task)
             self.pairs -= pairs
-            self._bytes -= len(message)
+            self._bytes -= size
             self._last_answer = time.monotonic()
             if not task.cancelled():
                 task.exception()  # marks it as seen
 
         task.add_done_callback(release)
-        return await asyncio.shield(task)
+        await asyncio.wait([task])  # which, unlike awaiting the task, does not pass on a cancellation
+        return task.result()
 
     async def finish_current(self) -> None:
         """Wait for the requests that Triton has now, but not for later ones."""
         if self._calls:
-            await asyncio.wait(set(self._calls))
+            await asyncio.wait(self._calls)
 
     async def finish_all(self) -> None:
         while self._calls or self._arriving:
             await asyncio.sleep(0.05)
 
-    def silence(self) -> float:
-        """Seconds for which requests have waited with none answered."""
+    def oldest_call(self) -> object:
+        """Stands for the request that Triton has had longest; None if it has none."""
+        return self._calls[0] if self._calls else None
+
+    def seconds_without_answer(self) -> float:
+        """For how long requests have waited with none answered."""
         return time.monotonic() - self._last_answer if self._calls else 0
 
     def _check(self, pairs: int) -> None:

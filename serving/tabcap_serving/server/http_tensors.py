@@ -1,27 +1,38 @@
 """Triton's HTTP inference messages as its gRPC ones, so that requests of both protocols take one path."""
 
+import base64
 import json
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, NonNegativeInt, ValidationError
+from pydantic import BaseModel, NonNegativeInt, ValidationError, model_validator
 from tritonclient.grpc import service_pb2
 
 from tabcap.errors import InputError, explain
-from tabcap.wire import read_bytes_tensor
+from tabcap.wire import bytes_tensor, read_bytes_tensor
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
 """How much of a body is JSON; the binary tensors follow in their order."""
 
 
-class _Parameters(BaseModel):
+class _Part(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _without_nulls(cls, fields: Any) -> Any:
+        """Generated clients write null for what they leave out."""
+        return (
+            {key: value for key, value in fields.items() if value is not None} if isinstance(fields, dict) else fields
+        )
+
+
+class _Parameters(_Part):
     binary_data_size: NonNegativeInt | None = None
     binary_data: bool | None = None
     binary_data_output: bool = False
     classification: int = 0
 
 
-class _Output(BaseModel):
+class _Output(_Part):
     name: str
     parameters: _Parameters = _Parameters()
 
@@ -32,14 +43,14 @@ class _Input(_Output):
     data: list[Any] | None = None
 
 
-class _Header(BaseModel):
+class _Header(_Part):
     id: str = ""
     inputs: list[_Input]
     outputs: list[_Output] = []
     parameters: _Parameters = _Parameters()
 
 
-class Exchange:
+class HttpTranslator:
     """One request, which also says in which form it wants each output."""
 
     def __init__(self, model: str, version: str) -> None:
@@ -64,9 +75,8 @@ class Exchange:
                 asked.parameters.get_or_create("classification")
         return request.SerializeToString()
 
-    def response(self, reply: bytes) -> tuple[bytes, dict[str, str]]:
-        """The body and the headers."""
-        response = service_pb2.ModelInferResponse.FromString(reply)
+    def response(self, response: Any) -> tuple[bytes, dict[str, str]]:
+        """The body and the headers for a ModelInferResponse."""
         asked = {output.name: output.parameters.binary_data for output in self._header.outputs}
         outputs, binary = [], []
         for output, raw in zip(response.outputs, response.raw_output_contents, strict=True):
@@ -87,6 +97,23 @@ class Exchange:
 
 
 def _from_json(tensor: _Input) -> bytes:
-    if tensor.datatype != "FP32" or tensor.data is None:
-        raise InputError(f'"{tensor.name[:80]}" must be sent as binary data; JSON can hold only the FP32 inputs')
-    return np.asarray(tensor.data, "<f4").tobytes()
+    if tensor.data is None or tensor.datatype not in ("FP32", "BYTES"):
+        raise InputError(f'"{tensor.name[:80]}" needs "data", and the datatype BYTES or FP32')
+    if tensor.datatype == "FP32":
+        return np.asarray(tensor.data, "<f4").tobytes()
+    return b"".join(bytes_tensor(_element(tensor.name, text)) for text in np.array(tensor.data, object).ravel())
+
+
+def _element(name: str, text: object) -> bytes:
+    """JSON cannot hold an image file's bytes, so those come as base64. Other inputs are text as they stand."""
+    if not isinstance(text, str):
+        raise InputError(f'the data of "{name[:80]}" must be strings')
+    if name not in ("before", "after"):
+        return text.encode()
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)  # `base64` breaks its output into lines
+    except ValueError:
+        raise InputError(
+            f'"{name}" is not base64: send the image file\'s contents in base64, not its path or a URL',
+            "unreadable_image",
+        ) from None

@@ -9,22 +9,17 @@ from google.protobuf.message import DecodeError
 from tritonclient.grpc import service_pb2
 
 from tabcap.errors import InputError, ServiceError, SetupError, TabcapError
-from tabcap.images import MAX_BYTES
 from tabcap.wire import ENSEMBLE, read_results
 from tabcap_serving.server.admission import Admission
 from tabcap_serving.server.metrics import Metrics
 from tabcap_serving.server.settings import Access
 from tabcap_serving.server.supervisor import Supervisor
 
-MAX_MESSAGE_BYTES = 2 * MAX_BYTES + 2**20
 
-# Joining two protobuf messages merges them, so this asks for one more output without copying the request apart.
-_ALSO_RESULT = service_pb2.ModelInferRequest(outputs=[{"name": "result"}]).SerializeToString()
-
-
-class Inference:
+class InferenceHandler:
     def __init__(self, supervisor: Supervisor, admission: Admission, metrics: Metrics, access: Access) -> None:
-        self._supervisor, self._admission, self._metrics, self._access = supervisor, admission, metrics, access
+        self.admission = admission
+        self._supervisor, self._metrics, self._access = supervisor, metrics, access
 
     def check_key(self, key: str) -> None:
         try:
@@ -33,18 +28,26 @@ class Inference:
             self._count_failure(error.code, 1)
             raise
 
-    async def answer(self, receive: Callable[[], Awaitable[bytes]], caller: str) -> bytes:
-        """`receive` is called only if there is room, so a refused request costs no memory."""
+    async def answer(self, receive: Callable[[], Awaitable[bytes]]) -> Any:
+        """The ModelInferResponse to the ModelInferRequest that `receive` reads."""
         started, pairs = time.perf_counter(), 1
         try:
             if self._supervisor.draining:
                 raise ServiceError("the server is shutting down: try again shortly")
-            message = await self._admission.receive(receive, caller)
-            models = self._supervisor.serving()
-            pairs, outputs = _inspect(message, models.max_rows)
+            message = await receive()
+            triton = self._supervisor.serving()
+            pairs, outputs, callers_id = _inspect(message, triton.max_rows)
+            self.admission.check_room()  # those that arrived with it may each have held many pairs
             unasked = bool(outputs) and "result" not in outputs  # the metrics are read from it
-            message += _ALSO_RESULT if unasked else b""
-            reply = await self._admission.run(models.infer, message, pairs)
+            request_id = triton.new_request_id()
+            # Joining two protobuf messages merges them, which spares copying the request apart.
+            additions = service_pb2.ModelInferRequest(id=request_id, outputs=[{"name": "result"}] if unasked else [])
+            message += additions.SerializeToString()
+            try:
+                reply = await self.admission.run(triton.infer(message, request_id), pairs, len(message))
+            except asyncio.CancelledError:
+                triton.abandon(request_id)
+                raise
         except TabcapError as error:
             self._count_failure(error.code, pairs)
             raise
@@ -52,12 +55,12 @@ class Inference:
             self._count_failure("abandoned", pairs)
             raise
         response = service_pb2.ModelInferResponse.FromString(reply)
+        response.id = callers_id
         index = [output.name for output in response.outputs].index("result")
         self._metrics.answered(read_results(response.raw_output_contents[index]), time.perf_counter() - started)
-        if not unasked:
-            return reply
-        del response.outputs[index], response.raw_output_contents[index]
-        return response.SerializeToString()
+        if unasked:
+            del response.outputs[index], response.raw_output_contents[index]
+        return response
 
     def _count_failure(self, cause: str, pairs: int) -> None:
         self._metrics.failed(cause, pairs, self._supervisor.model.version)
@@ -70,8 +73,8 @@ def parse(message_type: Any, message: bytes) -> Any:
         raise InputError(f"the message is not a {message_type.DESCRIPTOR.name}") from None
 
 
-def _inspect(message: bytes, max_rows: int) -> tuple[int, list[str]]:
-    """The number of pairs and the outputs asked for, after the checks that Triton leaves out or words badly."""
+def _inspect(message: bytes, max_rows: int) -> tuple[int, list[str], str]:
+    """The number of pairs, the outputs asked for and the id, after the checks that Triton leaves out or words badly."""
     request = parse(service_pb2.ModelInferRequest, message)
     if request.model_name != ENSEMBLE:
         raise SetupError(f'only the model "{ENSEMBLE}" takes requests, not "{request.model_name[:80]}"', "not_found")
@@ -85,4 +88,4 @@ def _inspect(message: bytes, max_rows: int) -> tuple[int, list[str]]:
         raise InputError(f"the batch has {pairs} pairs; the limit is {max_rows}", "batch_too_large")
     if any("classification" in output.parameters for output in request.outputs):  # of a BYTES output, it kills Triton
         raise InputError("the outputs are not class scores: ask for them without classification (class_count)")
-    return pairs, [output.name for output in request.outputs]
+    return pairs, [output.name for output in request.outputs], request.id

@@ -17,7 +17,7 @@ from tabcap_serving.options import Options
 from tabcap_serving.repository import Repository
 from tabcap_serving.server.admission import Admission
 from tabcap_serving.server.gateway import OPTIONS, Gateway
-from tabcap_serving.server.inference import Inference
+from tabcap_serving.server.inference import InferenceHandler
 from tabcap_serving.server.metrics import Metrics
 from tabcap_serving.server.settings import Access, Settings
 from tabcap_serving.server.supervisor import Supervisor
@@ -45,6 +45,7 @@ async def _serve(settings: Settings) -> None:
     supervisor = Supervisor(repository, admission, metrics)
     metrics.ready.set_function(lambda: supervisor.ready)
     metrics.pending.set_function(lambda: admission.pairs)
+    metrics.stalled_uploads.set_function(admission.uploads.stalled)
     metrics.pending_limit.set(settings.max_pending)
 
     async with AsyncExitStack() as stack:
@@ -58,7 +59,7 @@ async def _serve(settings: Settings) -> None:
         _on_signal(main.cancel)
         await supervisor.start()
 
-        inference = Inference(supervisor, admission, metrics, access)
+        inference = InferenceHandler(supervisor, admission, metrics, access)
         server = grpc.aio.server(handlers=[Gateway(supervisor, inference, metrics, access)], options=OPTIONS)
         try:
             if tls:
@@ -121,7 +122,7 @@ def _address(bound: socket.socket) -> str:
 
 
 async def _listen(stack: AsyncExitStack, application: web.Application, bound: socket.socket) -> None:
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=1)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     await web.SockSite(runner, bound).start()

@@ -15,7 +15,7 @@ from tabcap_serving.stage_metrics import SECONDS_BUCKETS, read_stage_metrics
 
 _TENTHS = [tenth / 10 for tenth in range(1, 11)]
 # A counter that first appears at 1 shows no increase, so those that alerts watch start at 0.
-_CAUSES = ("overloaded", "unavailable", "internal", "bad_key", "unreadable_image", "invalid_override")
+_CAUSES = ("overloaded", "unavailable", "deadline", "internal", "bad_key", "unreadable_image", "invalid_override")
 
 
 class Metrics:
@@ -40,6 +40,7 @@ class Metrics:
         self.ready = Gauge("tabcap_ready", "1 while requests are taken.", registry=registry)
         self.pending = Gauge("tabcap_pending_pairs", "Pairs admitted and not yet answered.", registry=registry)
         self.pending_limit = Gauge("tabcap_pending_limit", "Pending pairs at which to refuse more.", registry=registry)
+        self.stalled_uploads = Gauge("tabcap_stalled_uploads", "Requests that stopped part-way.", registry=registry)
         self.restarts = Counter("tabcap_restarts", "Restarts of Triton after a fault.", ["cause"], registry=registry)
         self.deployments = Counter("tabcap_deployments", "Attempts to change version.", ["outcome"], registry=registry)
         memory = Gauge("tabcap_memory_bytes", "Launcher, Triton and stages; shared pages once.", registry=registry)

@@ -7,13 +7,13 @@ from tabcap.errors import ServiceError, SetupError, TabcapError
 from tabcap_serving.repository import Repository, ServedModel
 from tabcap_serving.server.admission import Admission
 from tabcap_serving.server.metrics import Metrics
-from tabcap_serving.server.models import Models
+from tabcap_serving.server.triton_client import TritonClient
 from tabcap_serving.server.watchdog import TICK_SECONDS, Fault, Watchdog
 from tabcap_serving.triton import TritonProcess
 
 log = logging.getLogger(__name__)
 
-SILENCE_SECONDS = 300  # for a hang outside the stubs: in Triton itself, or in a native backend
+NO_ANSWER_SECONDS = 300  # for what passes for work: a spin in a native backend, or in a stage's first batch
 _RETRY_SECONDS = 5
 
 
@@ -21,7 +21,7 @@ class Supervisor:
     def __init__(self, repository: Repository, admission: Admission, metrics: Metrics) -> None:
         self.repository = repository
         self.model = self.repository.check().model
-        self.models: Models | None = None
+        self.triton: TritonClient | None = None
         self.draining = False
         self._healthy = False
         self._admission, self._metrics = admission, metrics
@@ -32,29 +32,29 @@ class Supervisor:
     def ready(self) -> bool:
         return self._healthy and not self.draining
 
-    def serving(self) -> Models:
+    def serving(self) -> TritonClient:
         """The Triton that takes requests now."""
-        if not self._healthy or self.models is None or self.models.fault:
+        if not self._healthy or self.triton is None or self.triton.fault:
             raise ServiceError("the server is restarting after a fault: try again shortly")
-        return self.models
+        return self.triton
 
     async def start(self) -> None:
-        triton = await TritonProcess.start(self.repository.path)
-        self.models = Models(triton, self.repository)
-        await self.models.connect()
-        await self.models.prepare(self.model)
-        await self.models.switch_to(self.model)
-        self._adopt(self.models, self.model)
-        self._metrics.stage_folder = triton.stage_metrics
-        triton.relaying = self._healthy = True
+        server = await TritonProcess.start(self.repository.path)
+        self.triton = TritonClient(server, self.repository)
+        await self.triton.connect()
+        await self.triton.prepare(self.model)
+        await self.triton.switch_to(self.model)
+        self._adopt(self.triton, self.model)
+        self._metrics.stage_folder = server.stage_metrics
+        server.relaying = self._healthy = True
 
     async def stop(self, patience: float = 0) -> None:
         self._healthy = False
-        if self.models:
-            self.models.triton.relaying = False
-            await self.models.triton.stop(patience)
-            await self.models.channel.close()
-            self.models = None
+        if self.triton:
+            self.triton.server.relaying = False
+            await self.triton.server.stop(patience)
+            await self.triton.channel.close()
+            self.triton = None
 
     async def watch(self) -> None:
         """Run until cancelled. Every fault has the same cure, which also frees whatever the fault had leaked."""
@@ -74,10 +74,10 @@ class Supervisor:
     async def deploy(self, version: int | None) -> None:
         """Serve `version`, by default the recorded one. On any failure the old one goes on."""
         async with self._changing:
-            models, old = self.serving(), self.model
+            triton, old = self.serving(), self.model
             try:
                 new = (await asyncio.to_thread(self.repository.check, version)).model
-                await self._replace(models, old, new)
+                await self._replace(triton, old, new)
             except TabcapError as error:
                 self._metrics.deployments.labels("failed").inc()
                 message = f"{error.message} (still serving version {old.version})"
@@ -87,28 +87,28 @@ class Supervisor:
             log.info("now serving version %d (%s)", new.version, new.spec.name)
             if new.version != old.version:
                 await self._admission.finish_current()  # each step of a request finds its stage by name
-                await models.retire(old)
+                await triton.retire(old)
 
-    async def _replace(self, models: Models, old: ServedModel, new: ServedModel) -> None:
+    async def _replace(self, triton: TritonClient, old: ServedModel, new: ServedModel) -> None:
         if new.version == old.version:
             if new.fingerprint != old.fingerprint:
                 raise SetupError(f"version {new.version} has been replaced on disk; export it under a new number")
             self._record(new)
             return
         try:
-            await models.prepare(new)
-            await models.switch_to(new)
+            await triton.prepare(new)
+            await triton.switch_to(new)
         except SetupError:
-            await models.retire(new)
+            await triton.retire(new)
             raise
         try:
             self._record(new)
         except SetupError:
-            await models.switch_to(old)
+            await triton.switch_to(old)
             await self._admission.finish_current()
-            await models.retire(new)
+            await triton.retire(new)
             raise
-        self._adopt(models, new)
+        self._adopt(triton, new)
 
     def _record(self, model: ServedModel) -> None:
         try:
@@ -119,17 +119,20 @@ class Supervisor:
                 "so a restart would undo it: make the repository writable"
             ) from error
 
-    def _adopt(self, models: Models, model: ServedModel) -> None:
+    def _adopt(self, triton: TritonClient, model: ServedModel) -> None:
         self.model = model
-        self._watchdog = models.watchdog(model)
+        self._watchdog = triton.watchdog(model)
         self._metrics.serving(model.info())
 
     def _find_fault(self) -> Fault | None:
-        if self.models is None or self._watchdog is None:
+        if self.triton is None or self._watchdog is None:
             return None
-        if self._admission.silence() > SILENCE_SECONDS:
-            return Fault("hung", f"no request has been answered for {SILENCE_SECONDS} s")
-        return self._watchdog.tick() or self.models.fault
+        if self._admission.seconds_without_answer() > NO_ANSWER_SECONDS:
+            return Fault("hung", f"no request has been answered for {NO_ANSWER_SECONDS} s")
+        oldest = self._admission.oldest_call()
+        native = self.model.backend == "native"
+        at_work = oldest is not None and (self.triton.stage_at_work() or (native and self._watchdog.triton_advances()))
+        return self._watchdog.tick() or self.triton.fault or self._watchdog.tick_request(oldest, at_work)
 
     async def _restore(self) -> None:
         while True:

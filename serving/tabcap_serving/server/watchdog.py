@@ -11,6 +11,7 @@ TICK_SECONDS = 0.25
 # Limits count ticks, not seconds: time during which the launcher could not run proves nothing about a stage.
 STOPPED_TICKS = 8
 BLOCKED_TICKS = 20
+UNATTENDED_TICKS = 60
 _PROGRESS_CPU_SECONDS = 0.05  # more than an idle stub's health thread spends in BLOCKED_TICKS
 
 
@@ -33,6 +34,8 @@ class Watchdog:
         self._stopped: Counter[int] = Counter()
         self._blocked: Counter[int] = Counter()
         self._cpu: dict[int, float] = {}
+        self._oldest: object = None
+        self._unattended = 0
 
     def tick(self) -> Fault | None:
         for name, process in self._processes.items():
@@ -50,6 +53,24 @@ class Watchdog:
             if self._stopped[pid] >= STOPPED_TICKS or self._blocked[pid] >= BLOCKED_TICKS or 0 < limit < cpu:
                 return Fault("hung", f"{name} is hung")
         return None
+
+    def tick_request(self, oldest: object, stage_at_work: bool) -> Fault | None:
+        """Triton itself is hung if it keeps a request for long while no stage is at work."""
+        if oldest is None or oldest is not self._oldest:
+            self._oldest, self._unattended = oldest, 0
+        elif not stage_at_work:
+            self._unattended += 1
+        if self._unattended >= UNATTENDED_TICKS:
+            return Fault("hung", "Triton holds a request that no stage is working on")
+        return None
+
+    def triton_advances(self) -> bool:
+        """The only sign of work in a native backend, which runs inside Triton."""
+        process = self._processes["Triton"]
+        try:
+            return process is not None and self._advances(process.pid, sum(process.cpu_times()[:2]))
+        except psutil.NoSuchProcess:
+            return False
 
     def _advances(self, pid: int, cpu: float) -> bool:
         if cpu - self._cpu.get(pid, 0) >= _PROGRESS_CPU_SECONDS:

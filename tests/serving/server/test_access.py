@@ -88,6 +88,7 @@ def test_with_tls_http_answers_probes_and_nothing_else(guarded):
     assert served.is_ready(guarded)
     assert http(f"{guarded.http_url}/v2/models/tabcap/config")[0] == 403
     assert http(f"{guarded.http_url}/v2/models/tabcap/infer", b"{}")[0] == 403
+    assert http(f"{guarded.http_url}/elsewhere")[0] == 404
 
 
 def test_deploying_takes_the_admin_key(guarded, certificate):

@@ -6,9 +6,14 @@ import struct
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.json_format import MessageToDict
+from google.protobuf.message_factory import GetMessageClass
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 
 from served import assert_same_output, inputs, metric, png, results, wait_until
 from tabcap.wire import pack_pixels
@@ -144,4 +149,15 @@ def test_a_stream_answers_every_request_in_order(plain):
     first, second, third = (answers.get(timeout=120) for _ in range(3))
     plain.stop_stream()
     assert [first.get_response().id, third.get_response().id] == ["0", "2"]
+    assert first.get_response().parameters["triton_final_response"].bool_param
     assert "unreadable_image" in second.message()
+
+
+def test_reflection_describes_enough_to_make_a_call(server):
+    with grpc.insecure_channel(server.url) as channel:
+        database = ProtoReflectionDescriptorDatabase(channel)
+        assert {"inference.GRPCInferenceService", "grpc.health.v1.Health"} < set(database.get_services())
+        check = DescriptorPool(database).FindServiceByName("grpc.health.v1.Health").methods_by_name["Check"]
+        reply = channel.unary_unary("/grpc.health.v1.Health/Check")(b"")
+        assert MessageToDict(GetMessageClass(check.output_type).FromString(reply)) == {"status": "SERVING"}
+        assert DescriptorPool(database).FindMessageTypeByName("inference.ModelInferRequest").fields_by_name["inputs"]

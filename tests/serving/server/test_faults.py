@@ -21,7 +21,7 @@ from served import alive, descendants, inputs, is_ready, metric, png, results, s
 from tabcap import ServiceError
 from tabcap_clients import Client
 from tabcap_serving.repository import Repository
-from tabcap_serving.server.watchdog import BLOCKED_TICKS, STOPPED_TICKS, Watchdog
+from tabcap_serving.server.watchdog import BLOCKED_TICKS, STOPPED_TICKS, TICK_SECONDS, Watchdog
 
 PAIR = (png(1), png(2))
 
@@ -52,6 +52,23 @@ def test_a_hung_stage_fails_its_request_as_retryable_and_is_restored(server, pla
     wait_until(lambda: is_ready(server))
     assert caption(plain)
     assert server.log.read_text().count("decoder_v1 is hung") == reports + 1
+
+
+def test_a_request_that_no_stage_is_working_on_shows_that_triton_is_hung(server, plain, gate):
+    gate.hang("between-batches")
+    with pytest.raises(triton.InferenceServerException, match="UNAVAILABLE"):
+        caption(plain)
+    assert "Triton holds a request that no stage is working on" in server.log.read_text()
+    wait_until(lambda: is_ready(server))
+    assert caption(plain)
+
+
+def test_triton_is_given_under_half_a_minute_and_all_the_time_that_the_stages_need():
+    watchdog, request = Watchdog({}, lambda pid: 0), object()
+    ticks = range(int(30 / TICK_SECONDS))
+    assert not any(watchdog.tick_request(object(), stage_at_work=False) for _ in ticks)
+    assert not any(watchdog.tick_request(request, stage_at_work=True) for _ in ticks)
+    assert any(watchdog.tick_request(request, stage_at_work=False) for _ in ticks)
 
 
 def test_a_stage_that_triton_has_given_up_on_is_replaced_even_if_it_wakes(server, plain, gate):

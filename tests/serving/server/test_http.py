@@ -1,12 +1,13 @@
 """The HTTP port, as tritonclient's HTTP client and curl see it."""
 
+import base64
 import json
 
 import numpy as np
 import pytest
 import tritonclient.http as triton_http
 
-from served import assert_same_output, http, inputs, metric, png
+from served import assert_same_output, http, inputs, metric, png, results
 
 PAIRS = [(png(1), png(2)), (png(3), png(4))]
 OUTPUTS = ("caption", "attention", "score", "result")
@@ -37,6 +38,43 @@ def test_overrides_and_outputs_may_travel_as_json(over_http):
     assert response.as_numpy("score").tolist() == [[0.25]]
 
 
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.encodebytes])
+@pytest.mark.parametrize("nested", [False, True])
+def test_plain_json_carries_images_as_base64(server, plain, encode, nested):
+    tensors = []
+    for name, files in zip(("before", "after"), zip(*PAIRS, strict=True), strict=True):
+        data = [[encode(file).decode()] if nested else encode(file).decode() for file in files]
+        tensors.append({"name": name, "datatype": "BYTES", "shape": [2, 1], "data": data, "parameters": None})
+    body = {"id": None, "inputs": tensors, "outputs": [{"name": "caption"}]}
+    status, answer = http(f"{server.http_url}/v2/models/tabcap/infer", json.dumps(body).encode())
+    expected = [result["caption"] for result in results(plain.infer("tabcap", inputs(PAIRS)))]
+    assert (status, json.loads(answer)["outputs"][0]["data"]) == (200, expected)
+
+
+@pytest.mark.parametrize(
+    ("path", "status"),
+    [
+        ("/", 404),
+        ("/v1/models/tabcap", 404),
+        ("/v2/models/tabcap/nothing", 404),
+        ("/v2/models/other", 404),
+        ("/v2/models/tabcap/infer", 405),
+        ("/v2/logging", 403),
+        ("/v2/systemsharedmemory/status", 403),
+    ],
+)
+def test_a_route_that_is_unknown_is_told_from_one_that_is_refused(server, path, status):
+    found, body = http(server.http_url + path)
+    assert found == status and json.loads(body)["error"]
+
+
+def test_the_metadata_lists_only_extensions_that_are_served(plain, over_http):
+    described = over_http.get_server_metadata()
+    assert described == plain.get_server_metadata(as_json=True) and described["name"] == "triton"
+    assert described["extensions"] == ["binary_tensor_data", "model_configuration", "statistics"]
+    assert "tabcap" in {model["name"] for model in over_http.get_inference_statistics()["model_stats"]}
+
+
 def test_a_bad_image_is_refused_with_its_cause_and_counted(server, over_http):
     errors = metric(server, "tabcap_errors_total", cause="unreadable_image")
     with pytest.raises(triton_http.InferenceServerException, match=r"\[400\] \[unreadable_image\] before image"):
@@ -48,10 +86,11 @@ def test_a_bad_image_is_refused_with_its_cause_and_counted(server, over_http):
     ("body", "cause"),
     [
         (png(0), "not an inference request"),
-        (b'{"inputs": [{"name": "before", "datatype": "BYTES", "shape": [1, 1], "data": ["a.png"]}]}', "binary data"),
+        (b'{"inputs": [{"name": "before", "datatype": "BYTES", "shape": [1, 1], "data": ["a.png"]}]}', "not base64"),
+        (b'{"inputs": [{"name": "before", "datatype": "BYTES", "shape": [1, 1], "data": [7]}]}', "must be strings"),
         (b'{"inputs": []}', 'no "before" image'),
     ],
-    ids=["a bare image", "a path", "nothing"],
+    ids=["a bare image", "a path", "a number", "nothing"],
 )
 def test_a_body_in_another_form_is_explained(server, body, cause):
     status, answer = http(f"{server.http_url}/v2/models/tabcap/infer", body)

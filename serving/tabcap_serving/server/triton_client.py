@@ -2,6 +2,7 @@
 
 import asyncio
 import compileall
+import itertools
 import logging
 import re
 from contextlib import suppress
@@ -20,13 +21,15 @@ from tabcap.wire import ENSEMBLE, bytes_tensor, pack_pixels, parse_error, read_r
 from tabcap_serving.families import stage_classes
 from tabcap_serving.repository import Repository, ServedModel, model_name
 from tabcap_serving.server.watchdog import Fault, Watchdog
-from tabcap_serving.stage_metrics import cpu_limit
+from tabcap_serving.stage_metrics import cpu_limit, holds_batch
 from tabcap_serving.triton import TritonProcess
 
 log = logging.getLogger(__name__)
 
 SERVICE = "inference.GRPCInferenceService"
 LOAD_SECONDS = 300
+EXTENSIONS = ("binary_tensor_data", "model_configuration", "statistics")
+"""Those of Triton's extensions to KServe that the public ports pass on whole."""
 
 _OPTIONS = [
     ("grpc.max_receive_message_length", -1),
@@ -39,37 +42,61 @@ _GAVE_UP = re.compile(r"Stub process .*is not healthy|Failed to obtain the healt
 _LOST = "a stage of the server failed during this request: try again shortly"
 
 
-class Models:
-    def __init__(self, triton: TritonProcess, repository: Repository) -> None:
-        self.triton = triton
-        self.channel = grpc.aio.insecure_channel(triton.grpc_target, _OPTIONS)
+class TritonClient:
+    def __init__(self, server: TritonProcess, repository: Repository) -> None:
+        self.server = server
+        self.channel = grpc.aio.insecure_channel(server.grpc_target, _OPTIONS)
         self.max_rows = 0
         self.fault: Fault | None = None
         """Set once Triton has given up on a stub. If the stub went on, its late answer would go to the next batch."""
         self._infer = self.channel.unary_unary(f"/{SERVICE}/ModelInfer")
         self._stub = service_pb2_grpc.GRPCInferenceServiceStub(self.channel)
         self._repository = repository
+        self._numbers = itertools.count()
+        self._in_flight: set[str] = set()
 
     async def connect(self) -> None:
-        connected, ended = map(asyncio.ensure_future, (self.channel.channel_ready(), self.triton.process.wait()))
+        connected, ended = map(asyncio.ensure_future, (self.channel.channel_ready(), self.server.process.wait()))
         try:
             await asyncio.wait((connected, ended), timeout=LOAD_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             if not connected.done():
-                raise SetupError(f"Triton did not start: {' '.join(self.triton.last_words)}")
+                raise SetupError(f"Triton did not start: {' '.join(self.server.last_words)}")
         finally:
             connected.cancel()
             ended.cancel()
 
-    async def infer(self, message: bytes) -> bytes:
+    async def server_metadata(self) -> Any:
+        try:
+            own = await self._stub.ServerMetadata(service_pb2.ServerMetadataRequest(), timeout=30)
+        except grpc.aio.AioRpcError:
+            raise ServiceError("Triton does not answer: try again shortly") from None
+        return service_pb2.ServerMetadataResponse(name=own.name, version=own.version, extensions=EXTENSIONS)
+
+    def new_request_id(self) -> str:
+        """Callers' own ids may be empty or repeat, so Triton is given these."""
+        self._in_flight.add(request_id := str(next(self._numbers)))
+        return request_id
+
+    async def infer(self, message: bytes, request_id: str) -> bytes:
+        """`message` must hold that id."""
         try:
             reply = await self._infer(message)
         except grpc.aio.AioRpcError as error:
             if error.code() is grpc.StatusCode.INTERNAL and (gave_up := _GAVE_UP.search(error.details() or "")):
                 self.fault = Fault("hung", f"a stage has stopped answering ({gave_up[0]})")
             raise _translate(error) from None
+        finally:
+            self._in_flight.remove(request_id)
+            (self.server.abandoned / request_id).unlink(missing_ok=True)
         if self.fault:
             raise ServiceError(_LOST)
         return reply
+
+    def abandon(self, request_id: str) -> None:
+        """Have the stages that the request has yet to reach pass over it."""
+        if request_id in self._in_flight:
+            with suppress(OSError):  # Triton is being restarted
+                (self.server.abandoned / request_id).touch()
 
     async def prepare(self, model: ServedModel) -> None:
         """Load a version's stages beside any others, and have them caption a pair, which also warms them."""
@@ -108,12 +135,15 @@ class Models:
         stubs = self._python_models(model)
         watched: dict[str, psutil.Process | None] = dict.fromkeys(["Triton", *stubs])
         with suppress(psutil.NoSuchProcess):
-            watched["Triton"] = server = psutil.Process(self.triton.process.pid)
-            for child in sorted(server.children(), key=psutil.Process.create_time):  # an old stub may linger
+            watched["Triton"] = parent = psutil.Process(self.server.process.pid)
+            for child in sorted(parent.children(), key=psutil.Process.create_time):  # an old stub may linger
                 with suppress(psutil.NoSuchProcess):
                     command = " ".join(child.cmdline())
                     watched |= {name: child for name in stubs if f"/{name}/1/model.py" in command}
-        return Watchdog(watched, partial(cpu_limit, self.triton.stage_metrics))
+        return Watchdog(watched, partial(cpu_limit, self.server.stage_metrics))
+
+    def stage_at_work(self) -> bool:
+        return holds_batch(self.server.stage_metrics)
 
     def _python_models(self, model: ServedModel) -> dict[str, Path]:
         """The model.py of each stage that runs in a stub; those on native backends have none."""
