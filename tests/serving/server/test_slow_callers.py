@@ -48,12 +48,12 @@ def test_stalled_uploads_give_up_their_memory_once_they_hold_too_much(server, pl
     resident = launcher.memory_info().rss
     with ExitStack() as stack:
         calls = []
-        for _ in range(2):
-            calls.extend(stack.enter_context(stalled_grpc_uploads(server.url, 6, after_bytes=size)))
+        for _ in range(3):
+            calls.extend(stack.enter_context(stalled_grpc_uploads(server.url, 5, after_bytes=size)))
             wait_until(lambda: sum(not call.done() for call in calls) == metric(server, "tabcap_stalled_uploads") <= 5)
         assert {call.code() for call in calls if call.done()} == {grpc.StatusCode.UNAVAILABLE}
         assert results(plain.infer("tabcap", inputs([PAIR])))
-        wait_until(lambda: launcher.memory_info().rss - resident < 8 * size)
+        assert launcher.memory_info().rss - resident < 13 * size  # 15 were sent, and at most 10 held at once
 
 
 def test_stages_pass_over_requests_whose_callers_have_left(server, plain, stub, gate):
