@@ -9,6 +9,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError, model_validator
 from tritonclient.grpc import service_pb2
 
 from tabcap.errors import InputError, explain
+from tabcap.request import SIDES
 from tabcap.wire import bytes_tensor, read_bytes_tensor
 
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -108,7 +109,7 @@ def _element(name: str, text: object) -> bytes:
     """JSON cannot hold an image file's bytes, so those come as base64. Other inputs are text as they stand."""
     if not isinstance(text, str):
         raise InputError(f'the data of "{name[:80]}" must be strings')
-    if name not in ("before", "after"):
+    if name not in SIDES:
         return text.encode()
     try:
         return base64.b64decode("".join(text.split()), validate=True)  # `base64` breaks its output into lines

@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 from tritonclient.grpc import service_pb2
 
 from tabcap.errors import InputError, ServiceError, SetupError, TabcapError
+from tabcap.request import SIDES
 from tabcap.wire import ENSEMBLE, read_results
 from tabcap_serving.server.admission import Admission
 from tabcap_serving.server.metrics import Metrics
@@ -79,7 +80,7 @@ def _inspect(message: bytes, max_rows: int) -> tuple[int, list[str], str]:
     if request.model_name != ENSEMBLE:
         raise SetupError(f'only the model "{ENSEMBLE}" takes requests, not "{request.model_name[:80]}"', "not_found")
     shapes = {tensor.name: list(tensor.shape) for tensor in request.inputs}
-    for side in ("before", "after"):
+    for side in SIDES:
         if side not in shapes:
             raise InputError(f'the request has no "{side}" image', "missing_image")
         if shapes[side][1:] != [1] or shapes[side][0] < 1:

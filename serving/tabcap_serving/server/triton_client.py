@@ -17,6 +17,7 @@ from google.protobuf import json_format, text_format
 from tritonclient.grpc import model_config_pb2, service_pb2, service_pb2_grpc
 
 from tabcap.errors import InputError, ServiceError, SetupError, TabcapError
+from tabcap.request import SIDES
 from tabcap.wire import ENSEMBLE, bytes_tensor, pack_pixels, parse_error, read_results
 from tabcap_serving.families import stage_classes
 from tabcap_serving.repository import Repository, ServedModel, model_name
@@ -171,7 +172,7 @@ def _stage_models(model: ServedModel) -> list[str]:
 def _probe(ensemble: str) -> Any:
     request = service_pb2.ModelInferRequest(model_name=ensemble)
     request.outputs.add(name="result")
-    for name, pixels in zip(("before", "after"), np.random.default_rng(0).integers(0, 256, (2, 8, 8, 3)), strict=True):
+    for name, pixels in zip(SIDES, np.random.default_rng(0).integers(0, 256, (2, 8, 8, 3)), strict=True):
         request.inputs.add(name=name, datatype="BYTES", shape=[1, 1])
         request.raw_input_contents.append(bytes_tensor(pack_pixels(pixels.astype(np.uint8), (8, 8))))
     return request
