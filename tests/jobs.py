@@ -3,6 +3,8 @@
 import csv
 import json
 import os
+import threading
+from contextlib import contextmanager
 from fractions import Fraction
 
 import numpy as np
@@ -22,6 +24,18 @@ def rows(out, name="results.jsonl"):
 def table(out, name="results.csv"):
     with (out / name).open(encoding="utf-8-sig", newline="") as file:
         return list(csv.DictReader(file))
+
+
+@contextmanager
+def editing(site, port=0):
+    from tabcap_clients.editor.server import Editor
+
+    with Editor(site, port) as editor:
+        threading.Thread(target=editor.serve_forever, args=[0.02]).start()
+        try:
+            yield editor
+        finally:
+            editor.shutdown()
 
 
 def write_manifest(folder, count):

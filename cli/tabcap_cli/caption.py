@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from tabcap.captioner import RequestOptions
 from tabcap.classes import Only, classes_for, read_classes
 from tabcap.edits import Edit, parse_box
 from tabcap.errors import InputError, SetupError
-from tabcap.results import Result
+from tabcap.results import Change, Result
 from tabcap_cli.connection import RepositoryOption, Url, open_captioner
 from tabcap_cli.console import say
 from tabcap_cli.jobs import ClassesOption, OnlyOption
@@ -76,6 +77,12 @@ def _check_overlay(path: Path, *images: Path) -> None:
 
 
 def _describe(result: Result) -> str:
-    """The caption, and under it each change if there are several."""
-    several = result.changes if len(result.changes) > 1 else []
-    return "\n".join([result.caption, *(f"  {','.join(map(str, one.box))}: {one.caption}" for one in several)])
+    """The caption, and under it each change. A program that reads a lone change gets only its caption."""
+    listed = result.changes if len(result.changes) > 1 or sys.stdout.isatty() else []
+    return "\n".join([result.caption, *map(_line, listed)])
+
+
+def _line(change: Change) -> str:
+    fields = [*dict.fromkeys([change.category, change.object]), f"{change.area:,.0f} pixels" if change.area else None]
+    details = ", ".join(field for field in fields if field)
+    return f"  {','.join(map(str, change.box))}: {change.caption}" + (f" ({details})" if details else "")

@@ -1,46 +1,59 @@
-from contextlib import suppress
-from itertools import count
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tabcap.classes import read_classes
+from tabcap.errors import SetupError
 from tabcap_cli.connection import RepositoryOption, Url, open_captioner
 from tabcap_cli.console import console, say
+from tabcap_cli.jobs import ClassesOption
 
 
 def inspect(
-    before: Annotated[Path, typer.Argument(metavar="BEFORE")],
-    after: Annotated[Path, typer.Argument(metavar="AFTER")],
+    before: Annotated[
+        Path, typer.Argument(metavar="BEFORE", help="The earlier image. Alone, an image or a video to draw zones on.")
+    ],
+    after: Annotated[Path | None, typer.Argument(metavar="[AFTER]", help="The later image.")] = None,
     edit: Annotated[
         Path | None,
         typer.Option(
             metavar="FILE", help="Save to this file, and start from it if it exists.  [default: a new edit.json]"
         ),
     ] = None,
+    classes: ClassesOption = None,
+    at: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Draw zones on this moment of a video.")] = 0,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="Loopback port; 0 takes a free one.")] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in the default browser.")] = True,
     url: Url = None,
     repository: RepositoryOption = None,
 ) -> None:
-    """Edit a pair's attention in the browser and watch the caption change."""
+    """Edit a pair's attention in the browser and watch the caption change, or draw zones on a frame."""
     import threading
     import webbrowser
 
-    from tabcap import Edit
+    from tabcap_clients.editor.attention import AttentionEditor
+    from tabcap_clients.editor.saving import EditFiles
     from tabcap_clients.editor.server import Editor
+    from tabcap_clients.editor.zones import zones_site
 
-    names = (Path(f"edit-{number}.json" if number > 1 else "edit.json") for number in count(1))
-    save_to = edit or next(name for name in names if not name.exists())
-    start = Edit.read(save_to) if save_to.exists() else None
-    options = ["--url", url] if url else ["--repository", str(repository)] if repository else []
-    with (
-        open_captioner(url, repository) as captioner,
-        Editor(captioner, before, after, save_to, edit=start, port=port, options=options) as editor,
-        suppress(KeyboardInterrupt),
-    ):
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        if after is None:
+            if edit or classes:
+                raise SetupError("--edit and --classes need two images, BEFORE and AFTER")
+            site, purpose = zones_site(before, at), "gives the arguments for the zones that you draw"
+        else:
+            names = None if classes is None else read_classes(classes)
+            options = ["--url", url] if url else ["--repository", str(repository)] if repository else []
+            captioner = stack.enter_context(open_captioner(url, repository))
+            site = AttentionEditor(
+                captioner, before, after, EditFiles(edit), classes=names, options=options, on_save=say
+            ).site()
+            purpose = f"saves to {edit or 'a new file in this folder'}"
+        editor = stack.enter_context(Editor(site, port))
         print(editor.url, flush=True)
-        say(f"The editor is at {editor.url} and saves to {save_to}. Ctrl-C stops it.")
+        say(f"The editor is at {editor.url} and {purpose}. Ctrl-C stops it.")
         if browser and console.is_terminal:
             # A browser that runs in the foreground would otherwise wait for a server that has not started.
             threading.Thread(target=webbrowser.open, args=[editor.url], daemon=True).start()

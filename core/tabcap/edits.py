@@ -18,6 +18,7 @@ class Edit(Document):
     """Masks (`focus`, `ignore`, `visible`) narrow the model's choice; overrides (`before`, `after`, `zero`) force it.
 
     Boxes are in the after image's pixels and apply to both images. Grids hold one value per patch, rows first.
+    A patch that a mask hides is taken out of an override too.
     """
 
     focus: tuple[Rectangle, ...] = ()
@@ -56,6 +57,8 @@ class Edit(Document):
                 if values is not None:
                     override[side, 1:] = _square(values, grid, ("before", "after")[side]).ravel()
             override[:, 0] = np.maximum(0, 1 - override.sum(axis=1))
+            if "patch_mask" in tensors and override.sum(axis=1).max() <= 1 + SUM_TOLERANCE:
+                override = _masked(override, tensors["patch_mask"])
             tensors["attention_override"] = override
             tensors["override_weight"] = np.array([values is not None for values in maps], np.float32)
         return tensors
@@ -113,6 +116,13 @@ def complete_edit(given: dict[str, np.ndarray], tokens: int) -> dict[str, np.nda
     if not has_override and edit["override_weight"].any():
         raise InputError("override_weight is above 0, but there is no attention_override", "invalid_override")
     return edit
+
+
+def _masked(maps: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """As a mask does to the model's own softmax: hidden patches get nothing, and the rest share what they had."""
+    kept = maps * mask
+    kept[kept[:, 1:].sum(axis=1) == 0, 0] = 1
+    return kept / kept.sum(axis=1, keepdims=True)
 
 
 def _square(values: Grid | list[list[bool]], grid: int, name: str) -> np.ndarray:

@@ -1,27 +1,66 @@
 import http.client
 import re
-import threading
+from contextlib import ExitStack, closing
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
 from difference import DifferenceCaptioner
-from jobs import write_manifest
+from jobs import BLOCK, editing, write_manifest
 from tabcap import Edit
+from tabcap.results import Notice
 from tabcap_clients import caption_pairs, read_pairs
-from tabcap_clients.editor.server import Editor
+from tabcap_clients.editor.attention import AttentionEditor
+from tabcap_clients.editor.saving import EditFiles
 
 OWN_ANSWER = "a box has appeared on the left"
+NO_CHANGE = "there is no change"
 
 
 @pytest.fixture
-def editor(tmp_path, request):
+def start(tmp_path):
+    """Starts an editor on the pair in which a block appears."""
     write_manifest(tmp_path, 0)
-    images, start = (tmp_path / "empty.png", tmp_path / "block.png"), getattr(request, "param", None)
-    with Editor(DifferenceCaptioner(), *images, tmp_path / "edit.json", edit=start) as server:
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        yield server
-        server.shutdown()
+
+    def start(file=None, images=("empty.png", "block.png"), port=0, captioner=None):
+        paths, files = (tmp_path / name for name in images), EditFiles(file and tmp_path / file, tmp_path)
+        site = AttentionEditor(captioner or DifferenceCaptioner(), *paths, files).site()
+        return editors.enter_context(editing(site, port))
+
+    with ExitStack() as editors:
+        yield start
+
+
+@pytest.fixture
+def editor(start):
+    return start()
+
+
+def stop(editor):
+    editor.shutdown()
+    editor.server_close()
+
+
+def opened(page, editor, caption=OWN_ANSWER):
+    page.goto(editor.url)
+    expect(page.locator("#caption")).to_have_text(caption)
+    return page
+
+
+def save(page, message):
+    page.click("#save")
+    expect(page.locator("#saved")).to_be_in_viewport()
+    expect(page.locator("#saved-message")).to_have_text(re.compile(message))
+
+
+def hidden_in(path):
+    return np.argwhere(~np.array(Edit.read(path).visible)).tolist()
+
+
+def hide(page, row, column):
+    page.click("[data-tool=hide]")
+    patch(page, "after", row, column).click()
 
 
 def patch(page, side, row, column):
@@ -33,11 +72,11 @@ def test_zeroing_painting_undoing_and_resetting_change_the_caption(page, editor)
     caption = page.locator("#caption")
     expect(caption).to_have_text(OWN_ANSWER)
     page.click("#after .zero")
-    expect(caption).to_have_text("there is no change")
+    expect(caption).to_have_text(NO_CHANGE)
     patch(page, "before", 2, 14).click()
     expect(caption).to_have_text(re.compile("has disappeared on the right"))
     page.click("#undo")
-    expect(caption).to_have_text("there is no change")
+    expect(caption).to_have_text(NO_CHANGE)
     page.click("#reset")
     expect(caption).to_have_text(OWN_ANSWER)
 
@@ -46,7 +85,7 @@ def test_a_painted_edit_gives_the_same_answer_from_a_manifest(page, editor, tmp_
     page.goto(editor.url)
     expect(page.locator("#caption")).to_have_text(OWN_ANSWER)
     page.click("#zero")
-    expect(page.locator("#caption")).to_have_text("there is no change")
+    expect(page.locator("#caption")).to_have_text(NO_CHANGE)
     patch(page, "after", 1, 12).hover()
     page.mouse.down()
     patch(page, "after", 1, 15).hover()  # in one jump, as a quick hand moves
@@ -59,14 +98,130 @@ def test_a_painted_edit_gives_the_same_answer_from_a_manifest(page, editor, tmp_
     expect(page.locator("#caption")).to_have_text(result.caption)
 
 
-@pytest.mark.parametrize("editor", [Edit(ignore=((16, 32, 32, 48),))], indirect=True)
-def test_a_loaded_edit_shows_its_hidden_patches_and_they_can_be_shown_again(page, editor):
-    page.goto(editor.url)
-    expect(page.locator("#caption")).to_have_text("there is no change")
+def test_a_loaded_edit_shows_its_hidden_patches_and_keeps_its_boxes_until_they_are_touched(page, start, tmp_path):
+    Edit(ignore=(BLOCK,)).write(tmp_path / "mine.json")
+    opened(page, start("mine.json"), NO_CHANGE)
     expect(page.locator("#after .masked")).to_have_count(16)
-    page.click("[data-tool=hide]")
-    patch(page, "after", 9, 5).click()
+    page.click("#before .zero")
+    save(page, "mine.json, in place of the earlier edit")
+    assert Edit.read(tmp_path / "mine.json").ignore == (BLOCK,)
+    hide(page, 9, 5)
     expect(page.locator("#caption")).to_have_text(OWN_ANSWER)
+    save(page, "in place of")
+    assert (Edit.read(tmp_path / "mine.json").ignore, len(hidden_in(tmp_path / "mine.json"))) == ((), 15)
+
+
+def test_a_saved_edit_is_shown_after_a_reload_and_a_stale_tab_does_not_overwrite_it(page, browser, editor, tmp_path):
+    hide(opened(page, editor), 0, 0)
+    expect(page.locator("#status")).to_have_text("Not saved")
+    save(page, r"a new file, .*edit\.json\.$")
+    page.reload()
+    expect(page.locator("#status")).to_have_text("Saved in edit.json")
+    with browser.new_page() as second:
+        hide(opened(second, editor), 0, 1)
+        save(second, "in place of the earlier edit")
+    hide(page, 0, 2)
+    save(page, r"edit-2\.json.* saved by another tab")
+    assert [hidden_in(tmp_path / name) for name in ("edit.json", "edit-2.json")] == [[[0, 0], [0, 1]], [[0, 0], [0, 2]]]
+
+
+@pytest.mark.parametrize("file", [None, "edit.json"])
+def test_two_editors_in_one_folder_save_two_edits(start, tmp_path, file):
+    first, second = start(file), start(file)
+    for editor, edit in ((first, Edit(zero=True)), (second, Edit(ignore=(BLOCK,)))):
+        assert post(editor, edit.model_dump_json(), path="/save?revision=") == 200
+    assert [Edit.read(tmp_path / name) for name in ("edit.json", "edit-2.json")] == [
+        Edit(zero=True),
+        Edit(ignore=(BLOCK,)),
+    ]
+
+
+def test_hiding_takes_patches_out_of_a_painted_map(page, editor):
+    opened(page, editor).click("#zero")
+    expect(page.locator("#caption")).to_have_text(NO_CHANGE)
+    for column in (1, 14):
+        patch(page, "after", 2, column).click()
+    expect(page.locator("#after .box")).to_have_count(2)
+    hide(page, 2, 1)
+    expect(page.locator("#caption")).to_have_text(re.compile("on the right"))
+    expect(page.locator("#score")).to_have_text("1.00")
+    patch(page, "after", 2, 14).click()
+    expect(page.locator("#caption")).to_have_text(NO_CHANGE)
+
+
+def test_a_stopped_editor_is_noticed_and_loses_nothing(page, start, editor, tmp_path):
+    page.set_viewport_size({"width": 390, "height": 600})
+    opened(page, editor)
+    stop(editor)
+    hide(page, 5, 5)
+    expect(page.locator("#problem")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#caption")).to_have_text("No answer for this edit")
+    expect(page.locator(".box")).to_have_count(0)
+    with page.expect_download() as download:
+        page.click("#download")
+    assert hidden_in(download.value.path()) == [[5, 5]]
+    page.click("#save")
+    expect(page.locator("#problem")).to_contain_text("The edit is not saved")
+
+    start(port=editor.server_port)
+    page.click("#retry")
+    expect(page.locator("#caption")).to_have_text(OWN_ANSWER)
+    expect(page.locator("#problem")).to_be_hidden()
+    assert hidden_in(tmp_path / "edit.json") == [[5, 5]]
+
+
+def test_a_tab_from_another_pair_is_refused(page, start, editor, tmp_path):
+    opened(page, editor)
+    stop(editor)
+    start(images=("block.png", "empty.png"), port=editor.server_port)
+    page.click("#zero")
+    expect(page.locator("#problem")).to_contain_text("no caption: this page is from an earlier editor")
+    page.click("#save")
+    expect(page.locator("#problem")).to_contain_text("not saved: this page is from an earlier editor")
+    assert not (tmp_path / "edit.json").exists()
+
+
+def test_the_pictures_stay_still_whatever_the_captions_length(page, start):
+    class Wordy(DifferenceCaptioner):
+        def caption(self, *images, **options):
+            result = super().caption(*images, **options)
+            wordy = {"caption": "and so on " * 30, "warnings": [Notice(code="long", message="a warning")]}
+            return result.model_copy(update=wordy if result.changed else {})
+
+    page.set_viewport_size({"width": 700, "height": 500})
+    opened(page, start(captioner=Wordy()), re.compile("and so on"))
+    page.evaluate("scrollTo(0, document.body.scrollHeight)")
+    place = page.locator("#after .frame").bounding_box()
+    page.dispatch_event("#zero", "click")
+    expect(page.locator("#caption")).to_have_text(NO_CHANGE)
+    assert page.locator("#after .frame").bounding_box() == place
+
+
+def test_classes_rename_the_change_and_go_into_the_command(page, start, editor):
+    opened(page, editor)
+    expect(page.locator("#after .box b")).to_have_text("box")
+    expect(page.locator("#parts .chip")).to_have_text("item")
+    page.fill("#classes", "fork lift, pallet")
+    page.press("#classes", "Enter")
+    expect(page.locator("#caption")).to_have_text("an object has appeared on the left")
+    hide(page, 0, 0)
+    save(page, "a new file")
+    expect(page.locator("#command")).to_contain_text("--classes 'fork lift,pallet'")
+    opened(page, start(captioner=DifferenceCaptioner(plain=True)), "an object has appeared on the left")
+    expect(page.locator("#classes")).to_have_count(0)
+
+
+def test_a_file_that_cannot_be_written_is_named(page, start):
+    opened(page, start("empty.png/edit.json")).click("#zero")
+    page.click("#save")
+    expect(page.locator("#problem")).to_contain_text(re.compile("not saved: .*edit.json cannot be written"))
+    expect(page.locator("#status")).to_have_text("Not saved")
+
+
+def post(editor, body, headers=None, path="/save"):
+    with closing(http.client.HTTPConnection(*editor.server_address)) as connection:
+        connection.request("POST", path, body, {"Content-Type": "application/json"} | (headers or {}))
+        return connection.getresponse().status
 
 
 @pytest.mark.parametrize(
@@ -80,7 +235,4 @@ def test_a_loaded_edit_shows_its_hidden_patches_and_they_can_be_shown_again(page
     ],
 )
 def test_only_a_sound_edit_from_the_editors_own_page_is_saved(editor, tmp_path, headers, body, status):
-    connection = http.client.HTTPConnection(*editor.server_address)
-    connection.request("POST", "/save", body, {"Content-Type": "application/json"} | headers)
-    assert (connection.getresponse().status, (tmp_path / "edit.json").exists()) == (status, status == 200)
-    connection.close()
+    assert (post(editor, body, headers), (tmp_path / "edit.json").exists()) == (status, status == 200)

@@ -36,3 +36,20 @@ def test_both_images_appear_whatever_their_shape_and_caption(width, height, capt
     page = np.asarray(draw_overlay(red, green, result))
     left, right = np.array_split(page, 2, axis=1)
     assert (left == red[0, 0]).all(axis=2).any() and (right == green[0, 0]).all(axis=2).any()
+
+
+def test_a_change_is_drawn_by_its_outline_rather_than_its_box():
+    triangle = [[[(100, 100), (400, 100), (100, 400), (100, 100)]]]
+    change = {"caption": "a sail", "box": (100, 100, 400, 400), "score": 1, "outline": triangle}
+    result = Result(
+        changed=True,
+        score=1,
+        caption="",
+        confidence=1,
+        changes=[change],
+        size=(560, 560),
+        model={"name": "tiny", "version": 1},
+    )
+    black = np.zeros((5, 5, 3), np.uint8)
+    panel = np.asarray(draw_overlay(black, black, result))[46:606, 20:580, 2]
+    assert (panel[250, 250], panel[250, 100], panel[395:405, 395:405].max()) == (255, 255, 0)

@@ -77,3 +77,10 @@ def test_an_edit_survives_saving_and_a_later_format_is_refused(tmp_path):
 def test_calibration_divides_the_log_odds():
     spec = ModelSpec(name="x", architecture=Tab4idcSpec(), temperature=2)
     np.testing.assert_allclose(spec.score(np.array([0, 0.5, 0.9, 1])), [0, 0.5, 0.75, 1])
+
+
+def test_a_mask_takes_its_patches_out_of_an_override_and_the_rest_share_their_attention():
+    edit = Edit(before=[[1, 0], [0, 0]], after=[[0.5, 0.3], [0, 0]], ignore=[(0, 0, 5, 5)])
+    np.testing.assert_allclose(
+        edit.tensors(2, (10, 10))["attention_override"], [[1, 0, 0, 0, 0], [0.4, 0, 0.6, 0, 0]], atol=1e-6
+    )

@@ -1,1 +1,1 @@
-"""`tabcap inspect`: a page on which to edit the attention."""
+"""`tabcap inspect`: pages on which to edit a pair's attention, and to draw zones on a camera's frame."""

@@ -1,73 +1,67 @@
-"""The attention editor: one page, and a server on loopback that captions and saves its edits."""
+"""The editor's server: on loopback, and only for its own pages."""
 
+import hashlib
 import io
 import json
-import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import Any
+from urllib.parse import parse_qsl
 
+import numpy as np
 from pydantic import ValidationError
 
-from tabcap import Captioner, Edit, SetupError, TabcapError
+from tabcap import Edit, SetupError, TabcapError
 from tabcap.errors import explain
-from tabcap.images import read_pair
 from tabcap_clients.pages import template
-from tabcap_clients.reports.pictures import shrink
+from tabcap_clients.reports.pictures import LARGE_SIDE, shrink
 
-PICTURE_SIDE = 1400
 MAX_EDIT_BYTES = 2**20
+OLD_PAGE = "this page is from an earlier editor, and another is now at its address. Reload to see that one"
 POLICY = (
     "default-src 'none'; img-src 'self' data:; connect-src 'self'; style-src 'unsafe-inline'; "
     "script-src 'unsafe-inline'; frame-ancestors 'none'"
 )
 
 
-class Editor(ThreadingHTTPServer):
-    """Call `serve_forever`, and open `url`. `options` are repeated in the command that the page suggests."""
+@dataclass(frozen=True)
+class Site:
+    pages: Mapping[str, Callable[[], tuple[str, bytes]]]
+    """By path, what gives a content type and the content."""
+    actions: Mapping[str, Callable[[Edit, Mapping[str, str]], dict[str, Any]]] = field(default_factory=dict)
+    """By path, what answers an edit and the address's query."""
+    identity: str = ""
+    """A page sends it with each action, so that one left open from other work on this port is refused."""
 
-    def __init__(
-        self,
-        captioner: Captioner,
-        before: Path,
-        after: Path,
-        save_to: Path,
-        *,
-        edit: Edit | None = None,
-        port: int = 0,
-        options: Sequence[str] = (),
-    ) -> None:
-        model = captioner.info()
-        if not model.editable:
-            raise SetupError(f'model "{model.name}" has no attention bottleneck, so there is nothing to edit')
-        self._captioner, self._save_to = captioner, save_to
-        self._command = ["tabcap", "caption", str(before), str(after), "--edit", str(save_to), *options]
-        self._pixels = read_pair(before, after)
-        size = self._pixels[1].shape[1], self._pixels[1].shape[0]
-        start = _as_grids(edit or Edit(), model.grid, size)
-        page = template("editor.html").render(model=model, names=[before.name, after.name], size=size, start=start)
-        self.files = {"/": ("text/html; charset=utf-8", page.encode(errors="backslashreplace"))}
-        for side, pixels in zip(("before", "after"), self._pixels, strict=True):
-            encoded = io.BytesIO()
-            shrink(pixels, PICTURE_SIDE).save(encoded, "JPEG", quality=92)
-            self.files[f"/{side}.jpg"] = ("image/jpeg", encoded.getvalue())
+
+class Editor(ThreadingHTTPServer):
+    """Call `serve_forever`, and open `url`."""
+
+    def __init__(self, site: Site, port: int = 0) -> None:
+        self.site = site
         try:
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise SetupError(f"port {port}: {error.strerror}; choose another --port") from error
         self.url = f"http://127.0.0.1:{self.server_port}/"
 
-    def caption(self, edit: Edit) -> dict[str, Any]:
-        return self._captioner.caption(*self._pixels, edit=edit).model_dump(mode="json")
 
-    def save(self, edit: Edit) -> dict[str, Any]:
-        try:
-            edit.write(self._save_to)
-        except OSError as error:
-            raise SetupError(f"{self._save_to} cannot be written: {error.strerror}") from error
-        return {"path": str(self._save_to), "command": shlex.join(self._command)}
+def html(name: str, /, **fields: Any) -> tuple[str, bytes]:
+    return "text/html; charset=utf-8", template(name).render(**fields).encode(errors="backslashreplace")
+
+
+def jpeg(pixels: np.ndarray) -> tuple[str, bytes]:
+    shrink(pixels, LARGE_SIDE).save(encoded := io.BytesIO(), "JPEG", quality=92)
+    return "image/jpeg", encoded.getvalue()
+
+
+def identify(*parts: object) -> str:
+    identity = hashlib.blake2b(digest_size=8)
+    for part in parts:
+        identity.update(part.tobytes() if isinstance(part, np.ndarray) else ascii(part).encode())
+    return identity.hexdigest()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -76,9 +70,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if not self._is_own_page():
             return None
-        if (file := self.server.files.get(self.path.partition("?")[0])) is None:
+        if (page := self.server.site.pages.get(self.path.partition("?")[0])) is None:
             return self._refuse(HTTPStatus.NOT_FOUND, "there is no such page")
-        return self._send(HTTPStatus.OK, *file)
+        return self._send(HTTPStatus.OK, *page())
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")
@@ -87,13 +81,16 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(length))  # closing with it unread would reset the connection, and lose a refusal
         if not self._is_own_page():
             return None
-        action = {"/caption": self.server.caption, "/save": self.server.save}.get(self.path)
-        if action is None:
+        site, (path, _, text) = self.server.site, self.path.partition("?")
+        query = dict(parse_qsl(text, keep_blank_values=True))
+        if query.get("identity", site.identity) != site.identity:
+            return self._refuse(HTTPStatus.CONFLICT, OLD_PAGE)
+        if (action := site.actions.get(path)) is None:
             return self._refuse(HTTPStatus.NOT_FOUND, "there is no such action")
         if self.headers.get_content_type() != "application/json":
             return self._refuse(HTTPStatus.BAD_REQUEST, "send an edit as application/json")
         try:
-            answer = action(Edit.model_validate_json(body))
+            answer = action(Edit.model_validate_json(body), query)
         except ValidationError as error:
             return self._refuse(HTTPStatus.BAD_REQUEST, explain(error))
         except TabcapError as error:
@@ -124,14 +121,3 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Cross-Origin-Resource-Policy", "same-origin")
         self.end_headers()
         self.wfile.write(body)
-
-
-def _as_grids(edit: Edit, grid: int, size: tuple[int, int]) -> dict[str, Any]:
-    """The same edit with its boxes and `zero` spelt out patch by patch, which is all that the page knows."""
-    tensors, grids = edit.tensors(grid, size), {}
-    if "patch_mask" in tensors:
-        grids["visible"] = (tensors["patch_mask"][0, 1:] > 0).reshape(grid, grid).tolist()
-    for index, side in enumerate(("before", "after")):
-        if "override_weight" in tensors and tensors["override_weight"][index]:
-            grids[side] = tensors["attention_override"][index, 1:].reshape(grid, grid).tolist()
-    return grids

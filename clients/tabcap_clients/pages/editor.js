@@ -1,10 +1,11 @@
 const SIDES = ["before", "after"];
+const GRID = START.grid;
 const PATCHES = GRID * GRID;
 const FAINT = 0.1; // of the peak; fainter patches of the model's map are dropped when painting starts from it
 const HINTS = {
   paint: "Click or drag over patches to make the model look there.",
   erase: "Click or drag to take patches out of a map.",
-  hide: "Hidden patches are out of the model's choice, in both images. Click one again to show it.",
+  hide: "Hidden patches are out of both maps, the model's or yours. Click one again to show it.",
 };
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -13,25 +14,32 @@ const blank = () => Array(PATCHES).fill(0);
 const untouched = () => ({ before: null, after: null, visible: Array(PATCHES).fill(true) });
 
 // A side's map is null while it is the model's own.
-let edit = { before: START.before?.flat() ?? null, after: START.after?.flat() ?? null, visible: START.visible?.flat() ?? untouched().visible };
+let edit = { before: START.edit.before?.flat() ?? null, after: START.edit.after?.flat() ?? null, visible: START.edit.visible?.flat() ?? untouched().visible };
 let [tool, result, original, stroke, asking, stale] = ["paint", null, null, null, false, false];
+let classes = $("classes")?.value ?? "";
+let stored = { revision: START.revision, file: START.file, text: JSON.stringify(savedForm(edit)) }; // what the file holds
+let failed = null; // what "Try again" does
 const earlier = [];
+const isUnsaved = () => JSON.stringify(savedForm(edit)) !== stored.text;
 
 function savedForm({ before, after, visible }) {
   return { before: before && rows(before), after: after && rows(after), visible: visible.includes(false) ? rows(visible) : null };
 }
 
-async function post(path, state) {
-  const response = await fetch(path, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(savedForm(state)) })
-    .catch(() => { throw new Error("The editor has stopped. Run tabcap inspect again."); });
-  const answer = await response.json();
+async function post(path, state, query = {}) {
+  const address = `${path}?${new URLSearchParams({ identity: START.identity, classes, ...query })}`;
+  const [response, answer] = await fetch(address, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(savedForm(state)) })
+    .then(async (response) => [response, await response.json()])
+    .catch(() => { throw new Error("the editor has stopped. Run tabcap inspect again with the same --port, or download the edit"); });
   if (!response.ok) throw new Error(answer.error.message);
   return answer;
 }
 
-function report(problem) {
-  $("problem").hidden = !problem;
-  $("problem").textContent = problem?.message ?? "";
+function report(message, again = null) {
+  failed = again;
+  $("problem").hidden = !message;
+  $("problem").querySelector("p").textContent = message;
+  $("retry").hidden = !again;
 }
 
 // One request at a time, always for the latest edit, so that painting never builds a queue.
@@ -40,42 +48,81 @@ async function ask() {
   if (asking) return;
   document.body.ariaBusy = asking = true;
   try {
-    original ??= await post("caption", untouched());
     while (stale) {
       stale = false;
+      if (original?.classes !== classes) original = { classes, ...await post("caption", untouched()) };
       result = await post("caption", edit);
+      document.body.classList.remove("unanswered");
       draw();
     }
-    report(result.warnings[0]);
+    if (failed === ask) report("");
   } catch (problem) {
-    report(problem);
+    result = null;
+    document.body.classList.add("unanswered");
+    $("caption").textContent = "No answer for this edit";
+    report(`There is no caption: ${problem.message}.`, ask);
+    draw();
   }
   document.body.ariaBusy = asking = false;
 }
 
-const mapOf = (side) => edit[side] ?? result?.attention[side].flat() ?? blank();
+async function save() {
+  const saving = edit;
+  $("saved").hidden = $("save").disabled = true;
+  try {
+    const { path, revision, message, command } = await post("save", saving, { revision: stored.revision });
+    stored = { revision, file: path, text: JSON.stringify(savedForm(saving)) };
+    $("saved-message").textContent = message;
+    $("command").textContent = command;
+    $("saved").hidden = saving !== edit;
+    if (failed !== ask) report("");
+  } catch (problem) {
+    report(`The edit is not saved: ${problem.message}.`, save);
+  }
+  draw();
+}
+
+// The model's own map stays at hand while there is no answer, so that a stroke can still start from it.
+let lastAttention = null;
+const mapOf = (side) => edit[side] ?? lastAttention?.[side].flat() ?? blank();
+
+// As the service reads it: hidden patches get nothing, and the rest share what they had.
+function visiblePart(map) {
+  const kept = map.map((value, index) => (edit.visible[index] ? value : 0));
+  const total = sum(kept) + Math.max(0, 1 - sum(map));
+  return kept.map((value) => value && value / total);
+}
 
 function draw() {
   const edited = Object.values(savedForm(edit)).some(Boolean);
+  lastAttention = result?.attention ?? lastAttention;
   $("undo").disabled = !earlier.length;
-  $("reset").disabled = $("save").disabled = !edited;
+  $("reset").disabled = !edited;
+  $("save").disabled = !edited && !isUnsaved();
+  $("status").textContent = isUnsaved() ? "Not saved" : stored.file ? `Saved in ${stored.file.split(/[\\/]/).at(-1)}` : "";
+  $("download").href = `data:application/json,${encodeURIComponent(JSON.stringify(savedForm(edit)))}`;
   for (const side of SIDES) {
-    const [panel, map] = [$(side), mapOf(side)];
+    const [panel, map] = [$(side), visiblePart(mapOf(side))];
     const [mass, peak] = [Math.min(1, sum(map)), Math.max(1e-9, ...map)];
     drawHeat(panel.querySelector("canvas"), map.map((value) => (value / peak) * mass), GRID);
     panel.querySelectorAll(".patches i").forEach((patch, index) => patch.classList.toggle("masked", !edit.visible[index]));
     panel.querySelector(".reset").disabled = !edit[side];
     panel.querySelector(".state").textContent = `${edit[side] ? "Your" : "The model's"} map: ${Math.round(100 * mass)}% of the attention is on the image`;
-    if (result) panel.querySelector(".boxes").replaceChildren(...drawChanges(result.changes, side, result.size));
+    panel.querySelector(".boxes").replaceChildren(...(result ? drawChanges(result.changes, side, result.size) : []));
   }
+  // A page that shrank would scroll, and move the pictures.
+  document.body.style.minHeight = `${document.body.offsetHeight}px`;
+  $("parts").replaceChildren(...listChanges(result?.changes ?? []));
+  $("warnings").textContent = (result?.warnings ?? []).map(({ message }) => message).join("; ");
+  $("warnings").hidden = !result?.warnings.length;
+  $("original").textContent = "";
   if (!result) return;
   $("caption").textContent = result.caption;
-  $("original").textContent = edited ? `Without the edit: ${original.caption} (score ${original.score.toFixed(2)})` : "The model's own answer. Edit the attention to change it.";
+  $("original").textContent = edited ? `Without the edit: ${original.caption} (score ${scoreText(original.score)})` : "The model's own answer. Edit the attention to change it.";
   $("verdict").className = `panel ${result.changed ? "changed" : "unchanged"}`;
   $("changed").textContent = result.changed ? "Changed" : "No change";
-  $("score").textContent = result.score.toFixed(2);
+  $("score").textContent = scoreText(result.score);
   $("meter").style.width = percent(result.score);
-  $("parts").replaceChildren(...(result.changes.length > 1 ? listChanges(result.changes) : []));
 }
 
 function update(changes, remember = true) {
@@ -110,7 +157,8 @@ function touch(index) {
   const peak = sum(map) < 0.5 ? Infinity : Math.max(...map);
   const weights = set(map.map((value) => (value / peak < FAINT ? 0 : value / peak)), tool === "paint" ? 1 : 0);
   const total = sum(weights) || 1;
-  update({ [stroke.side]: weights.map((weight) => weight / total) }, false);
+  const visible = tool === "paint" ? set(edit.visible, true) : edit.visible;
+  update({ [stroke.side]: weights.map((weight) => weight / total), visible }, false);
 }
 
 function patchAt(patches, { clientX, clientY }) {
@@ -154,15 +202,22 @@ for (const button of document.querySelectorAll("[data-tool]")) button.onclick = 
 $("undo").onclick = () => update(earlier.pop(), false);
 $("zero").onclick = () => update({ before: blank(), after: blank() });
 $("reset").onclick = () => update(untouched());
-$("save").onclick = () => post("save", edit).then(({ path, command }) => {
-  $("saved-path").textContent = path;
-  $("command").textContent = command;
-  $("saved").hidden = false;
-  $("saved").scrollIntoView({ block: "nearest" });
-}, report);
-document.onkeydown = (event) => {
-  if (event.key === "z" && (event.ctrlKey || event.metaKey)) $("undo").click();
+$("save").onclick = save;
+$("retry").onclick = () => {
+  if (failed === save && !result) ask();
+  failed();
 };
+$("dismiss").onclick = () => ($("saved").hidden = true);
+$("classes")?.addEventListener("change", ({ target }) => {
+  classes = target.value;
+  update({}, false);
+});
+document.onkeydown = (event) => {
+  if (event.key === "z" && (event.ctrlKey || event.metaKey) && event.target !== $("classes")) $("undo").click();
+};
+addEventListener("resize", () => (document.body.style.minHeight = ""));
+addEventListener("beforeunload", (event) => isUnsaved() && event.preventDefault());
+report(START.problem ?? "");
 choose(tool);
 draw();
 ask();

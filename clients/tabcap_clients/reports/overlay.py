@@ -1,12 +1,13 @@
-"""One picture of a result: both images with their attention, a box for each change, and the captions."""
+"""One picture of a result: both images with their attention, each change outlined and named, and the captions."""
 
 import textwrap
+from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tabcap.images import ImageSource, read_pair
-from tabcap.results import Box, Grid, Result
+from tabcap.results import Box, Change, Grid, Outline, Result
 
 _PAPER, _INK, _MUTED = "#12161d", "#f4f6f8", "#9aa5b1"
 _CHANGED, _UNCHANGED, _BOX = "#ffb224", "#4cc38a", "#5ce1ff"
@@ -14,6 +15,7 @@ _HEAT = np.array([(120, 28, 160), (235, 60, 80), (255, 150, 30), (255, 235, 110)
 _PANEL = (560, 560)
 _NARROWEST = 300  # a panel's room, so that text fits under a tall image
 _MARGIN = 20
+_MOST_NAMED = 6  # with more changes than this, their names would cover the picture
 _LINE, _HEADING_LINE = 30, 36
 
 
@@ -38,7 +40,7 @@ def draw_overlay(before: ImageSource, after: ImageSource, result: Result) -> Ima
     width, height = (max(1, round(side * scale)) for side in result.size)
     column = max(width, _NARROWEST) + _MARGIN
     top = _MARGIN + 26
-    listed = [change.caption for change in result.changes] if len(result.changes) > 1 else []
+    listed = result.changes if len(result.changes) > 1 else []
     room = 2 * column - _MARGIN
     heading = textwrap.wrap(result.caption, room // 13) or [""]
     text_top = top + height + _MARGIN + 14 + (len(heading) - 1) * _HEADING_LINE  # of the heading's last line
@@ -50,10 +52,7 @@ def draw_overlay(before: ImageSource, after: ImageSource, result: Result) -> Ima
         panel = Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS)
         if result.attention:
             panel = draw_heat(panel, getattr(result.attention, side))
-        for number, change in enumerate(result.changes, 1):
-            is_move = change.before_box and change.after_box
-            box = getattr(change, f"{side}_box") if is_move else change.box
-            _draw_box(panel, box, scale, number if listed else None)
+        _draw_changes(panel, result.changes, side, scale)
         left = _MARGIN + index * column
         page.paste(panel, (left, top))
         draw.text((left, top - 10), side.upper(), _MUTED, _font(15), anchor="ls")
@@ -63,31 +62,64 @@ def draw_overlay(before: ImageSource, after: ImageSource, result: Result) -> Ima
     verdict, colour = ("changed", _CHANGED) if result.changed else ("unchanged", _UNCHANGED)
     y = text_top + 34
     draw.ellipse((_MARGIN, y - 5, _MARGIN + 10, y + 5), colour)
-    details = f"{verdict}  ·  score {result.score:.2f}  ·  {result.model.name}, version {result.model.version}"
+    kind = _kind(result.changes[0]) if len(result.changes) == 1 else ""
+    facts = verdict, kind, f"score {result.score:.2f}", f"{result.model.name}, version {result.model.version}"
+    details = "  ·  ".join(filter(None, facts))
     _write(draw, (_MARGIN + 20, y), details, _MUTED, 16, room - 20)
-    for number, caption in enumerate(listed, 1):
+    for number, change in enumerate(listed, 1):
         y += _LINE
-        _draw_number(draw, _MARGIN, y - 11, number)
-        _write(draw, (_MARGIN + 32, y), caption, _INK, 18, room - 32)
+        _draw_tag(draw, _MARGIN, y - 11, str(number))
+        _write(
+            draw, (_MARGIN + 32, y), "  ·  ".join(filter(None, (change.caption, _kind(change)))), _INK, 18, room - 32
+        )
     for warning in result.warnings:
         y += _LINE
         _write(draw, (_MARGIN, y), warning.message, _CHANGED, 16, room)
     return page
 
 
-def _draw_box(panel: Image.Image, box: Box, scale: float, number: int | None) -> None:
-    draw = ImageDraw.Draw(panel)
+def _kind(change: Change) -> str:
+    return ": ".join(dict.fromkeys(name for name in (change.category, change.object) if name))
+
+
+def _draw_changes(panel: Image.Image, changes: Sequence[Change], side: str, scale: float) -> None:
+    draw, tags = ImageDraw.Draw(panel), []
+    for number, change in enumerate(changes, 1):
+        box = getattr(change, f"{side}_box") if change.before_box and change.after_box else change.box
+        if change.outline:
+            _draw_outline(draw, change.outline, scale)
+        else:
+            _draw_box(draw, box, scale)
+        noun = len(changes) <= _MOST_NAMED and (getattr(change, f"{side}_object") or change.object)
+        tags.append((box, " ".join(str(word) for word in (len(changes) > 1 and number, noun) if word)))
+    for (x0, y0, _, _), words in tags:  # last, so that no line runs through one
+        if words:
+            x = min(round(x0 * scale), panel.width - _tag_width(words))
+            _draw_tag(draw, max(0, x), max(0, round(y0 * scale) - 23), words)
+
+
+def _draw_outline(draw: ImageDraw.ImageDraw, outline: Outline, scale: float) -> None:
+    rings = [[(x * scale, y * scale) for x, y in ring] for polygon in outline for ring in polygon]
+    for colour, width in ((_PAPER, 4), (_BOX, 2)):
+        for ring in rings:
+            draw.line(ring, colour, width)
+
+
+def _draw_box(draw: ImageDraw.ImageDraw, box: Box, scale: float) -> None:
     x0, y0, x1, y1 = (round(edge * scale) for edge in box)
     x1, y1 = max(x0, x1 - 1), max(y0, y1 - 1)
     draw.rectangle((x0 - 1, y0 - 1, x1 + 1, y1 + 1), outline=_PAPER, width=4)
     draw.rectangle((x0, y0, x1, y1), outline=_BOX, width=2)
-    if number:
-        _draw_number(draw, x0, max(0, y0 - 22), number)
 
 
-def _draw_number(draw: ImageDraw.ImageDraw, x: int, y: int, number: int) -> None:
-    draw.rectangle((x, y, x + 22, y + 22), _BOX)
-    draw.text((x + 11, y + 11), str(number), _PAPER, _font(16), anchor="mm")
+def _tag_width(words: str) -> int:
+    return max(22, round(_font(16).getlength(words)) + 8)
+
+
+def _draw_tag(draw: ImageDraw.ImageDraw, x: int, y: int, words: str) -> None:
+    width = _tag_width(words)
+    draw.rectangle((x, y, x + width, y + 22), _BOX)
+    draw.text((x + width / 2, y + 11), words, _PAPER, _font(16), anchor="mm")
 
 
 def _write(draw: ImageDraw.ImageDraw, start: tuple[int, int], text: str, colour: str, size: int, room: int) -> None:
