@@ -53,6 +53,12 @@ def test_grey_files_of_any_depth_keep_their_tones(values, kind):
     np.testing.assert_array_equal(read_image(saved(Image.fromarray(values), kind)), np.dstack([GREY] * 3))
 
 
+def test_a_lossy_or_animated_webp_is_what_pillow_shows():
+    first, second = Image.fromarray(PIXELS), Image.fromarray(255 - PIXELS)
+    for data in (saved(first, "WEBP"), saved(first, "WEBP", save_all=True, append_images=[second])):
+        np.testing.assert_array_equal(read_image(data), Image.open(io.BytesIO(data)).convert("RGB"))
+
+
 def test_a_hot_pixel_does_not_darken_the_rest_of_a_12_bit_picture():
     values, expected = GREY.astype(np.uint16) * 16, GREY.copy()
     values[0, 0], expected[0, 0] = 65535, 255

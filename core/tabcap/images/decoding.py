@@ -32,6 +32,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF")
 _TIFF_MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _MAGIC = {"JPEG": (b"\xff\xd8\xff",), "PNG": (b"\x89PNG",), "TIFF": _TIFF_MAGIC, "GIF": (b"GIF8",)}
 _PNG_BIT_DEPTH = 24  # the offset of that byte
+_PILLOW_WEBP_BYTES = 16  # a pixel: it holds two canvases, a copy of one, and the image
 
 # Pillow warns from 89 megapixels, which real cameras pass; MAX_PIXELS is the limit here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -86,7 +87,13 @@ def _open(content: bytes, name: str, files: ExitStack) -> Opened:
 
         return Tiff(files.enter_context(tifffile.TiffFile(io.BytesIO(content))), name, ordinary)
     file = ordinary()
-    return _DeepPng(file.image, name, content) if file.image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16 else file
+    if file.image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16:
+        return _DeepPng(file.image, name, content)
+    if file.image.format == "WEBP":
+        if not getattr(file.image, "is_animated", False):
+            return _StillWebp(file.image, name, content)
+        check_size(*file.image.size, name, _PILLOW_WEBP_BYTES)
+    return file
 
 
 @dataclass(frozen=True)
@@ -142,6 +149,18 @@ class _DeepPng(_Ordinary):
         from imagecodecs import png_decode
 
         return _with_alpha(upright(np.atleast_3d(png_decode(self.content)), self.orientation), self.name)
+
+
+@dataclass(frozen=True)
+class _StillWebp(_Ordinary):
+    """The same pixels as Pillow's, in less than half the memory."""
+
+    content: bytes
+
+    def decode(self) -> Picture:
+        from imagecodecs import webp_decode
+
+        return _with_alpha(upright(webp_decode(self.content), self.orientation), self.name)
 
 
 @dataclass(frozen=True)

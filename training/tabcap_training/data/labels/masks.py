@@ -89,7 +89,7 @@ def _read_labelmap(path: Path) -> dict[Colour, str]:
     for number, line in enumerate(read_lines(path), 1):
         name, _, rest = line.lower().partition(":")
         text = rest.partition(":")[0].strip()
-        if line.startswith("#") or not text:
+        if not line or line.startswith("#") or (rest and not text):  # CVAT may give a class no colour
             continue
         if not (match := re.fullmatch(_COLOUR, text)):
             raise SetupError(f'{path}, line {number}: "{line[:60]}" is not NAME:R,G,B::')
