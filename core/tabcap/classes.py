@@ -13,7 +13,7 @@ from tabcap.results import Change, Result
 from tabcap.wording import several
 
 MAX_BYTES = 2**20
-_LIKE_A_FILE = re.compile(r"[^,]*\.(txt|csv|tsv|names|lst)|[.~]*[/\\].*", re.IGNORECASE)
+_LIKE_A_FILE = re.compile(r"[^,]*\.(txt|csv|tsv|names|lst)|[^, ]*[/\\].*", re.IGNORECASE)
 
 
 def read_classes(text: str) -> list[str]:

@@ -1,18 +1,24 @@
 import itertools
+import json
+import os
+import shutil
 import socket
 import threading
 import urllib.request
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from difference import DifferenceCaptioner, ground
+from difference import LEVEL, DifferenceCaptioner, ground, with_block
 from jobs import BLOCK, rows, table, write_manifest
 from tabcap import Result, ServiceError, SetupError
+from tabcap.classes import Only
+from tabcap.results import Notice
 from tabcap_clients import Failure, caption_pairs
-from tabcap_clients.jobs.job import run_job
+from tabcap_clients.jobs.job import Summary, run_job, stream_job
 from tabcap_clients.jobs.pairs.batch import BatchSource
 
 
@@ -177,3 +183,134 @@ def test_ids_that_a_spreadsheet_would_alter_are_marked_as_text(tmp_path):
     manifest.write_text("id,before,after\n" + "".join(f"{id},empty.png,empty.png\n" for id in altered + kept))
     batch(manifest)
     assert [row["id"] for row in table(tmp_path / "out")] == [f"'{id}" for id in altered] + kept
+
+
+def test_an_answer_is_given_while_the_next_pair_is_still_awaited():
+    answered, pixels = threading.Event(), ground(16, 16)
+
+    def live():
+        yield pixels, pixels
+        assert answered.wait(120)
+        yield pixels, pixels
+        raise OSError("the camera is gone")
+
+    answers = caption_pairs(DifferenceCaptioner(), live())
+    assert next(answers).id == "0"
+    answered.set()
+    assert next(answers).id == "1"
+    with pytest.raises(OSError, match="the camera is gone"):
+        next(answers)
+
+
+def test_a_job_yields_each_row_and_event_before_its_source_goes_on(tmp_path):
+    heard = threading.Semaphore(0)
+
+    class Live(BatchSource):
+        preset = "land"
+
+        def tasks(self, workspace):
+            for task in super().tasks(workspace):
+                yield task
+                assert heard.acquire(timeout=120)
+
+        def events(self, row, workspace):
+            return (
+                [Notice(code="seen", message=change.object) for change in row.changes]
+                if row
+                else [Notice(code="end", message="")]
+            )
+
+    stream = stream_job(Live(write_manifest(tmp_path, 2)), DifferenceCaptioner(), tmp_path / "out")
+    assert (next(stream).id, next(stream).message) == ("p0", "building")
+    heard.release(2)
+    row, event, summary = stream
+    assert (row.id, event.code, type(summary)) == ("p1", "end", Summary)
+
+
+@pytest.fixture
+def street(tmp_path):
+    """In one pair a person comes, and in the other a person and a car."""
+    manifest, empty = write_manifest(tmp_path, 0), ground(64, 64) // 2
+    person = with_block(empty, BLOCK, level=LEVEL["red"])
+    both = with_block(person, (40, 48, 56, 60), level=LEVEL["blue"])
+    for name, pixels in {"empty": empty, "person": person, "both": both}.items():
+        Image.fromarray(pixels).save(tmp_path / f"{name}.png")
+    manifest.write_text("before,after\nempty.png,person.png\nempty.png,both.png\n")
+    return manifest
+
+
+def test_only_shapes_every_output_and_can_change_without_captioning_again(street):
+    out, captioner = street.parent / "out", DifferenceCaptioner()
+    batch(street, captioner)
+    whole = rows(out)
+    assert [(row["category"], row["object"], row["event"], row["area"]) for row in table(out)] == [
+        ("person", "person", "appeared", "256"),
+        ("person; vehicle", "person; car", "appeared; appeared", "256; 192"),
+    ]
+
+    summary = batch(street, captioner, only=Only.read(["Vehicles", "lorry"]))
+    assert (summary.headline, summary.counts) == ("1 of 2 pairs changed", {"changed": 1, "unchanged": 1})
+    assert [(row["changed"], [change["object"] for change in row["changes"]]) for row in rows(out)] == [
+        (False, []),
+        (True, ["car"]),
+    ]
+    assert table(out)[1]["caption"] == "a car has appeared on the right"
+    assert "a person" not in (out / "report.html").read_text()
+    assert [warning.split(" matches no change")[0] for warning in summary.warnings] == ['--only "lorry"']
+
+    batch(street, captioner)
+    assert (rows(out), captioner.calls) == (whole, 2)
+    assert all((out / name).exists() for row in whole for name in row["pictures"])
+
+
+def test_classes_reach_the_model_and_decide_the_results(street):
+    batch(street, classes=["car", "pallet"])
+    assert [change["object"] for change in rows(street.parent / "out")[1]["changes"]] == ["an object", "car"]
+    with pytest.raises(SetupError, match=r'classes was \["car", "pallet"\] and is now null'):
+        batch(street)
+
+
+@pytest.mark.parametrize(("option", "value"), [("classes", ["car"]), ("only", Only(("car",)))])
+def test_an_option_that_the_model_cannot_honour_is_refused_before_any_work(street, option, value):
+    with pytest.raises(SetupError, match=f"leave out --{option}"):
+        batch(street, DifferenceCaptioner(plain=True), **{option: value})
+    assert not (street.parent / "out").exists()
+
+
+def test_a_manifests_own_category_column_keeps_its_name(tmp_path):
+    manifest = write_manifest(tmp_path, 0)
+    manifest.write_text("before,after,Category\nempty.png,block.png,urgent\n")
+    batch(manifest)
+    (row,) = table(tmp_path / "out")
+    assert (row["Category"], row["change_category"]) == ("urgent", "item")
+
+
+@pytest.fixture
+def release_1_job(tmp_path):
+    """Written by release 1 with its pixel-difference captioner, when late.png was still missing."""
+    folder = shutil.copytree(Path(__file__).with_name("release1-batch"), tmp_path.resolve() / "job")
+    for image in folder.glob("*.png"):
+        os.utime(image, (1e9, 1e9))  # as they were then; Git keeps no dates
+    run = folder / "out/run.json"
+    run.write_text(run.read_text().replace('"/data/pairs.csv"', json.dumps(str(folder / "pairs.csv"))))
+    shutil.copy(folder / "empty.png", folder / "late.png")
+    return folder / "pairs.csv"
+
+
+def test_a_job_folder_of_release_1_opens_whole_and_resumes(release_1_job):
+    out, captioner = release_1_job.parent / "out", DifferenceCaptioner()
+    *finished, _ = rows(out)
+    assert (batch(release_1_job, captioner).headline, captioner.calls) == ("2 of 3 pairs changed", 1)
+    *kept, late = rows(out)
+    for row in kept:
+        row["changes"] = [
+            {name: value for name, value in change.items() if value is not None} for change in row["changes"]
+        ]
+    assert kept == finished
+    assert all((out / name).exists() for name in finished[0]["pictures"])
+    assert (late["changes"][0]["event"], table(out)[0]["site"]) == ("disappeared", "North gate")
+
+
+def test_only_captions_again_the_changes_that_release_1_stored_without_a_category(release_1_job):
+    summary = batch(release_1_job, only=Only(("item",)))
+    assert (summary.counts["changed"], summary.reused) == (2, 1)

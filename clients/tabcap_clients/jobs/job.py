@@ -187,11 +187,15 @@ def _answers(
     """Each task's row, once it is in the journal, and whether it was there already."""
     journal = workspace.journal
 
+    def can_be_narrowed(row: R) -> bool:
+        """Release 1 stored no categories, and `--only` would drop all of its changes."""
+        return not workspace.only or all(change.category for change in row.changes)
+
     def answer(task: Task[R] | R) -> tuple[R, bool, TabcapError | None]:
         if not isinstance(task, Task):
             return task, journal.get(task.id) == task, None
         earlier = journal.get(task.row.id)
-        if earlier and earlier.key.startswith(task.row.key):
+        if earlier and earlier.key.startswith(task.row.key) and can_be_narrowed(earlier):
             return earlier, True, None
         with metrics.seconds.time():
             try:

@@ -35,17 +35,18 @@ class Run(Document):
         return cls(command=command, model=identity, settings=settings, output_settings=output_settings)
 
     def difference(self, earlier: Self) -> str | None:
+        """What keeps this run from continuing that one, and how to continue it."""
         if earlier.command != self.command:
-            return f"`tabcap {earlier.command}`"
+            return f"`tabcap {earlier.command}`: use that command"
         if earlier.model != self.model:
             then, now = ("{name} version {version}, {fingerprint:.12}".format(**run.model) for run in (earlier, self))
-            return f"another model ({then}; this is {now})"
+            return f"another model ({then}; this is {now}): give that one with --repository or --url"
         changes = [
             f"{name} was {json.dumps(earlier.settings.get(name))} and is now {json.dumps(value)}"
             for name, value in self.settings.items()
             if earlier.settings.get(name) != value
         ]
-        return f"other settings ({'; '.join(changes)})" if changes else None
+        return f"other settings ({'; '.join(changes)}): use those" if changes else None
 
 
 class Journal(Generic[R]):
@@ -125,7 +126,7 @@ class Journal(Generic[R]):
             except SetupError as error:
                 raise SetupError(f"{self.folder} holds files from elsewhere ({error.message}): {WAY_OUT}") from error
             if present and difference:
-                raise SetupError(f"{self.folder} holds results from {difference}: {WAY_OUT}")
+                raise SetupError(f"{self.folder} holds results from {difference}, {WAY_OUT}")
         elif present:
             raise SetupError(
                 f"{self.folder} holds {', '.join(path.name for path in present)} from elsewhere: {WAY_OUT}"

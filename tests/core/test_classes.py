@@ -1,0 +1,49 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tabcap import Change, SetupError
+from tabcap.classes import Only, read_classes
+
+NAMES = ["fork lift", "café table", "Person"]
+
+
+@pytest.mark.parametrize("text", ["fork lift,café table,Person", ' "fork  lift" ; café table, Person,person,'])
+def test_a_typed_list_gives_each_name_once(text):
+    assert read_classes(text) == NAMES
+
+
+@given(
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    st.sampled_from(["\n", "\r\n", " \n\n", ",\r\n", "\n# a remark, of no account\n"]),
+)
+def test_a_file_gives_the_same_names_however_it_was_saved(tmp_path_factory, encoding, ending):
+    path = tmp_path_factory.mktemp("classes") / "yard"
+    path.write_bytes("".join(name + ending for name in NAMES).encode(encoding))
+    assert read_classes(str(path)) == NAMES
+
+
+def test_a_preset_keeps_its_name_even_beside_a_file_of_that_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "land").write_text("crane")
+    assert (read_classes("land"), read_classes("cameras,crane"), read_classes("./land")) == (
+        ["land"],
+        ["cameras", "crane"],
+        ["crane"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [("clases.txt", "no such file"), ("lists/yard", "no such file"), (" , ", "holds no names")]
+)
+def test_a_mistyped_file_is_not_taken_for_a_name(text, cause):
+    with pytest.raises(SetupError, match=cause):
+        read_classes(text)
+
+
+@pytest.mark.parametrize(
+    ("option", "kept"), [("Vehicle", True), ("bus", True), ("people, buses", True), ("bu", False), ("person", False)]
+)
+def test_only_matches_a_whole_category_or_object(option, kept):
+    change = Change(caption="a person, says the caption", box=(0, 0, 1, 1), score=1, category="vehicle", object="bus")
+    assert Only.read([option]).keeps(change) is kept
