@@ -35,6 +35,8 @@ class RequestOptions(TypedDict, total=False):
 
 class Option(ABC):
     inputs: ClassVar[dict[str, TensorSpec]]
+    codes: ClassVar[dict[str, str]]
+    """The error code for a fault in each input."""
 
     @abstractmethod
     def refusal(self, info: ModelInfo) -> InputError | None:
@@ -60,6 +62,7 @@ class _Edit(Option):
         "override_weight": tensor("FP32", 2, optional=True),
         "patch_mask": tensor("FP32", 2, -1, optional=True),
     }
+    codes = dict.fromkeys(inputs, "invalid_override") | {"patch_mask": "invalid_patch_mask"}
 
     def refusal(self, info: ModelInfo) -> InputError | None:
         message = f'the model "{info.name}" has no attention bottleneck, so its attention cannot be edited'
@@ -79,6 +82,7 @@ class _Edit(Option):
 
 class _Classes(Option):
     inputs = {"classes": tensor("BYTES", 1, optional=True)}
+    codes = {"classes": "invalid_classes"}
 
     _name = StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_CLASS_LENGTH)
     _names = TypeAdapter(Annotated[list[Annotated[str, _name]], Field(max_length=MAX_CLASSES, fail_fast=True)])
@@ -112,6 +116,7 @@ class _Classes(Option):
 OPTIONS: dict[str, Option] = {"edit": _Edit(), "classes": _Classes()}
 
 OPTIONAL_INPUTS = {name: spec for option in OPTIONS.values() for name, spec in option.inputs.items()}
+INPUT_CODES = {name: code for option in OPTIONS.values() for name, code in option.codes.items()}
 INPUTS = {side: tensor("BYTES", 1) for side in SIDES} | OPTIONAL_INPUTS
 """The ensemble's inputs. An image is an encoded file, or packed pixels."""
 

@@ -21,7 +21,7 @@ from tabcap_serving import Options, Pipeline
 from tabcap_serving.families import load_stage
 from tabcap_serving.repository import Repository
 from tabcap_serving.runtimes.onnx import run_bound
-from tabcap_serving.stages.cache import Cache
+from tabcap_serving.stages.cache import Cache, content_key
 from tabcap_training.checkpoint import load_checkpoint, save_checkpoint
 
 FRAMES = list(np.random.default_rng(1).integers(0, 256, (13, 40, 60, 3), dtype=np.uint8))
@@ -260,3 +260,14 @@ def test_a_wrong_environment_variable_is_named(tiny_repository, monkeypatch):
     monkeypatch.setenv("TABCAP_THREADS", "many")
     with pytest.raises(SetupError, match="threads"):
         Pipeline(tiny_repository)
+
+
+def test_a_key_tells_apart_all_that_differs_and_nothing_else():
+    def names(*texts):
+        return np.array([bytes(bytearray(text)) for text in texts], object)  # new objects each time
+
+    zeros = np.zeros(4, np.uint8)
+    contents = [[b"ab", b"c"], [b"a", b"bc"], [b"abc"], [names(b"ab", b"c")], [names(b"a", b"bc")], [bytes(4)], [zeros]]
+    contents += [[zeros.reshape(2, 2)], [zeros.view(np.int8)]]
+    assert len({content_key(*parts) for parts in contents}) == len(contents)
+    assert content_key(names(b"ab", b"c")) == content_key(*contents[3])

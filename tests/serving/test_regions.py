@@ -1,11 +1,15 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tabcap.spec import CompactSpec, ModelSpec, Regions
+from tabcap_serving.families.patch_regions.nouns import NounReader
 from tabcap_serving.families.patch_regions.splitting import split_regions
 from tabcap_serving.stages.boxes import patch_box
+from tabcap_serving.stages.decoder import Sentence
+from tabcap_training.vocabulary import word_tokenizer
 
 SPEC = ModelSpec(name="m", architecture=CompactSpec(), regions=Regions(limit=6))
 ALIKE = np.ones((2, 256, 2), np.float32)
@@ -86,3 +90,41 @@ def test_every_changed_patch_is_in_one_region_however_many_there_are(changed, se
     np.testing.assert_allclose(overrides.sum(axis=-1), 1, atol=1e-5)
     np.testing.assert_array_equal((overrides[:, 1, 1:] > 0).sum(axis=0), changed.ravel())
     assert scores.tolist() == sorted(scores, reverse=True)
+
+
+@given(st.sets(st.tuples(st.integers(0, 1), st.integers(0, 7), st.integers(0, 7)), min_size=1), st.integers(1, 6))
+def test_no_patch_of_either_map_is_lost_past_the_limit(patches, limit):
+    sides = [
+        [(2 * x, 2 * y, 2 * x + 1, 2 * y + 1, 2 + y / 8) for own, x, y in patches if own == side] for side in (0, 1)
+    ]
+    spec = SPEC.model_copy(update={"regions": Regions(limit=limit)})
+    overrides, _ = split_regions(maps(*sides), UNLIKE, None, spec)
+    found = np.argwhere(overrides[:, :, 1:].reshape(limit, 2, 16, 16))
+    assert sorted((side, x // 2, y // 2) for _, side, y, x in found) == sorted(patches)
+
+
+def test_a_lone_weak_departure_stays_one_among_more_arrivals_than_the_limit():
+    found = boxes(maps([(0, 0, 1, 1, 1)], [(2 * x, 8, 2 * x + 1, 9, 4) for x in range(8)]))
+    assert len(found) == 6 and ((0, 0, 1, 1), None) in found
+
+
+@pytest.mark.parametrize(
+    ("sentence", "noun"),
+    [
+        ("a bus has moved", ("bus", "bus", 0.5)),
+        ("buses have moved", ("bus", "bus", 0.5)),
+        ("people have moved", ("person", "person", 0.5)),
+        ("traffic cones have moved", ("cone", "traffic cone", 0.25)),
+        ("an object has moved", ("other", "an object", 0.5)),
+        ("there is no change", None),
+        ("a has moved", None),
+        ("", None),
+    ],
+)
+def test_a_regions_noun_is_the_one_that_the_decoder_chose(sentence, noun):
+    tokenizer = word_tokenizer([sentence, "a bus buses person people cone cones object objects has have"])
+    ids = tokenizer.encode(sentence).ids
+    reader = NounReader(tokenizer)
+    found = reader.read(Sentence(ids, {"log_probability": [np.log(0.5)] * len(ids)}))
+    assert (found and (found.category, found.object, round(found.score, 6))) == noun
+    assert set(reader.categories()) - {"traffic"} == {"bus", "person", "cone", "other"}

@@ -8,8 +8,9 @@ from typing import Any
 from google.protobuf.message import DecodeError
 from tritonclient.grpc import service_pb2
 
+from tabcap.captioner import ModelInfo
 from tabcap.errors import InputError, ServiceError, SetupError, TabcapError
-from tabcap.request import SIDES
+from tabcap.request import SIDES, refuse_unsupported
 from tabcap.wire import ENSEMBLE, read_results
 from tabcap_serving.server.admission import Admission
 from tabcap_serving.server.metrics import Metrics
@@ -37,7 +38,7 @@ class InferenceHandler:
                 raise ServiceError("the server is shutting down: try again shortly")
             message = await receive()
             triton = self._supervisor.serving()
-            pairs, outputs, callers_id = _inspect(message, triton.max_rows)
+            pairs, outputs, callers_id = _inspect(message, triton.max_rows, self._supervisor.model.info())
             self.admission.check_room()  # those that arrived with it may each have held many pairs
             unasked = bool(outputs) and "result" not in outputs  # the metrics are read from it
             request_id = triton.new_request_id()
@@ -74,7 +75,7 @@ def parse(message_type: Any, message: bytes) -> Any:
         raise InputError(f"the message is not a {message_type.DESCRIPTOR.name}") from None
 
 
-def _inspect(message: bytes, max_rows: int) -> tuple[int, list[str], str]:
+def _inspect(message: bytes, max_rows: int, model: ModelInfo) -> tuple[int, list[str], str]:
     """The number of pairs, the outputs asked for and the id, after the checks that Triton leaves out or words badly."""
     request = parse(service_pb2.ModelInferRequest, message)
     if request.model_name != ENSEMBLE:
@@ -85,6 +86,7 @@ def _inspect(message: bytes, max_rows: int) -> tuple[int, list[str], str]:
             raise InputError(f'the request has no "{side}" image', "missing_image")
         if shapes[side][1:] != [1] or shapes[side][0] < 1:
             raise InputError(f'"{side}" has shape {shapes[side][:8]}; it must be [pairs, 1]')
+    refuse_unsupported(shapes, model)  # an older ensemble may not even have the input
     if (pairs := shapes["before"][0]) > max_rows:
         raise InputError(f"the batch has {pairs} pairs; the limit is {max_rows}", "batch_too_large")
     if any("classification" in output.parameters for output in request.outputs):  # of a BYTES output, it kills Triton

@@ -17,7 +17,7 @@ from google.protobuf import json_format, text_format
 from tritonclient.grpc import model_config_pb2, service_pb2, service_pb2_grpc
 
 from tabcap.errors import InputError, ServiceError, SetupError, TabcapError
-from tabcap.request import SIDES
+from tabcap.request import INPUT_CODES, SIDES
 from tabcap.wire import ENSEMBLE, bytes_tensor, pack_pixels, parse_error, read_results
 from tabcap_serving.families import stage_classes
 from tabcap_serving.repository import Repository, ServedModel, model_name
@@ -121,6 +121,7 @@ class TritonClient:
         config = text_format.Parse(
             self._repository.ensemble_file(model.version).read_bytes(), model_config_pb2.ModelConfig(name=ENSEMBLE)
         )
+        config.parameters["info"].string_value = model.info().model_dump_json()  # an older export says less
         as_json = json_format.MessageToJson(config, preserving_proto_field_name=True)
         try:
             await self._load(ENSEMBLE, config=service_pb2.ModelRepositoryParameter(string_param=as_json))
@@ -182,7 +183,7 @@ def _translate(error: grpc.aio.AioRpcError) -> TabcapError:
     code, message = parse_error(error.details() or "")
     if error.code() is grpc.StatusCode.INVALID_ARGUMENT:
         message = re.sub(r"\[request id: .*?\] | NOTE: .*", "", message)[:1000]  # the note is on writing configurations
-        named = "invalid_override" if "override" in message else "invalid_patch_mask" if "_mask" in message else None
+        named = next((code for name, code in INPUT_CODES.items() if name in message), None)
         return InputError(message, code or named)
     if code:
         return TabcapError(message, code)
