@@ -16,6 +16,7 @@ from tabcap_cli import (
     demo,
     deploy,
     evaluate,
+    events,
     export,
     import_,
     inspect,
@@ -32,6 +33,7 @@ app.command()(caption.caption)
 app.command()(batch.batch)
 app.command()(raster.raster)
 app.command()(camera.camera)
+app.command()(events.events)
 app.command()(inspect.inspect)
 app.command()(export.export)
 app.command()(serve.serve)

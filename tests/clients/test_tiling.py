@@ -3,13 +3,16 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tabcap_clients.jobs.tiling import Sighting, group_sightings, tile_starts
+from tabcap import Change
+from tabcap_clients.jobs.cameras.merging import Sighting, group_sightings
+from tabcap_clients.jobs.tiling import tile_starts
 
 LEFT, RIGHT = (0, 0, 256, 256), (192, 0, 448, 256)
 
 
 def groups(*seen):
-    return sorted(map(sorted, group_sightings([Sighting(window, {"box": box, "score": 1}) for window, box in seen])))
+    sightings = [Sighting(window, Change(caption="", box=box, score=1)) for window, box in seen]
+    return sorted(map(sorted, group_sightings(sightings)))
 
 
 @given(st.integers(32, 30_000), st.integers(32, 1024))

@@ -80,6 +80,7 @@ def test_a_server_and_the_same_model_in_process_give_the_same_report(tmp_path, u
 def test_the_base_install_reads_stills_and_names_the_extra_that_a_video_needs(tmp_path, url):
     stills = write_stills(tmp_path / "stills", [ground(64, 64, seed) for seed in range(2)])
     assert run("camera", stills, "--out", tmp_path / "a", "--url", url, program=BASE_INSTALL).returncode == 0
+    (tmp_path / "day.mp4").touch()
     refused = run("camera", tmp_path / "day.mp4", "--out", tmp_path / "b", "--url", url, program=BASE_INSTALL)
     assert (refused.returncode, '"video" extra' in refused.stderr) == (2, True)
 

@@ -59,6 +59,9 @@ class Source(ABC, Generic[R]):
     """How many tasks there will be, if that is known; it may be an estimate."""
     warnings: list[str]
 
+    def prepare(self, earlier: Path | None) -> None:  # noqa: B027
+        """Called before the folder is touched, with that folder unless it is to be overwritten."""
+
     @abstractmethod
     def tasks(self, workspace: Workspace[R]) -> Iterator[Task[R] | R]:
         """Drawn on a thread of their own, a little ahead of their answers. A row is one that needs no more work."""
@@ -127,6 +130,7 @@ def stream_job(
         source.command, model, source.settings | {"classes": classes}, source.output_settings | {"only": only.names}
     )
     files = ["results.csv", *source.files]
+    source.prepare(None if overwrite else out)
     with (
         metrics.served(metrics_port),
         Journal(out, source.row_type, run, ["report.html", *files], overwrite) as journal,

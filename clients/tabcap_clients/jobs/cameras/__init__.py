@@ -1,5 +1,5 @@
-"""A fixed camera's footage. A video needs PyAV; a folder of stills does not."""
+"""A fixed camera's footage, recorded or live. A video needs PyAV; a folder of stills does not.
 
-from tabcap_clients.jobs.cameras.source import CameraSource
-
-__all__ = ["CameraSource"]
+A frame goes from `reader` (or `live.stream`) to `observer`, which compares it with the `background`, asks the model
+through `detector`, and lets `tracker` follow what it found. `events` turns those observations into events.
+"""

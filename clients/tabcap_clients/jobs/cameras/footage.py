@@ -1,35 +1,37 @@
-"""What a video and a folder of stills have in common."""
+"""What videos, stills and live streams have in common."""
 
-from collections.abc import Iterator
+import zlib
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tabcap import InputError
 
+EVERY = 1.0  # seconds between a video's samples, unless the operator says otherwise
+
 
 @dataclass(frozen=True)
 class Frame:
     id: str
-    time: float | None
-    """Seconds from the start of the footage; None for stills that carry no time."""
+    time: float
+    """Seconds from the start of the footage."""
     pixels: np.ndarray | InputError
     """Upright RGB, or why there is none."""
-    stamp: str = ""
     until: float | None = None
     """Where a damaged stretch of video ends."""
+    gap_from: float | None = None
+    """Where the footage broke off, if it resumes with this frame."""
 
 
-class Footage(Protocol):
-    every: float | None
-    samples: int | None
-    """An estimate, for the progress bar."""
-    start: datetime | None
-    warnings: list[str]
+class Checksum(NamedTuple):
+    """Of a video's first packets. A recording that is still being written keeps it, though its header changes."""
 
-    def frames(self) -> Iterator[Frame]: ...
+    packets: int
+    crc: int
+
+    def add(self, packet: Any) -> "Checksum":
+        return Checksum(self.packets + 1, zlib.crc32(packet, self.crc))
 
 
 class Sampler:
@@ -38,8 +40,8 @@ class Sampler:
     def __init__(self, every: float | None) -> None:
         self._every, self._due = every, 0.0
 
-    def wants(self, time: float | None) -> bool:
-        if not self._every or time is None:
+    def wants(self, time: float) -> bool:
+        if not self._every:
             return True
         time += 1e-4  # timestamps are rounded
         if time < self._due:

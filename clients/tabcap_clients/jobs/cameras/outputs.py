@@ -1,126 +1,75 @@
-"""What a camera's samples add up to: events, as files and on the report's timeline."""
+"""The files that go with events: their lists, and each one's picture and clip."""
 
-import json
-from collections.abc import Iterator
-from datetime import datetime, timedelta
+from bisect import bisect_right
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
-import numpy as np
+from PIL import Image, ImageDraw
 
-from tabcap_clients.jobs.cameras.events import Event, find_events
-from tabcap_clients.jobs.cameras.footage import clock
-from tabcap_clients.jobs.journal import Journal
-from tabcap_clients.jobs.rows import Record, without_place
-from tabcap_clients.reports.page import Entry, Page, count, view_of
-from tabcap_clients.reports.pictures import Pictures
+from tabcap import SetupError
+from tabcap_clients.jobs.cameras.events import Event
+from tabcap_clients.jobs.cameras.lines import replace_lines, to_line
+from tabcap_clients.jobs.cameras.listing import SNAPSHOTS
+from tabcap_clients.jobs.cameras.reader import Recording
+from tabcap_clients.jobs.rows import digest
 from tabcap_clients.reports.spreadsheet import write_table
 
-TIMELINE_BINS = 480
-VIEWS = 12  # of an event's samples, the most that the report shows
-COLUMNS = ("id", "kind", "label", "start", "end", "start_timestamp", "end_timestamp", "samples", "score", "caption")
+COLUMNS = (
+    *("id", "kind", "label", "start", "end", "start_timestamp", "end_timestamp", "samples", "score", "caption"),
+    *("first", "last", "camera", "event", "category", "object", "zones", "box", "follows", "picture", "clip"),
+)
+LEAD = 3.0  # seconds of a clip before what it shows, and after
+LONGEST_CLIP = 30.0
+ARRIVAL = 7.0  # seconds before a thing comes to rest or goes, in which whoever brings or takes it is seen
 
 
-def conclude(
-    journal: Journal, pictures: Pictures, subject: str, facts: list[tuple[str, str]], start: datetime | None
-) -> Page:
-    events = [_describe(number, event) for number, event in enumerate(find_events(journal), 1)]
-    with (journal.folder / "events.jsonl").open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps(event) + "\n" for event in events)
-    header = [*COLUMNS, "first", "last"]
-    write_table(header, ([event[name] for name in header] for event in events), journal.folder / "events.csv")
-
-    # Stills that carry no time are placed by their order.
-    timed = all(record["time"] is not None for record in journal)
-    places, scores, length = {}, [], 1e-3
-    for order, record in enumerate(journal, 1):
-        places[record["id"]] = place = record["time"] if timed else order
-        length = max(length, record.get("until") or place)
-        if "score" in record:
-            scores.append((place, record["score"]))
-    overview = {
-        "kind": "timeline",
-        "length": length,
-        "timed": timed,
-        "start": start.replace(tzinfo=None).isoformat() if start and timed else None,
-        "scores": _peaks(scores, length),
-    }
-    extent = clock(round(length)) if timed else count(len(places), "sample")
-    headline = f"{count(len(events), 'event') if events else 'No event'} in {extent}"
-    entries = _entries(journal, pictures, places)
-    return Page(subject, headline, "sample", facts, overview, entries, "Events")
+def write_events(events: Sequence[Event], out: Path) -> None:
+    replace_lines(out / "events.jsonl", map(to_line, events))
+    write_event_table(events, out)
 
 
-def _describe(number: int, event: Event) -> Record:
-    return {
-        "id": f"event-{number}",
-        "format_version": 1,
-        "kind": event.first.get("scene_change", {}).get("code", "change"),
-        "label": event.label,
-        "start": event.first["time"],
-        "end": event.last["time"],
-        "start_timestamp": event.first.get("timestamp"),
-        "end_timestamp": event.last.get("timestamp"),
-        "samples": len(event.ids),
-        "score": event.peak["score"],
-        "caption": event.peak["caption"],
-        "changes": event.peak["changes"],
-        "first": event.first["id"],
-        "last": event.last["id"],
-        "peak": event.peak["id"],
-    }
+def write_event_table(events: Sequence[Event], out: Path) -> None:
+    rows = (event.model_dump() | {"zones": "; ".join(event.zones)} for event in events)
+    write_table(COLUMNS, ([row[name] for name in COLUMNS] for row in rows), out / "events.csv")
 
 
-def _peaks(scores: list[tuple[float, float]], length: float) -> list[tuple[float, float]]:
-    """The highest score in each stretch, so that a day's timeline still shows a one-second event."""
-    bins: dict[int, tuple[float, float]] = {}
-    for place, score in scores:
-        index = int(place / length * TIMELINE_BINS)
-        if score >= bins.get(index, (0, 0))[1]:
-            bins[index] = (place, round(score, 3))
-    return list(bins.values())
+def draw_snapshot(event: Event, out: Path, size: tuple[int, int]) -> str | None:
+    """Its best picture with its box on it, as a path from `out`."""
+    if not event.picture or not (out / event.picture).exists():
+        return None
+    name = f"{SNAPSHOTS}/{digest(event.picture, event.box)}.jpg"
+    if not (out / name).exists():
+        with Image.open(out / event.picture) as picture:
+            if event.box:
+                x0, y0, x1, y1 = (edge * picture.width / size[0] for edge in event.box)
+                ImageDraw.Draw(picture).rectangle((x0 - 3, y0 - 3, x1 + 2, y1 + 2), outline="#5ce1ff", width=2)
+            (out / SNAPSHOTS).mkdir(exist_ok=True)
+            picture.save(out / name, quality=90)
+    return name
 
 
-def _entries(journal: Journal, pictures: Pictures, places: dict[str, float]) -> Iterator[Entry]:
-    for number, event in enumerate(find_events(journal), 1):
-        first, last = event.first, event.last
-        entry = Entry("change", f"event-{number}", event.label, event.peak["score"])
-        entry.place = [places[first["id"]], places[last["id"]]]
-        entry.facts = (
-            [("from", _moment(first)), ("to", _moment(last))] if last is not first else [("at", _moment(first))]
-        )
-        entry.facts.append(("samples", f"{len(event.ids):,}"))
-        entry.warnings = [notice["message"] for notice in event.peak["warnings"]]
-        if "scene_change" in first:
-            entry.kind, entry.score = "scene", 1.0
-            entry.warnings = ["the whole picture changed, so the model's captions are unreliable here"]
-        spread = {event.ids[round(index)] for index in np.linspace(0, len(event.ids) - 1, VIEWS - 1)}
-        opening = first["id"] if "scene_change" in first else event.peak["id"]
-        for record in filter(None, (journal.get(id) for id in event.ids if id in spread or id == opening)):
-            # An earlier run over fewer stills may have removed the pictures that its report did not show.
-            if all(map(pictures.exists, record["pictures"])):
-                entry.peak = len(entry.views) if record["id"] == opening else entry.peak
-                earlier = record["before"] if record["before_time"] is None else _earlier(record)
-                view = view_of(record, (earlier, _moment(record)), record["caption"])
-                if "caption_window" in record:
-                    view.caption = without_place(view.caption)
-                    view.changes = [change | {"caption": change["label"]} for change in view.changes]
-                if "scene_change" in record:
-                    view.caption = f"the model said: {view.caption}"
-                entry.views.append(view)
-        yield entry
-    for record in journal:
-        if record["status"] == "error":
-            place = [places[record["id"]], record.get("until", places[record["id"]])]
-            yield Entry("error", record["id"], record["error"]["message"], facts=[("at", _moment(record))], place=place)
+def clip_period(event: Event) -> tuple[float, float] | None:
+    """Of a rest, the clip shows the beginning."""
+    if event.start is None or event.kind in ("gap", "camera_lost", "camera_restored"):
+        return None
+    if event.event == "passed":
+        return event.start - LEAD, min((event.end or 0) + LEAD, event.start + LONGEST_CLIP)
+    return event.start - ARRIVAL, event.start + ARRIVAL
 
 
-def _moment(record: Record) -> str:
-    if "timestamp" in record:
-        return record["timestamp"][:19].replace("T", " ")
-    return record["id"] if record["time"] is None else clock(record["time"])
+def cut_clip(event: Event, recordings: Sequence[Recording], out: Path, rate: float | None) -> str | None:
+    """From the recording in which it starts. A clip outlives its recording."""
+    period = clip_period(event)
+    if not recordings or not period:
+        return None
+    from tabcap_clients.jobs.cameras.clips import find_clip, write_clip  # stills must work without PyAV
+    from tabcap_clients.jobs.cameras.video import Video
 
-
-def _earlier(record: Record) -> str:
-    if "timestamp" not in record:
-        return clock(record["before_time"])
-    moment = datetime.fromisoformat(record["timestamp"]) - timedelta(seconds=record["time"] - record["before_time"])
-    return f"{moment:%Y-%m-%d %H:%M:%S}"
+    recording = recordings[max(0, bisect_right(recordings, event.start or 0, key=lambda one: one.offset) - 1)]
+    start, end = max(0, period[0] - recording.offset), min(recording.length, period[1] - recording.offset)
+    subject = digest(event.things[0], event.event in ("removed", "departed")) if event.things else digest(event.first)
+    name = f"{subject}-{digest(recording.prefix, round(start), round(end))}"
+    with suppress(SetupError):
+        return find_clip(out, name) or write_clip(out, name, Video(Path(recording.path), rate).packets(start, end))
+    return find_clip(out, subject)  # cut when less was known of the same thing

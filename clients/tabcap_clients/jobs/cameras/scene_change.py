@@ -19,7 +19,7 @@ MESSAGES = {
 
 
 @dataclass(frozen=True)
-class Glance:
+class FrameStatistics:
     """A frame's statistics, over the blocks that are not ignored."""
 
     texture: np.ndarray
@@ -28,7 +28,7 @@ class Glance:
     colourfulness: float
 
     @classmethod
-    def at(cls, picture: Image.Image, ignored: np.ndarray | None) -> Self:
+    def of(cls, picture: Image.Image, ignored: np.ndarray | None) -> Self:
         side = (BLOCKS * BLOCK, BLOCKS * BLOCK)
         blocks = _blocks(np.asarray(picture.resize(side, Image.Resampling.BOX), np.float32))
         if ignored is not None:
@@ -48,7 +48,7 @@ class Glance:
         return self.texture.std(axis=1)
 
 
-def scene_change(before: Glance, after: Glance) -> str | None:
+def scene_change(before: FrameStatistics, after: FrameStatistics) -> str | None:
     """A key of `MESSAGES`, or None if the scene as a whole is the same."""
     if len(before.brightness) < BLOCKS:
         return None  # one passer-by could fill all that is watched
@@ -59,10 +59,9 @@ def scene_change(before: Glance, after: Glance) -> str | None:
     for code, coloured, grey in (("infrared_on", before, after), ("infrared_off", after, before)):
         if coloured.colourfulness > 2.5 and grey.colourfulness < min(4, coloured.colourfulness / 2.5):
             return code
-    detailed = np.maximum(before.detail, after.detail) > DETAIL
-    likeness = (before.texture * after.texture).mean(axis=1) / np.maximum(before.detail * after.detail, 1e-6)
     shift = after.brightness - before.brightness
-    if detailed.mean() > 0.3 and (likeness[detailed] < 0.3).mean() > 0.7 and np.median(np.abs(shift)) > 3:
+    alike = likeness(before, after)
+    if alike.size and (alike < 0.3).mean() > 0.7 and np.median(np.abs(shift)) > 3:
         return "view_changed"
     ratio = np.abs(np.log((after.brightness + 10) / (before.brightness + 10)))
     if np.percentile(ratio, 25) > np.log(1.5) and abs(np.median(shift)) > 25:
@@ -70,10 +69,17 @@ def scene_change(before: Glance, after: Glance) -> str | None:
     return None
 
 
-def is_blind(glance: Glance, seeing: Glance) -> bool:
-    """Whether nearly all the detail that `seeing` shows is gone from `glance`."""
+def likeness(first: FrameStatistics, second: FrameStatistics) -> np.ndarray:
+    """How well the detail agrees in each block that has any, whatever the light and colour. Empty if few have."""
+    detailed = np.maximum(first.detail, second.detail) > DETAIL
+    agreement = (first.texture * second.texture).mean(axis=1) / np.maximum(first.detail * second.detail, 1e-6)
+    return agreement[detailed & (detailed.mean() > 0.3)]
+
+
+def is_blind(frame: FrameStatistics, seeing: FrameStatistics) -> bool:
+    """Whether nearly all the detail that `seeing` shows is gone from `frame`."""
     detailed = seeing.detail > DETAIL
-    gone = glance.detail[detailed] < np.minimum(DETAIL, seeing.detail[detailed] / 4)
+    gone = frame.detail[detailed] < np.minimum(DETAIL, seeing.detail[detailed] / 4)
     return bool(detailed.mean() > 0.25 and gone.mean() > 0.8)
 
 

@@ -1,233 +1,273 @@
-"""`tabcap camera`: each sample of the footage against the previous one, or against a baseline."""
+"""`tabcap camera`: recordings or stills, sample by sample, to events."""
 
-import math
+import shutil
+import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from functools import partial
-from itertools import chain, islice, product
+from datetime import datetime
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from tabcap import Captioner, InputError, ModelInfo, SetupError
-from tabcap.images import read_image, resize
-from tabcap.results import Box
-from tabcap_clients.jobs.cameras.footage import Footage, Frame
-from tabcap_clients.jobs.cameras.ignoring import ignored_pixels, is_mask, same_shape
-from tabcap_clients.jobs.cameras.outputs import conclude
-from tabcap_clients.jobs.cameras.scene_change import MESSAGES, Glance, is_blind, scene_change
-from tabcap_clients.jobs.cameras.stills import Stills
-from tabcap_clients.jobs.job import Task
-from tabcap_clients.jobs.journal import Journal
-from tabcap_clients.jobs.rows import Record, digest, file_stamp, heat
-from tabcap_clients.jobs.tiling import (
-    FILL,
-    OVERLAP,
-    Sighting,
-    caption_tile,
-    group_sightings,
-    merge_changes,
-    mosaic,
-    tile_starts,
-    visible_patches,
-)
+from tabcap import InputError, ModelInfo, ServiceError, SetupError
+from tabcap_clients.jobs.cameras import release1
+from tabcap_clients.jobs.cameras.areas import read_zones
+from tabcap_clients.jobs.cameras.checkpoint import Checkpoint
+from tabcap_clients.jobs.cameras.detector import Layout
+from tabcap_clients.jobs.cameras.events import Event, EventFinder, Rules, Stories
+from tabcap_clients.jobs.cameras.footage import EVERY, Frame, clock
+from tabcap_clients.jobs.cameras.lines import read_lines
+from tabcap_clients.jobs.cameras.listing import CLIPS, SNAPSHOTS, FootageFile, list_footage
+from tabcap_clients.jobs.cameras.observer import Observer
+from tabcap_clients.jobs.cameras.options import CameraOptions
+from tabcap_clients.jobs.cameras.outputs import cut_clip, draw_snapshot, write_events
+from tabcap_clients.jobs.cameras.reader import Position, Reader
+from tabcap_clients.jobs.cameras.report import camera_page
+from tabcap_clients.jobs.cameras.samples import SampleRow, timestamp
+from tabcap_clients.jobs.job import Source, Workspace
+from tabcap_clients.jobs.journal import WAY_OUT
 from tabcap_clients.reports.page import Page
-from tabcap_clients.reports.pictures import Pictures, shrink
+
+CHECKPOINT_SECONDS = 5.0  # of work, which is the most that a job loses when it is stopped
 
 
-@dataclass(frozen=True)
-class _Sample:
-    """All that is kept of a frame. Every pair that it is in sends the same `tiles`, so it is encoded only once."""
-
-    id: str
-    time: float | None
-    key: str
-    tiles: list[np.ndarray]
-    picture: Image.Image
-    glance: Glance
-
-
-class _Layout:
-    """Where the tiles and the ignored areas lie. The first frame fixes it, and others are scaled to that size."""
-
-    def __init__(self, size: tuple[int, int], tiles: int, ignore: Sequence[str], model: ModelInfo) -> None:
-        self.size, self._model = size, model
-        self._ignored = ignored_pixels(ignore, size) if ignore else None
-        width, height = (math.ceil(length / (tiles - (tiles - 1) * OVERLAP)) for length in size)
-        self.windows: list[Box] = []
-        self.visible: list[np.ndarray | None] = []
-        for y, x in product(tile_starts(size[1], height), tile_starts(size[0], width)):
-            hidden = None if self._ignored is None else self._ignored[y : y + height, x : x + width]
-            visible = None if hidden is None else visible_patches(hidden, model.grid)
-            if visible is None or visible.any():
-                self.windows.append((x, y, x + width, y + height))
-                self.visible.append(visible if model.editable else None)
-        if not self.windows:
-            raise SetupError("--ignore leaves too little of the picture to watch")
-
-    def sample(self, frame: Frame, pixels: np.ndarray) -> _Sample:
-        if pixels.shape[1::-1] != self.size:
-            pixels = np.asarray(Image.fromarray(pixels).resize(self.size, Image.Resampling.BICUBIC))
-        picture = watched = shrink(pixels)
-        if self._ignored is not None:
-            pixels = pixels.copy()
-            pixels[self._ignored] = FILL
-            watched = shrink(pixels)
-            picture = Image.blend(picture, watched, 0.55)  # faded, but a burnt-in clock can still be read
-        tiles = [resize(pixels[y0:y1, x0:x1], self._model.size) for x0, y0, x1, y1 in self.windows]
-        key = digest(frame.id, frame.time, frame.stamp)
-        return _Sample(frame.id, frame.time, key, tiles, picture, Glance.at(watched, self._ignored))
+class JobCheckpoint(Checkpoint):
+    position: Position
+    start: datetime | None = None
+    """As the operator gave it."""
+    last_row: str | None = None
+    failures: list[tuple[str | None, SampleRow]] = []
+    """Each with the id of the good row before it. The journal drops them, and their footage is not read again."""
+    inherited: list[Event] = []
+    """The events of release 1's rows."""
 
 
-class CameraSource:
-    command = "camera"
-    files: Sequence[str] = ("events.csv", "events.jsonl")
+class CameraSource(Source[SampleRow]):
+    command, row_type, preset = "camera", SampleRow, "cameras"
+    files = ("events.csv", "events.jsonl")
 
     def __init__(
         self,
-        path: Path,
+        paths: Sequence[Path],
         model: ModelInfo,
+        options: CameraOptions | None = None,
         *,
-        every: float | None = None,
-        baseline: Path | None = None,
-        ignore: Sequence[str] = (),
-        tiles: int = 1,
         start: datetime | None = None,
+        fps: float | None = None,
+        concurrency: int = 1,
     ) -> None:
-        self._path, self._model, self._baseline = path, model, baseline
-        self._footage = _open(path, every, [Path(area) for area in ignore if is_mask(area)])
-        self._start = start or self._footage.start
-        self.warnings = self._footage.warnings
-        samples = self._footage.samples
-        self.total = samples and samples - (baseline is None)
-        self.settings: dict[str, Any] = {
-            "source": str(path.resolve()),
-            "every": self._footage.every,
-            "baseline": baseline and [str(baseline.resolve()), file_stamp(baseline)],
-            "ignore": [[Path(area).name, file_stamp(area)] if is_mask(area) else area for area in ignore],
-            "tiles": tiles,
-            "start": start and start.isoformat(),
-        }
+        self._options = options = options or CameraOptions()
+        self._paths, self._model, self._start, self._fps, self._concurrency = paths, model, start, fps, concurrency
+        listing = list_footage(paths, [*options.masks, *filter(None, [options.baseline])], fps)
+        self._files, self.warnings = listing.files, listing.warnings
+        self._every = EVERY if options.every is None and not listing.are_stills else options.every
+        self._reader = self._new_reader()
+        self.warnings += islice((one for file in self._files for one in file.warnings), 1)
+        if not self._reader.position.timed and self._every:
+            self.warnings.append("the stills carry no times, so --every is not applied; give their rate with --fps")
+        self.settings = {"every": self._every, "fps": fps, **options.settings()}
+        self.output_settings = {"source": [str(path.resolve()) for path in paths], "zones": options.zones}
+        self.output_settings |= {"dwell": options.dwell, "name": options.name, "start": start and start.isoformat()}
+        self._events: list[Event] = []
+        self._finder: EventFinder | None = None
+        self._pending: dict[str, tuple[JobCheckpoint, dict[str, np.ndarray] | None]] = {}
 
-        # Whatever would stop the job is found here, before it touches the output folder.
-        frames, opening = self._footage.frames(), []
-        for frame in frames:
-            opening.append(frame)
-            if isinstance(frame.pixels, np.ndarray):
-                self._layout = _Layout((frame.pixels.shape[1], frame.pixels.shape[0]), tiles, ignore, model)
+    def prepare(self, earlier: Path | None) -> None:
+        """Whatever would stop the job is found here, before it touches the output folder."""
+        found = self._earlier_checkpoint(earlier) if earlier else None
+        self._start = self._start or (found and found.start)
+        if not (earlier and found and self._reader.resume(found.position, earlier)):
+            found = None
+        self.warnings += self._reader.warnings
+        self._reader.warnings = self.warnings
+        self._arrays = found.arrays(earlier) if earlier and found and found.memory else None
+        self._resumed = found or JobCheckpoint(size=self._first_size(), position=self._reader.position)
+        size = self._resumed.size
+        self._layout = Layout(size, self._options.tiles, self._options.ignore, self._model)
+        self._zones = read_zones(self._options.zones, size)
+        self._baseline = self._options.read_baseline(size, self.warnings, self._reader.stretch)
+        self.total = self._reader.samples()
+        if earlier and found and self.total:
+            with (earlier / "results.jsonl").open("rb") as lines:
+                self.total += sum(1 for _ in lines)
+
+    def tasks(self, workspace: Workspace[SampleRow]) -> Iterator[SampleRow]:
+        """Each sample depends on those before it, so they are answered here, in turn."""
+        journal, resumed, position = workspace.journal, self._resumed, self._reader.position
+        observer = Observer(workspace.captioner, self._layout, workspace.pictures, self._concurrency)
+        if resumed.memory and self._arrays:
+            observer.restore(resumed.memory, self._arrays)
+        elif resumed.last_row is None:
+            for folder in (CLIPS, SNAPSHOTS):
+                shutil.rmtree(journal.folder / folder, ignore_errors=True)
+        self._last_row, self._failures = resumed.last_row, list(resumed.failures)
+        if self._reader.unread:  # what failed after the last good sample is tried again
+            self._failures = [
+                one for one in self._failures if position.time is not None and one[1].clock <= position.time
+            ]
+        if not resumed.memory:
+            self._checkpoint(observer)[0].store(journal.folder, None)
+
+        failures, taken = defaultdict(list), set()
+        for after, row in self._failures:
+            failures[after].append(row)
+        yield from map(self._stamped, failures[None])
+        for id in journal.ids() if resumed.last_row else ():
+            taken.add(id)
+            yield from map(self._stamped, filter(None, [journal.get(id), *failures[id]]))
+            if id == resumed.last_row:
                 break
-        else:
-            raise SetupError(f"{path} has no picture that can be decoded")
-        opening.extend(islice(frames, 1))
-        self._frames = chain(opening, frames)
-        # Times count from the first still, and a folder that was pruned must not erase the events that it once showed.
-        self.settings["first picture"] = opening[0].id
-        self._reference = baseline and self._read_baseline(baseline)
-        if not baseline and len(opening) == 1:
+
+        if not observer.background and resumed.last_row and (pixels := self._last_frame()) is not None:
+            observer.begin(pixels, resumed.last_row, position.time or 0)
+        saved = time.monotonic()
+        for frame in self._reader.frames(taken):
+            if row := self._answer(frame, observer):
+                if row.status != "error" and time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    self._pending[row.id], saved = self._checkpoint(observer), time.monotonic()
+                yield row
+        self._final = self._checkpoint(observer)
+
+    def events(self, row: SampleRow | None, workspace: Workspace[SampleRow]) -> list[Event]:
+        found = []
+        if self._finder is None:
+            rules = Rules(self._camera, self._zones, self._options.dwell, workspace.only, self._origin)
+            self._finder = EventFinder(rules, Stories(numbered=len(self._resumed.inherited)))
+            for event in filter(rules.keeps, self._resumed.inherited):
+                zones = self._zones.along(event.box, event.box) if event.box else []
+                found.append(event.model_copy(update={"camera": rules.camera, "zones": zones}))
+                found[-1].stamp(rules.start)
+        # A checkpoint is stored only now that its row is in the journal.
+        checkpoint, arrays = self._pending.pop(row.id, (None, None)) if row else self._final
+        if checkpoint:
+            checkpoint.store(workspace.journal.folder, arrays)
+        found += self._finder.finish() if row is None else [] if row.key else self._finder.add(row)
+        self._events += found
+        return found
+
+    def conclude(self, workspace: Workspace[SampleRow]) -> Page:
+        out, recordings = workspace.journal.folder, self._reader.position.recordings
+        for event in self._events:
+            event.picture = draw_snapshot(event, out, self._layout.size)
+            event.clip = cut_clip(event, recordings, out, self._fps)
+        events = sorted(self._events, key=lambda event: event.start or 0)
+        write_events(events, out)
+        gaps = [f"from {clock(one.start or 0)} to {clock(one.end or 0)}" for one in events if one.kind == "gap"]
+        if gaps:
+            more = f" and {len(gaps) - 3:,} more times" if len(gaps) > 3 else ""
+            self.warnings.append(f"the footage has no pictures {', '.join(gaps[:3])}{more}")
+        facts = [("Recordings", f"{len(recordings):,}")] * (len(recordings) > 1)
+        facts += self._options.facts(self._layout.size, self._every)
+        subject = self._paths[0].resolve().name if len(self._paths) == 1 and not self._options.name else self._camera
+        return camera_page(subject, workspace.journal, events, self._zones, facts, self._origin, workspace.pictures)
+
+    @property
+    def _origin(self) -> datetime | None:
+        return (self._start or self._reader.position.origin) if self._reader.position.timed else None
+
+    @property
+    def _camera(self) -> str:
+        path, position = self._paths[0].resolve(), self._reader.position
+        if self._options.name or (position.origin and position.series.isalnum() and not position.series.isupper()):
+            return self._options.name or position.series
+        return (
+            path.name if path.is_dir() else path.parent.name if position.origin and not position.series else path.stem
+        )
+
+    def _new_reader(self) -> Reader:
+        return Reader(self._files, self._every, self._fps, lone=len(self._paths) == 1 and self._paths[0].is_file())
+
+    def _first_size(self) -> tuple[int, int]:
+        frames, size, number = self._new_reader().frames(), None, 0
+        for number, frame in enumerate(frames, 1):
+            if size is None and isinstance(frame.pixels, np.ndarray):
+                size = frame.pixels.shape[1], frame.pixels.shape[0]
+            if size and number > 1:
+                break
+        if size is None:
+            raise SetupError(f"{self._paths[0]} has no picture that can be decoded")
+        if number == 1 and not self._options.baseline:
             raise SetupError(
-                f"{path} gives one sample, and a comparison needs two: lower --every, or give a --baseline"
+                f"{self._paths[0]} gives one sample, and a comparison needs two: lower --every, or give a --baseline"
             )
+        return size
 
-    def tasks(self) -> Iterator[Task]:
-        before, last_seeing = self._reference, None
-        for frame in self._frames:
-            fields = self._when(frame)
+    def _earlier_checkpoint(self, out: Path) -> JobCheckpoint | None:
+        """None if there is nothing to carry on from."""
+        path = out / "results.jsonl"
+        first = next((row for row in read_lines(path, SampleRow) if row.status != "error"), None)
+        if first is None or not release1.is_camera_job(out):
+            return None
+        checkpoint = JobCheckpoint.find(out)
+        if checkpoint and any(row.id == checkpoint.last_row for row in read_lines(path, SampleRow)):
+            return checkpoint
+        if checkpoint and (not checkpoint.last_row or checkpoint.position.first == str(self._files[0].path)):
+            return None
+        if checkpoint or not first.key:  # only release 1 gave a camera's rows a key
+            raise SetupError(
+                f"{out} has lost a part of its results or of its state, and cannot be carried on: {WAY_OUT}"
+            )
+        rows, failures = [], []
+        for row in read_lines(path, SampleRow):
+            row.position = None if row.time is not None else len(rows) + len(failures) + 1
+            if row.status == "error":
+                failures.append((rows[-1].id if rows else None, row))
+            else:
+                rows.append(row)
+        return JobCheckpoint(
+            size=first.size or self._first_size(),
+            position=release1.position_after(rows, self._files, self._reader.position, out),
+            start=release1.given_start(out),
+            last_row=rows[-1].id,
+            failures=failures,
+            inherited=release1.events_of(rows, out),
+        )
+
+    def _last_frame(self) -> np.ndarray | None:
+        """The frame of release 1's last row, since that release kept no settled picture."""
+        position = self._reader.position
+        file: FootageFile | None = next((one for one in self._files if str(one.path) == position.file), None)
+        return file.picture(position.time or 0, self._every, self._reader.stretch) if file else None
+
+    def _answer(self, frame: Frame, observer: Observer) -> SampleRow | None:
+        try:
             if isinstance(frame.pixels, InputError):
-                yield Task(frame.id, fields, partial(_fail, frame.pixels), "damaged")
-                continue
-            after = self._layout.sample(frame, frame.pixels)
-            if before:
-                code = scene_change(before.glance, after.glance)
-                # Two blind frames are alike, but "no change" is the wrong thing to say of a covered lens.
-                if last_seeing and code != "view_restored" and is_blind(after.glance, last_seeing):
-                    code = "view_lost"
-                last_seeing = (last_seeing or before.glance) if code == "view_lost" else None
-                fields |= {"before": before.id, "before_time": before.time}
-                yield Task(frame.id, fields, partial(self._caption, before, after, code), before.key + after.key)
-            before = self._reference or after
-
-    def conclude(self, journal: Journal, pictures: Pictures) -> Page:
-        every, tiles, ignored = (self.settings[name] for name in ("every", "tiles", "ignore"))
-        facts = [
-            ("Picture", "{} × {}".format(*self._layout.size) + (f", in {tiles} × {tiles} tiles" if tiles != 1 else "")),
-            ("Sampled", f"every {every:g} s" if every else "every picture"),
-            ("Compared with", self._baseline.name if self._baseline else "the previous sample"),
-        ]
-        if ignored:
-            facts.append(("Ignored", "; ".join(area if isinstance(area, str) else area[0] for area in ignored)))
-        return conclude(journal, pictures, self._path.resolve().name, facts, self._start)
-
-    def _read_baseline(self, path: Path) -> _Sample:
-        pixels = read_image(path, "baseline")
-        if not same_shape(pixels.shape[1::-1], self._layout.size):
-            self.warnings.append(
-                "the baseline is {}×{} and the footage {}×{}: it is stretched to fit, and must show the same "
-                "view".format(*pixels.shape[1::-1], *self._layout.size)
+                raise frame.pixels
+            if not observer.background:
+                if self._baseline is None or not self._options.baseline:
+                    observer.begin(frame.pixels, frame.id, frame.time)
+                    return None
+                observer.begin(self._baseline, self._options.baseline.name, frame.time, is_baseline=True)
+            row = observer.observe(frame, frame.pixels)
+        except InputError as error:
+            row = SampleRow(id=frame.id, time=frame.time, **({"until": frame.until} if frame.until else {})).failed(
+                error
             )
-        return self._layout.sample(Frame(path.name, None, pixels, file_stamp(path)), pixels)
+        except ServiceError as error:
+            raise ServiceError(
+                f"stopped at {frame.id}, which got no answer ({error.message}). "
+                "The results so far are kept: run the same command again to carry on",
+                error.code,
+            ) from error
+        if not self._reader.position.timed:
+            row.position, row.time, row.before_time = row.time, None, None
+        if row.status == "error":
+            self._failures.append((self._last_row, row))
+        else:
+            self._last_row = row.id
+        return self._stamped(row)
 
-    def _when(self, frame: Frame) -> Record:
-        fields: Record = {"time": frame.time}
-        if frame.until is not None:
-            fields["until"] = frame.until
-        if self._start and frame.time is not None:
-            fields["timestamp"] = (self._start + timedelta(seconds=frame.time)).isoformat()
-        return fields
+    def _stamped(self, row: SampleRow) -> SampleRow:
+        stamp = timestamp(self._origin, row.time)
+        return row if stamp == row.timestamp else row.model_copy(update={"timestamp": stamp})
 
-    def _caption(
-        self, before: _Sample, after: _Sample, scene: str | None, captioner: Captioner, pictures: Pictures
-    ) -> Record:
-        layout = self._layout
-        tiles = zip(before.tiles, after.tiles, layout.windows, layout.visible, strict=True)
-        answers = [caption_tile(captioner, *tile) for tile in tiles]
-        record = answers[0] if layout.windows == [(0, 0, *layout.size)] else self._join(answers)
-        if scene:
-            notice = {"code": scene, "message": MESSAGES[scene]}
-            record |= {"status": "scene_change", "changed": True, "scene_change": notice}
-            record["warnings"].insert(0, {"code": "scene_change", "message": notice["message"]})
-            if scene in ("view_lost", "view_restored"):  # whatever is seen against a blank picture is no change
-                record["changes"] = []
-                record.pop("attention", None)
-        if record["changed"]:
-            record["pictures"] = [pictures.save((self.settings, one.key), one.picture.copy) for one in (before, after)]
-        return record
-
-    def _join(self, answers: list[Record]) -> Record:
-        """One result from the tiles': the strongest one's caption, and every change once."""
-        windows, size = self._layout.windows, self._layout.size
-        placed = list(zip(windows, answers, strict=True))
-        sightings = [Sighting(window, change) for window, answer in placed for change in answer["changes"]]
-        changes = [merge_changes([sightings[at].change for at in group]) for group in group_sightings(sightings)]
-        notices = {notice["code"]: notice for answer in answers for notice in answer["warnings"]}
-        window, strongest = max(placed, key=lambda tile: tile[1]["score"])
-        record: Record = strongest | {
-            "caption_window": list(window),
-            "changes": sorted(changes, key=lambda change: -change["score"]),
-            "size": list(size),
-            "warnings": list(notices.values()),
+    def _checkpoint(self, observer: Observer) -> tuple[JobCheckpoint, dict[str, np.ndarray] | None]:
+        fields = {
+            "position": self._reader.position.model_copy(deep=True),
+            "memory": observer.background and observer.memory.model_copy(deep=True),
+            "start": self._start,
+            "last_row": self._last_row,
+            "failures": list(self._failures),
         }
-        if "attention" in record:
-            cells = round(self._model.grid * size[0] / (windows[0][2] - windows[0][0]))
-            for side in ("before", "after"):
-                maps = [(window, heat(answer["attention"][side])) for window, answer in placed if "attention" in answer]
-                values = mosaic(maps, (0, 0, *size), (cells, cells)).astype(np.float64)
-                # As in one tile's map, the cells add up to the patch mass, which `heat` made the peak.
-                record["attention"][side] = (values * values.max() / max(values.sum(), 1e-9)).round(5).tolist()
-        return record
-
-
-def _open(path: Path, every: float | None, masks: list[Path]) -> Footage:
-    if every is not None and not 0 <= every < math.inf:
-        raise SetupError(f"--every takes a number of seconds from 0, not {every}")
-    if path.is_dir():
-        return Stills(path, every, masks)
-    from tabcap_clients.jobs.cameras.video import Video  # stills must work without PyAV
-
-    return Video(path, every)
-
-
-def _fail(error: InputError, captioner: Captioner, pictures: Pictures) -> Record:
-    raise error
+        return self._resumed.model_copy(update=fields), observer.background and observer.background.arrays()

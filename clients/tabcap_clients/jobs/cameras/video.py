@@ -3,52 +3,71 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
+from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 
 import av
 import numpy as np
 from av.container import InputContainer
+from av.stream import Disposition
 
 from tabcap import InputError, SetupError
-from tabcap_clients.jobs.cameras.footage import Frame, Sampler, clock
-from tabcap_clients.jobs.rows import file_stamp
+from tabcap_clients.jobs.cameras.footage import Checksum, Frame, Sampler, clock
 
-EVERY = 1.0
+GUESSED_RATE = 25
+NO_TIMESTAMPS = av.format.Flags.no_timestamps.value
 LONGEST_SMEAR = 10.0  # seconds to wait for a key frame after damage; some cameras refresh without ever sending one
-GAP = 2.0  # seconds without a frame that are worth a warning
+GAP = 2.0  # seconds without a frame that are a gap in the footage
 SLACK = 1.0  # seconds by which a video's pictures may start later, or end sooner, than it declares
 THREADS = 4  # not one for each core: damage in the last frames loses as many of them as there are threads
 
 
 class Video:
-    def __init__(self, path: Path, every: float | None) -> None:
-        self._path, self._stamp = path, file_stamp(path)
-        self.every: float | None = EVERY if every is None else every
-        self.start: datetime | None = None
+    def __init__(self, path: Path, rate: float | None = None) -> None:
+        """`rate` is the frames a second to assume if the file does not time its frames."""
+        self.path = path
         self.warnings: list[str] = []
-        with self._open() as container:
-            stream = container.streams.video[0]
-            # For a bare stream, which has no duration, the average rate is only FFmpeg's default.
-            rate = (container.duration and stream.average_rate) or stream.guessed_rate or 25
-            self._frame_time, self._reorder_depth = 1 / float(rate), stream.codec_context.reorder_depth
+        self.end = 0.0
+        """How far it has been read, in seconds."""
+        self.checksum = Checksum(0, 0)
+        """Of what has been read."""
+        with self.open() as (container, stream):
+            # A bare stream has no times, and its rate is FFmpeg's default unless the codec states one.
+            self._is_bare = bool(container.format.flags & NO_TIMESTAMPS) or container.format.name.endswith("_pipe")
+            stated = stream.codec_context.framerate if self._is_bare else stream.average_rate or stream.guessed_rate
+            if self._is_bare and not rate and (not stated or stream.codec_context.name == "mjpeg"):
+                self.warnings.append(
+                    f'"{path.name}" states no frame rate, so {GUESSED_RATE} frames a second is a guess, and so are '
+                    "the times; give the true rate with --fps"
+                )
+            self._frame_time = 1 / float((self._is_bare and rate) or stated or GUESSED_RATE)
+            self._reorder_depth, self._aspect = stream.codec_context.reorder_depth, stream.sample_aspect_ratio
             self._origin = None if stream.start_time is None else float(stream.start_time * (stream.time_base or 0))
-            self._duration = self._declared_length(container)
-            length = self._duration or (container.duration or 0) / av.time_base
-        self.samples = math.ceil(length / max(self.every, self._frame_time) - 1e-6) or None
+            self._duration = None if self._is_bare else self._declared_length(container, stream)
+            self._ends_in_a_packet = container.format.name == "mpegts" and _ends_in_a_packet(path)
+            self.length = self._duration or (0 if self._is_bare else (container.duration or 0) / av.time_base)
+            self.created = _created(container.metadata | stream.metadata)
 
-    def frames(self) -> Iterator[Frame]:
-        sampler, time, end, gaps = Sampler(self.every), 0.0, 0.0, []
+    def samples(self, every: float) -> int:
+        """An estimate, for the progress bar."""
+        return math.ceil(self.length / max(every, self._frame_time) - 1e-6)
+
+    def frames(self, every: float | None) -> Iterator[Frame]:
+        sampler, time, gap_from, self.end = Sampler(every), 0.0, None, 0.0
         damaged_from, cause, in_decoder = None, "", 0
         for number, (decoded, time) in enumerate(self._timed()):
             if isinstance(decoded, str):
                 if damaged_from is None:
                     damaged_from, cause = time, decoded
-                end, in_decoder = time + self._frame_time, self._reorder_depth
+                self.end, in_decoder = time + self._frame_time, self._reorder_depth
                 continue
-            if damaged_from is None and time - end > max(GAP, self.every or 0, 5 * self._frame_time):
-                gaps.append(f"from {clock(end)} to {clock(time)}")
-            end = time + max(self._frame_time, float(decoded.duration * (decoded.time_base or 0)))
+            if damaged_from is None and time - self.end > max(GAP, every or 0, 5 * self._frame_time):
+                gap_from = round(self.end, 3) if gap_from is None else gap_from
+            duration = 0 if self._is_bare else float(decoded.duration * (decoded.time_base or 0))
+            self.end = time + max(self._frame_time, duration)
             if damaged_from is not None:
                 # Frames are predicted from earlier ones, so the damage lasts until a key frame that was decoded
                 # after it. The next few to come out were decoded before it.
@@ -58,19 +77,44 @@ class Video:
                 yield _damage(damaged_from, time, cause, number)
                 damaged_from = None
             if sampler.wants(time):
-                pixels = np.rot90(decoded.to_ndarray(format="rgb24"), round(decoded.rotation / 90))
-                yield Frame(f"frame-{number:06}", round(time, 3), np.ascontiguousarray(pixels), self._stamp)
-        if self._duration and self._duration - end > max(SLACK, 2 * self._frame_time):
-            yield _damage(end if damaged_from is None else damaged_from, self._duration, "the file is cut short", None)
+                yield Frame(f"frame-{number:06}", round(time, 3), as_shown(decoded, self._aspect), gap_from=gap_from)
+                gap_from = None
+        start = self.end if damaged_from is None else damaged_from
+        if self._ends_in_a_packet or (self._duration or 0) - self.end > max(SLACK, 2 * self._frame_time):
+            self.end = max(self.end, self._duration or 0)
+            yield _damage(start, self.end, "the file is cut short", None)
         elif damaged_from is not None:
-            yield _damage(damaged_from, end, cause, None)
-        if gaps:
-            more = f" and {len(gaps) - 3:,} more times" if len(gaps) > 3 else ""
-            self.warnings.append(f"the video has no pictures {', '.join(gaps[:3])}{more}")
+            yield _damage(start, self.end, cause, None)
 
-    def _declared_length(self, container: InputContainer) -> float | None:
+    def begins_with(self, read: Checksum) -> bool:
+        """Whether this is the recording that gave that checksum, perhaps grown since."""
+        found = Checksum(0, 0)
+        with suppress(av.FFmpegError), self.open() as (container, stream):
+            for packet in islice((packet for packet in container.demux(stream) if packet.size), read.packets):
+                found = found.add(packet)
+        return found == read
+
+    def packets(self, start: float, end: float) -> Iterator[av.Packet]:
+        """Those from the last key frame before `start` until `end`, in a container that is open while they last."""
+        with suppress(av.FFmpegError), self.open() as (container, stream):
+            base, origin = stream.time_base or Fraction(1), self._origin or 0
+            if not self._is_bare:
+                # Some containers land after the time that is asked for, so the key frame is looked for from earlier.
+                container.seek(round((origin + max(0, start - LONGEST_SMEAR)) / base), stream=stream)
+            group: list[av.Packet] = []
+            for number, packet in enumerate(packet for packet in container.demux(stream) if packet.size):
+                if self._is_bare:
+                    packet.pts = packet.dts = round(number * self._frame_time / base)
+                time = float((packet.dts if packet.pts is None else packet.pts) or 0) * base - origin
+                if time > end + SLACK:
+                    break
+                group = [] if packet.is_keyframe and time <= start else group
+                if group or packet.is_keyframe:
+                    group.append(packet)
+            yield from group
+
+    def _declared_length(self, container: InputContainer, stream: av.VideoStream) -> float | None:
         """Of the pictures alone, since the sound may go on for longer."""
-        stream = container.streams.video[0]
         if container.format.name == "avi" and stream.frames:  # FFmpeg shortens a cut file's duration to fit
             return stream.frames * self._frame_time
         if stream.duration and stream.time_base:
@@ -90,7 +134,7 @@ class Video:
                 yield decoded, time + self._frame_time
                 continue
             expected, lost = time + (1 + lost) * self._frame_time, 0
-            if decoded.pts is None:  # a bare stream, with no container to time it
+            if decoded.pts is None or self._is_bare:
                 time = expected
             else:
                 # An excerpt that was cut between two key frames has no pictures until the next one.
@@ -103,13 +147,14 @@ class Video:
             yield ("the frame is corrupt" if decoded.is_corrupt else decoded), time
 
     def _decoded(self) -> Iterator[av.VideoFrame | str]:
-        with self._open() as container:
-            stream = container.streams.video[0]
+        self.checksum = Checksum(0, 0)
+        with self.open() as (container, stream):
             stream.thread_type, stream.thread_count = "AUTO", THREADS
             # By default FFmpeg paints over damage, and the paint would be reported as a change.
             stream.codec_context.options = {"err_detect": "explode"}
             try:
                 for packet in container.demux(stream):
+                    self.checksum = self.checksum.add(packet) if packet.size else self.checksum
                     try:
                         yield from stream.decode(packet)
                     except av.FFmpegError as error:
@@ -117,21 +162,53 @@ class Video:
             except av.FFmpegError as error:
                 yield error.strerror or "it cannot be read"
 
-    def _open(self) -> InputContainer:
+    @contextmanager
+    def open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         try:
             # An absolute path, so that FFmpeg cannot take the "12:" of "12:00.mp4" for a protocol.
-            container = av.open(str(self._path.absolute()), metadata_errors="replace")
+            container = av.open(str(self.path.absolute()), metadata_errors="replace")
         except av.InvalidDataError as error:
             raise SetupError(
-                f'video "{self._path}" cannot be opened: it is no video, or a recording that stopped before its '
+                f'video "{self.path}" cannot be opened: it is no video, or a recording that stopped before its '
                 "index was written; export it again"
             ) from error
         except av.FFmpegError as error:
-            raise SetupError(f'video "{self._path}" cannot be opened: {error.strerror}') from error
-        if not container.streams.video or container.streams.video[0].codec_context is None:
-            container.close()
-            raise SetupError(f"{self._path} holds no video that can be decoded")
-        return container
+            raise SetupError(f'video "{self.path}" cannot be opened: {error.strerror}') from error
+        with container:
+            stream = main_stream(container)
+            if stream is None:
+                raise SetupError(f"{self.path} holds no video that can be decoded")
+            yield container, stream
+
+
+def main_stream(container: InputContainer) -> av.VideoStream | None:
+    """The first that is footage. Cover art and thumbnails are video streams too."""
+    art = Disposition.attached_pic | Disposition.timed_thumbnails | Disposition.still_image
+    return next((one for one in container.streams.video if one.codec_context and not one.disposition & art), None)
+
+
+def as_shown(frame: av.VideoFrame, aspect: Fraction | None) -> np.ndarray:
+    """As a player shows it: with square pixels, and upright."""
+    pixels = frame.to_ndarray(width=round(frame.width * (aspect or 1)), height=frame.height, format="rgb24")
+    return np.ascontiguousarray(np.rot90(pixels, round(frame.rotation / 90)))
+
+
+def _created(metadata: dict[str, str]) -> datetime | None:
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(
+            {key.lower(): value for key, value in metadata.items()}.get("creation_time", "")
+        )
+        return moment if moment.year > 1980 else None  # a recorder without a clock writes 1904 or 1970
+    return None
+
+
+def _ends_in_a_packet(path: Path) -> bool:
+    """A transport stream declares no length, but is made of packets of one size, each with a sync byte."""
+    with path.open("rb") as file:
+        head = file.read(2048)
+    start = head.find(b"G")
+    size = next((size for size in (188, 192, 204) if set(head[start::size]) == set(b"G")), 1)
+    return bool(path.stat().st_size % size)
 
 
 def _damage(start: float, end: float, cause: str, number: int | None) -> Frame:

@@ -1,0 +1,130 @@
+"""Asking the model how a frame differs from the settled picture: in the whole view, in its tiles, or in one crop."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+
+import numpy as np
+from PIL import Image
+
+from tabcap import Captioner, Change, Edit, ModelInfo, Result, ServiceError, SetupError
+from tabcap.images import resize
+from tabcap.results import Attention, Box
+from tabcap.wording import label
+from tabcap_clients.jobs.cameras.areas import ignored_pixels
+from tabcap_clients.jobs.cameras.boxes import centre, longer_side
+from tabcap_clients.jobs.cameras.merging import BOXES, Sighting, group_sightings, merge_changes, mosaic
+from tabcap_clients.jobs.rows import heat
+from tabcap_clients.jobs.tiling import FILL, OVERLAP, tile_starts, visible_patches
+from tabcap_clients.reports.pictures import shrink
+
+MOST_MAGNIFIED = 2.5  # a crop is enlarged by no more than this, since blur is nothing that the model knows
+
+
+class Layout:
+    """Where the tiles and the ignored areas lie. The first frame fixes it, and others are scaled to that size."""
+
+    def __init__(self, size: tuple[int, int], tiles: int, ignore: list[str], model: ModelInfo) -> None:
+        self.size, self.tiles, self._model = size, tiles, model
+        self.ignored = ignored_pixels(ignore, size) if ignore else None
+        width, height = (math.ceil(length / (tiles - (tiles - 1) * OVERLAP)) for length in size)
+        corners = product(tile_starts(size[1], height), tile_starts(size[0], width))
+        windows = [(x, y, x + width, y + height) for y, x in corners]
+        self.windows = [window for window in windows if self.visible(window).any()]
+        if not self.windows:
+            raise SetupError("--ignore leaves too little of the picture to watch")
+
+    def visible(self, window: Box) -> np.ndarray:
+        grid, (x0, y0, x1, y1) = self._model.grid, window
+        return (
+            np.ones((grid, grid), bool) if self.ignored is None else visible_patches(self.ignored[y0:y1, x0:x1], grid)
+        )
+
+    def fitted(self, pixels: np.ndarray) -> np.ndarray:
+        if pixels.shape[1::-1] == self.size:
+            return pixels
+        return np.asarray(Image.fromarray(pixels).resize(self.size, Image.Resampling.BICUBIC))
+
+    def blanked(self, pixels: np.ndarray, window: Box | None = None) -> np.ndarray:
+        x0, y0, x1, y1 = window or (0, 0, *self.size)
+        if self.ignored is None:
+            return pixels[y0:y1, x0:x1]
+        return np.where(self.ignored[y0:y1, x0:x1, None], np.uint8(FILL), pixels[y0:y1, x0:x1])
+
+    def picture(self, pixels: np.ndarray) -> Image.Image:
+        """For the report. What is ignored is faded, but a burnt-in clock can still be read."""
+        return (
+            shrink(pixels) if self.ignored is None else Image.blend(shrink(pixels), shrink(self.blanked(pixels)), 0.55)
+        )
+
+
+class Detector:
+    """Every box and outline that it returns is in the frame's pixels."""
+
+    def __init__(self, captioner: Captioner, layout: Layout, concurrency: int) -> None:
+        self._captioner, self._model, self._layout, self._concurrency = captioner, captioner.info(), layout, concurrency
+
+    def survey(self, before: np.ndarray, after: np.ndarray, differs: Callable[[Box], bool]) -> Result | None:
+        """One result from the tiles in which something differs: the strongest one's caption, and every change once."""
+        size, windows = self._layout.size, list(filter(differs, self._layout.windows))
+        if not windows:
+            return None
+        if windows == [(0, 0, *size)]:
+            return self._caption(before, after, windows[0])
+        with ThreadPoolExecutor(self._concurrency) as pool:
+            placed = list(zip(windows, pool.map(lambda one: self._caption(before, after, one), windows), strict=True))
+        sightings = [Sighting(window, change) for window, result in placed for change in result.changes]
+        changes = [merge_changes([sightings[at].change for at in group]) for group in group_sightings(sightings)]
+        window, strongest = max(placed, key=lambda tile: tile[1].score)
+        fields = {
+            "caption_window": window,
+            "changes": sorted(changes, key=lambda change: -change.score),
+            "warnings": list({notice.code: notice for _, result in placed for notice in result.warnings}.values()),
+        }
+        if strongest.attention:
+            cells, sides = round(self._model.grid * size[0] / (window[2] - window[0])), {}
+            for side in ("before", "after"):
+                maps = [(one, heat(getattr(result.attention, side))) for one, result in placed if result.attention]
+                values = mosaic(maps, (0, 0, *size), (cells, cells)).astype(np.float64)
+                # As in one tile's map, the cells add up to the patch mass, which `heat` made the peak.
+                sides[side] = (values * values.max() / max(values.sum(), 1e-9)).tolist()
+            return strongest.model_copy(update=fields | {"attention": Attention(**sides)})
+        return strongest.model_copy(update=fields)
+
+    def look_closer(self, before: np.ndarray, after: np.ndarray, box: Box, zoom: float) -> list[Change]:
+        """The changes in a square that is `zoom` times as large as the box. A server's silence counts as none."""
+        side = round(max(zoom * longer_side(box), zoom / 3 * self._model.size / MOST_MAGNIFIED, self._model.grid))
+        (width, height), (x, y) = (min(side, length) for length in self._layout.size), centre(box)
+        x0 = min(max(0, round(x - width / 2)), self._layout.size[0] - width)
+        y0 = min(max(0, round(y - height / 2)), self._layout.size[1] - height)
+        try:
+            changes = self._caption(before, after, (x0, y0, x0 + width, y0 + height)).changes
+        except ServiceError:
+            return []
+        return [change.model_copy(update={"caption": label(change)}) for change in changes]
+
+    def _caption(self, before: np.ndarray, after: np.ndarray, window: Box) -> Result:
+        # A settled picture is sent as the same pixels each time, so the model encodes it only once.
+        first, second = (resize(self._layout.blanked(pixels, window), self._model.size) for pixels in (before, after))
+        visible = self._layout.visible(window)
+        edit = None if visible.all() or not self._model.editable else Edit(visible=visible.tolist())
+        result = self._captioner.caption(first, second, edit=edit)
+        origin, scale = np.array(window[:2]), np.subtract(window[2:], window[:2]) / result.size
+        changes = [_placed(change, origin, scale) for change in result.changes]
+        return result.model_copy(update={"changes": changes, "size": self._layout.size})
+
+
+def _placed(change: Change, origin: np.ndarray, scale: np.ndarray) -> Change:
+    fields: dict[str, object] = {"label": label(change)}
+    for name in BOXES:
+        if box := getattr(change, name):
+            fields[name] = tuple(np.rint(origin + scale * np.reshape(box, (2, 2))).astype(int).ravel().tolist())
+    if change.outline:
+        fields["outline"] = [
+            [[(x, y) for x, y in (origin + scale * ring).round(1).tolist()] for ring in polygon]
+            for polygon in change.outline
+        ]
+    if change.area is not None:
+        fields["area"] = round(change.area * float(scale.prod()))
+    return change.model_copy(update=fields)

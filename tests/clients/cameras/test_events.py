@@ -1,0 +1,211 @@
+"""What an operator is told of staged scenes, whose truth is in the script."""
+
+import random
+from datetime import datetime
+
+import av
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from difference import DifferenceCaptioner, ground, with_block
+from footage import BAG, DARK, SPOT, YARD, bag, car, events, person, run, scene, stage, walk
+from jobs import rows, table, write_stills, write_video
+from tabcap_clients.jobs.cameras.events import Event
+from tabcap_clients.jobs.cameras.options import CameraOptions
+from tabcap_clients.jobs.cameras.source import CameraSource
+from tabcap_clients.jobs.job import stream_job
+
+
+def film(folder, frames, captioner=None, **options):
+    return run(write_video(folder / "yard.mp4", frames), captioner, **options)
+
+
+def test_a_bag_that_is_put_down_is_left_once_whoever_walks_in_front_and_is_then_removed(tmp_path):
+    frames = stage(50, (6, [bag()] * 34), (2, walk()), (18, walk()), (36, walk()))
+    film(tmp_path, frames, dwell=10, start=datetime(2025, 3, 1, 12))
+    told = rows(tmp_path / "out", "events.jsonl")
+    assert [(one["event"], one["object"]) for one in told] == [
+        ("passed", "person"),
+        ("left", "suitcase"),
+        ("passed", "person"),
+        ("passed", "person"),
+        ("removed", "suitcase"),
+    ]
+    left, removed = told[1], told[4]
+    assert (left["start"], removed["start"]) == pytest.approx((7, 40), abs=1)  # its owner hides it at first
+    assert (left["box"], removed["box"]) == (pytest.approx(SPOT, abs=5), pytest.approx(SPOT, abs=5))
+    assert (left["label"], removed["label"]) == ("a suitcase has been left", "a suitcase has been removed")
+    assert (removed["follows"], left["end"], left["category"]) == (left["id"], 39, "item")
+    assert removed["start_timestamp"] == f"2025-03-01T12:00:{removed['start']:02.0f}"
+    assert [row["event"] for row in table(tmp_path / "out", "events.csv")] == [one["event"] for one in told]
+
+
+def test_a_car_is_one_parked_and_one_departed_whatever_passes_in_between(tmp_path):
+    parks = [car(x) for x in (-20, 40, 80, *[96] * 36, 120, 170, 230)]
+    passes = [car(x, 48) for x in range(-30, 250, 70)]
+    film(tmp_path, stage(52, (2, parks), (12, passes), (22, passes), (31, passes)), dwell=10)
+    told = events(tmp_path, "event", "start", "id", "follows")
+    assert [one[0] for one in told] == ["parked", "passed", "passed", "passed", "departed"]
+    assert (told[0][1], told[4][1], told[4][3]) == (pytest.approx(5, abs=1), pytest.approx(42, abs=1), told[0][2])
+
+
+def test_a_car_that_stops_for_less_than_the_dwell_has_passed(tmp_path):
+    film(tmp_path, stage(24, (2, [car(x) for x in (-20, 40, *[96] * 8, 130, 180, 230)])), dwell=10)
+    assert events(tmp_path, "event", "start", "end") == [("passed", 2, 14)]
+
+
+def test_things_that_happen_at_once_are_events_of_their_own(tmp_path):
+    frames = stage(16, (0, [car(16)] * 4), (4, [bag()] * 12), (4, [person(200)] * 12))
+    film(tmp_path, frames, dwell=5)
+    assert sorted(events(tmp_path, "event", "category", "start")) == [
+        ("departed", "vehicle", 4),
+        ("left", "item", 4),
+        ("stayed", "person", 4),
+    ]
+
+
+def test_two_people_who_cross_are_two_events(tmp_path):
+    film(tmp_path, stage(18, (2, walk(20)), (2, walk(120)[::-1])))
+    assert events(tmp_path, "event", "start", "end") == [("passed", 2, 11)] * 2
+
+
+def test_someone_who_is_walking_when_the_footage_begins_passes_once(tmp_path):
+    film(tmp_path, stage(14, (0, walk()[2:])))
+    assert events(tmp_path, "event", "category") == [("passed", "person")]
+
+
+def test_what_is_gone_after_a_blackout_is_reported(tmp_path):
+    samples = film(tmp_path, [scene(bag())] * 4 + [DARK] * 4 + [YARD] * 5)
+    assert events(tmp_path, "kind", "event", "start", "end") == [
+        ("view_lost", None, 4, 7),
+        ("view_restored", None, 8, 8),
+        ("change", "removed", 8, 8),
+    ]
+    assert [sample["status"] for sample in samples[2:8]] == ["unchanged", *["scene_change"] * 5]
+
+
+@pytest.mark.parametrize(
+    "relit", [lambda pixels: pixels * 0.5, lambda pixels: pixels.mean(axis=2)[..., None].repeat(3, 2)]
+)
+def test_a_bag_outlasts_a_change_of_light_and_its_removal_is_seen_in_the_new_one(tmp_path, relit):
+    bright = ground(192, 256) + 20
+    frames = [bright] * 2 + [scene(((255, 255, 255), SPOT), on=bright)] * 16 + [bright] * 5
+    film(tmp_path, frames[:10] + [relit(one).astype(np.uint8) for one in frames[10:]], dwell=5)
+    assert events(tmp_path, "event", "start") == [("left", 2), (None, 10), ("removed", 18)]
+
+
+def test_a_camera_that_is_turned_goes_on_watching_its_new_view(tmp_path):
+    turned = ground(192, 256, seed=5)
+    film(tmp_path, [ground(192, 256)] * 3 + [turned] * 14 + [scene(bag(), on=turned)] * 8, dwell=5)
+    assert events(tmp_path, "kind", "event", "start") == [("view_changed", None, 3), ("change", "left", 17)]
+
+
+def test_against_a_baseline_what_is_there_from_the_start_is_told_too(tmp_path):
+    Image.fromarray(YARD).resize((512, 384)).save(tmp_path / "empty.png")
+    samples = film(tmp_path, stage(14, (0, [bag()] * 10)), baseline=tmp_path / "empty.png", dwell=5)
+    assert events(tmp_path, "event", "start", "end") == [("left", 0, 9), ("removed", 10, 10)]
+    assert [sample["changed"] for sample in samples[:10] + samples[12:]] == [True] * 10 + [False] * 2
+
+
+def test_a_thing_that_the_whole_view_misses_is_found_in_a_closer_look(tmp_path):
+    small = (126, 94, 132, 100)
+    samples = film(tmp_path, stage(10, (2, [bag(small)] * 8)), dwell=5)
+    assert not samples[1]["changed"]
+    assert events(tmp_path, "event", "start", "box") == [("left", 2, pytest.approx(small, abs=3))]
+
+
+def test_tiles_find_a_small_moving_thing_and_report_it_once(tmp_path):
+    small = (126, 94, 130, 98)
+    folder = write_stills(tmp_path / "stills", [YARD, with_block(YARD, small)])
+    assert not run(folder)[0]["changed"]
+    assert [one["box"] for one in run(folder, tiles=4, overwrite=True)[0]["changes"]] == [pytest.approx(small, abs=3)]
+
+
+def test_a_model_without_categories_still_tells_what_was_left(tmp_path):
+    film(tmp_path, stage(16, (2, [bag()] * 9)), DifferenceCaptioner(plain=True), dwell=5)
+    assert events(tmp_path, "label", "start") == [("an object has been left", 2), ("an object has been removed", 11)]
+
+
+def noisy(frames, seed=0):
+    random = np.random.default_rng(seed)
+    return [(frame + random.normal(0, 4, frame.shape)).clip(0, 255).astype(np.uint8) for frame in frames]
+
+
+def test_noise_and_a_wandering_exposure_cost_no_captions(tmp_path):
+    captioner, frames = DifferenceCaptioner(), [YARD * (1 + 0.04 * np.sin(second / 3)) for second in range(40)]
+    samples = film(tmp_path, noisy(frames), captioner)
+    assert (captioner.calls, events(tmp_path), len(samples)) == (0, [], 39)
+
+
+def test_a_change_too_slow_to_see_between_two_samples_is_not_missed(tmp_path):
+    frames = [YARD + (scene(bag()) - YARD.astype(float)) * min(1, second / 90) for second in range(100)]
+    film(tmp_path, noisy(frames), dwell=10)
+    assert events(tmp_path, "event", "box") == [("left", pytest.approx(SPOT, abs=5))]
+
+
+class Unreliable(DifferenceCaptioner):
+    """Now and then it overlooks a change, gives it another category, or sees one where there is none."""
+
+    def __init__(self, seed):
+        super().__init__()
+        self.random = random.Random(seed)
+
+    def caption(self, before, after, **options):
+        result, chance = super().caption(before, after, **options), self.random.random
+        changes = [change for change in result.changes if chance() > 0.1]
+        changes = [
+            one.model_copy(update={"category": "other", "object": "an object"}) if chance() < 0.15 else one
+            for one in changes
+        ]
+        if changes and chance() < 0.2:
+            x, y = self.random.randrange(56), self.random.randrange(8)
+            changes.append(changes[0].model_copy(update=dict.fromkeys(("box", "after_box"), (x, y, x + 8, y + 8))))
+        return result.model_copy(update={"changes": changes, "changed": bool(changes)})
+
+
+@settings(max_examples=8)
+@given(st.integers(0, 1000))
+def test_a_model_that_flickers_changes_no_event(tmp_path_factory, seed):
+    folder = tmp_path_factory.mktemp("flicker")
+    film(folder, stage(34, (2, [bag()] * 26), (14, walk(64))), Unreliable(seed), dwell=8)
+    assert events(folder, "event", "category") == [("left", "item"), ("passed", "person"), ("removed", "item")]
+
+
+def test_zones_only_and_the_dwell_rebuild_the_events_without_a_caption(tmp_path):
+    video = write_video(tmp_path / "yard.mp4", stage(30, (2, [bag()] * 12), (16, walk(10))))
+    run(video)
+    assert events(tmp_path, "event", "zones") == [("passed", []), ("passed", [])]
+    captioner = DifferenceCaptioner()
+    zones = ["door=0.4,0.75,0.6,0.75,0.5,0.9", "thin line=100,40,103,80", "sky=0,0,256,20"]
+    run(video, captioner, dwell=10, zones=zones)
+    assert events(tmp_path, "event", "zones") == [("left", ["door"]), ("removed", ["door"]), ("passed", ["thin line"])]
+    run(video, captioner, dwell=10, only=["people"])
+    assert events(tmp_path, "id", "event") == [("event-3", "passed")]
+    assert len(run(video, captioner, dwell=10)) == 29
+    assert (len(events(tmp_path)), captioner.calls) == (3, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mp4", "libx264"), ("a.mkv", "libx264"), ("a.ts", "libx264"), ("a.avi", "mpeg4")]
+)
+def test_an_event_has_a_picture_and_a_clip_of_the_recordings_own_frames(tmp_path, name, codec):
+    video = write_video(tmp_path / name, stage(45, (24, [bag()] * 21)), codec=codec)
+    run(video, dwell=5)
+    ((picture, clip),) = events(tmp_path, "picture", "clip")
+    assert np.asarray(Image.open(tmp_path / "out" / picture))[144, 124] == pytest.approx(BAG, abs=25)
+    with av.open(str(video)) as whole, av.open(str(tmp_path / "out" / clip)) as part:
+        recorded, cut = ([frame.to_ndarray().tobytes() for frame in one.decode(video=0)] for one in (whole, part))
+    assert 12 <= len(cut) <= 22
+    assert any(recorded[start : start + 12] == cut[:12] for start in range(12, 18))
+
+
+def test_events_are_streamed_as_soon_as_they_are_known(tmp_path):
+    captioner, video = DifferenceCaptioner(), write_video(tmp_path / "yard.mp4", stage(20, (2, [bag()] * 18)))
+    items = list(
+        stream_job(CameraSource([video], captioner.info(), CameraOptions(dwell=5)), captioner, tmp_path / "out")
+    )
+    (at,) = [at for at, item in enumerate(items) if isinstance(item, Event)]
+    assert (items[at - 1].time, items[at].event) == (7, "left")
