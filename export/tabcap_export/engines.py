@@ -10,18 +10,20 @@ from tabcap.family import GraphTraits
 from tabcap.spec import ModelSpec
 from tabcap_export.graphs import Graph
 from tabcap_serving.repository import EngineBuild
-from tabcap_serving.runtimes.gpu import gpu_name
+from tabcap_serving.runtimes.gpu import gpu_name, suits_tensorrt_rtx
 
 
 class EngineBuilder:
     def __init__(self, spec: ModelSpec, max_batch: int) -> None:
         gpu = gpu_name()
         # TensorRT proper times its kernels on the GPU as it builds; TensorRT for RTX needs none.
-        package = next((name for name in ("tensorrt", "tensorrt_rtx")[not gpu :] if find_spec(name)), None)
+        usable = {"tensorrt": gpu is not None, "tensorrt_rtx": suits_tensorrt_rtx(gpu)}
+        package = next((name for name, fits in usable.items() if fits and find_spec(name)), None)
         if package is None:
             raise SetupError(
-                'building engines needs an NVIDIA GPU and TensorRT, from the "gpu" extra; '
-                "without a GPU, `pip install tensorrt-rtx` builds engines for RTX cards"
+                f'building engines for {gpu} needs TensorRT: run `make setup GPU=1`, or install the "gpu" extra'
+                if gpu
+                else "there is no NVIDIA GPU here; `pip install tensorrt-rtx` builds engines for RTX cards without one"
             )
         self._trt: Any = importlib.import_module(package)
         self._logger = self._trt.Logger(self._trt.Logger.ERROR)

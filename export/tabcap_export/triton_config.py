@@ -10,7 +10,7 @@ from tritonclient.grpc import model_config_pb2 as schema
 from tabcap.tensors import TensorSpec
 from tabcap.wire import ENSEMBLE
 from tabcap_serving.families import ensemble_steps, stage_classes
-from tabcap_serving.repository import Repository, ServedModel, model_name
+from tabcap_serving.repository import Repository, ServedModel, add_version_folder, model_name
 from tabcap_serving.stages.base import GraphStage, Stage
 
 _IN_WHEEL = Path(__file__).parent / "model_repository"
@@ -29,7 +29,7 @@ def write_version(repository: Repository, model: ServedModel) -> None:
         if config.backend == "python":
             shutil.copyfile(TEMPLATES / name / "model.py", folder / "model.py")
     ensemble = repository.ensemble_file(model.version)
-    (ensemble.parent / "1").mkdir(parents=True, exist_ok=True)
+    add_version_folder(ensemble.parent)
     _write(ensemble_config(model), ensemble)
 
 

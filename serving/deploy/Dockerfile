@@ -1,6 +1,7 @@
 # For GPUs, on NVIDIA's image, which adds Triton's native ONNX Runtime and TensorRT backends.
 #   docker build --file serving/deploy/Dockerfile --tag tabcap:0.1.0-gpu .
-# A TensorRT engine runs only where it was built: add --build-arg EXTRAS=gpu,serve,export and export in this image.
+# A TensorRT engine runs only where it was built: add --build-arg EXTRAS=serve,export and export in this image.
+# The release's major version of CUDA must be that of onnxruntime-gpu in constraints.txt: 13.
 ARG TRITON_RELEASE=25.10
 FROM nvcr.io/nvidia/tritonserver:${TRITON_RELEASE}-py3
 
@@ -12,14 +13,18 @@ RUN apt-get update \
     && useradd --uid 10001 --create-home tabcap
 ENV PATH=/opt/tabcap/bin:$PATH
 
-ARG EXTRAS=gpu,serve
+# The image brings CUDA and cuDNN, so pip need not. Export builds engines with pip's TensorRT and Triton's backend loads
+# them with the image's, so the two are held to one version.
+ARG EXTRAS=serve
 RUN --mount=type=bind,target=/source \
-    pip install --no-cache-dir --constraint /source/constraints.txt "/source[${EXTRAS}]"
+    pip install --no-cache-dir --constraint /source/constraints.txt "/source[${EXTRAS}]" \
+        onnxruntime-gpu "tensorrt==${TRT_VERSION%%[+-]*}"
 
 USER 10001
 EXPOSE 8000 8001 8002
 HEALTHCHECK --interval=10s --start-period=120s \
     CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/v2/health/ready')"]
-# tini collects the stages that a restarted Triton leaves to process 1.
-ENTRYPOINT ["tini", "--", "tabcap"]
+# tini collects the stages that a restarted Triton leaves to process 1. NVIDIA's script sets up CUDA's compatibility
+# with older drivers, and then becomes the command.
+ENTRYPOINT ["tini", "--", "/opt/nvidia/nvidia_entrypoint.sh", "tabcap"]
 CMD ["serve", "--repository", "/models", "--host", "0.0.0.0"]

@@ -130,6 +130,13 @@ def model_name(stage: str, version: int) -> str:
     return f"{stage}_v{version}"
 
 
+def add_version_folder(ensemble: Path) -> None:
+    """An ensemble has nothing to put there, but Triton wants the folder, and git and object stores drop empty ones."""
+    (ensemble / "1").mkdir(parents=True, exist_ok=True)
+    if not (note := ensemble / "1" / "README.txt").exists():
+        note.write_text("Triton needs this folder, and this file keeps it from being dropped as empty.\n")
+
+
 class Repository:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
@@ -183,7 +190,7 @@ class Repository:
         """Make this the version that `serve`, a restart and `--repository` use. A running server is not told."""
         self.manifest(version)
         ensemble = self.path / ENSEMBLE
-        (ensemble / "1").mkdir(parents=True, exist_ok=True)  # Triton wants a version folder, though it stays empty
+        add_version_folder(ensemble)
         shutil.copyfile(self.ensemble_file(version), ensemble / ".config.partial")
         (ensemble / ".config.partial").replace(ensemble / "config.pbtxt")
         _Active(version=version).write(self.path / ACTIVE_FILE)

@@ -4,7 +4,6 @@ import asyncio
 import importlib.util
 import logging
 import os
-import shlex
 import shutil
 import signal
 import subprocess
@@ -19,7 +18,7 @@ from typing import Self
 import numpy as np
 
 from tabcap.errors import SetupError
-from tabcap.wire import ADMIN_KEY_VARIABLE, API_KEY_VARIABLE
+from tabcap.wire import ADMIN_KEY_VARIABLE, API_KEY_VARIABLE, ENSEMBLE
 from tabcap_serving import abandoned
 
 log = logging.getLogger(__name__)
@@ -28,6 +27,7 @@ SHARED_MEMORY = Path("/dev/shm")
 LEAST_SHARED_MEMORY = 512 * 2**20
 _CONTAINER_HOME = Path("/opt/tritonserver")
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_LIBRARY = Path(sysconfig.get_config_var("LIBDIR") or "", f"libpython{_PYTHON}.so.1.0")
 _STUB = "triton_python_backend_stub"
 _NOISE = ("NODELAY NOT SUPPORTED", "unable to create stream for")  # said of any unix socket, and with no GPU
 
@@ -46,7 +46,7 @@ def check_machine() -> None:
     if not has_triton():
         raise SetupError(
             'Triton is not installed: it comes with the "serve" extra, on Linux with glibc 2.35 or later and a Python '
-            "3.11 to 3.13 built with a shared library. Elsewhere, leave out --url to caption in process"
+            "3.11 or 3.12 built with a shared library"
         )
     check_numpy()
     free = shutil.disk_usage(SHARED_MEMORY).free
@@ -74,6 +74,7 @@ class TritonProcess:
         self.grpc_target = f"unix:{folder}/grpc:1"  # Triton appends its port, even to a path
         self.http_socket = folder / "http"
         self.metrics_socket = folder / "metrics"
+        self.models = folder / "models"
         self.stage_metrics = folder / "stages"
         self.abandoned = folder / "abandoned"
         self.last_words: deque[str] = deque(maxlen=3)
@@ -82,7 +83,7 @@ class TritonProcess:
         self._reader = asyncio.create_task(self._read_log())
 
     @classmethod
-    async def start(cls, repository: Path) -> Self:
+    async def start(cls) -> Self:
         home = _find_home()
         assert home is not None
         # A socket's path holds about 100 bytes, which $TMPDIR alone may exceed.
@@ -92,11 +93,11 @@ class TritonProcess:
         keeper = subprocess.Popen(
             ["sh", "-c", _KEEPER, "sh", folder, prefix], stdin=subprocess.PIPE, env=environment, process_group=0
         )
-        (folder / "stages").mkdir()
-        (folder / "abandoned").mkdir()
+        for name in ("models", "stages", "abandoned"):
+            (folder / name).mkdir()
         process = await asyncio.create_subprocess_exec(
             home / "bin" / "tritonserver",
-            f"--model-repository={_plain_path(repository, folder)}",
+            f"--model-repository={folder}/models",
             f"--backend-directory={_backends(home, folder)}",
             f"--backend-config=python,shm-region-prefix-name={prefix}",
             "--model-control-mode=explicit",
@@ -117,6 +118,21 @@ class TritonProcess:
             limit=2**24,
         )
         return cls(folder, keeper, process)
+
+    def link_models(self, repository: Path) -> None:
+        """Triton reads the repository through links, which spare it two faults and need no right to write there.
+
+        It starts its stubs through a shell without quoting, and waits for ever if a space has split the path. And it
+        wants a version folder even for an ensemble: release 1 left that empty, so git and object stores drop it.
+        """
+        for name in {ENSEMBLE, *(config.parent.name for config in repository.glob("[!.]*/config.pbtxt"))}:
+            (model := self.models / name).mkdir(exist_ok=True)
+            for entry in (repository / name).glob("[!.]*"):
+                with suppress(FileExistsError):
+                    (model / entry.name).symlink_to(entry)
+            if name.startswith(ENSEMBLE):
+                with suppress(FileExistsError):
+                    (model / "1").mkdir()
 
     async def stop(self, patience: float) -> None:
         """Ask the server to end, then kill whatever is left of it and free its shared memory."""
@@ -150,16 +166,7 @@ def _find_home() -> Path | None:
     if wheel is None or wheel.origin is None:
         return None
     home = Path(wheel.origin).parent / "tritonserver"
-    library = Path(sysconfig.get_config_var("LIBDIR")) / f"libpython{_PYTHON}.so.1.0"
-    return home if (home / "python_backend_stubs" / _PYTHON).is_dir() and library.exists() else None
-
-
-def _plain_path(repository: Path, folder: Path) -> Path:
-    """Triton starts its stubs through a shell without quoting, and waits for ever if a space has split the path."""
-    if shlex.quote(str(repository)) == str(repository):
-        return repository
-    (folder / "models").symlink_to(repository)
-    return folder / "models"
+    return home if (home / "python_backend_stubs" / _PYTHON).is_dir() and _LIBRARY.exists() else None
 
 
 def _backends(home: Path, folder: Path) -> Path:
@@ -177,8 +184,11 @@ def _environment(folder: Path) -> dict[str, str]:
     environment = {
         name: value for name, value in os.environ.items() if name not in (API_KEY_VARIABLE, ADMIN_KEY_VARIABLE)
     }
-    # The stub finds its packages through the first python on PATH, and needs that Python's own library.
-    for name, first in (("PATH", Path(sys.executable).parent), ("LD_LIBRARY_PATH", sysconfig.get_config_var("LIBDIR"))):
+    # The stub finds its packages through the first python on PATH, and needs that Python's own library. The library's
+    # whole folder may be the system's, and would then hide others on the path, such as CUDA's compatibility driver.
+    (folder / "lib").mkdir()
+    (folder / "lib" / _LIBRARY.name).symlink_to(_LIBRARY)
+    for name, first in (("PATH", Path(sys.executable).parent), ("LD_LIBRARY_PATH", folder / "lib")):
         environment[name] = os.pathsep.join(filter(None, (str(first), environment.get(name))))
     return environment | {
         "PROMETHEUS_MULTIPROC_DIR": str(folder / "stages"),

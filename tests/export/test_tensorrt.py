@@ -10,8 +10,10 @@ from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2
 
 import needs
+import tiny
 from tabcap import SetupError
 from tabcap_export import export
+from tabcap_export.engines import EngineBuilder
 from tabcap_serving import Options, Pipeline
 from tabcap_serving.repository import EngineBuild, Repository
 from tabcap_serving.runtimes import tensorrt
@@ -82,3 +84,17 @@ def test_another_tensorrt_or_gpu_is_explained(monkeypatch, version, gpu):
     built = EngineBuild(package="tensorrt", version="10.8.0", gpu="NVIDIA H100, 9.0")
     with pytest.raises(SetupError, match=f"10.8.0 on NVIDIA H100, 9.0, but .* tensorrt {version} and {gpu}; export"):
         tensorrt.require_match(built, 1)
+
+
+def test_a_data_centre_card_is_never_given_tensorrt_for_rtx(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt_rtx", SimpleNamespace(__version__="1.7"))
+    monkeypatch.setattr("tabcap_export.engines.find_spec", lambda name: name == "tensorrt_rtx")
+    for module in ("tabcap_export.engines", "tabcap_serving.runtimes.tensorrt"):
+        monkeypatch.setattr(f"{module}.gpu_name", lambda: "NVIDIA H100 80GB HBM3, 9.0")
+    with pytest.raises(SetupError, match=r"H100.*make setup GPU=1"):
+        EngineBuilder(tiny.tab4idc_spec(), max_batch=4)
+    built = EngineBuild(package="tensorrt_rtx", version="1.7", gpu=None)
+    with pytest.raises(SetupError, match="H100"):
+        tensorrt.require_match(built, 1)
+    monkeypatch.setattr(tensorrt, "gpu_name", lambda: "NVIDIA GeForce RTX 4090, 8.9")
+    assert tensorrt.require_match(built, 1).__version__ == "1.7"

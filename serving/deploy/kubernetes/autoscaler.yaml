@@ -10,8 +10,9 @@ spec:
   metrics:
     - type: Pods
       pods:
-        metric: {name: tabcap_queue_seconds}
-        target: {type: AverageValue, averageValue: 500m}
+        metric: {name: tabcap_mean_pending_pairs}
+        # A job keeps 16 pairs in flight, so it is given four replicas. On GPUs, use half of export's --max-batch.
+        target: {type: AverageValue, averageValue: "4"}
   behavior:
     scaleUp:
       # Clients find a new pod within two minutes; until then its effect cannot be seen.

@@ -2,10 +2,10 @@
 # as job "tabcap" with the labels `namespace` and `pod`.
 rules:
   custom:
-    - seriesQuery: 'tabcap:queue_seconds:mean1m{namespace!="", pod!=""}'
+    - seriesQuery: 'tabcap:pending_pairs:mean1m{namespace!="", pod!=""}'
       resources:
         overrides:
           namespace: {resource: namespace}
           pod: {resource: pod}
-      name: {matches: "^.*$", as: tabcap_queue_seconds}
+      name: {matches: "^.*$", as: tabcap_mean_pending_pairs}
       metricsQuery: "max by (<<.GroupBy>>) (<<.Series>>{<<.LabelMatchers>>})"

@@ -43,6 +43,13 @@ groups:
         annotations:
           summary: One request in twenty takes over 10 s.
 
+      - alert: TabcapStalledUploads
+        expr: avg_over_time(tabcap_stalled_uploads[10m]) > 1
+        for: 5m
+        labels: {severity: ticket}
+        annotations:
+          summary: Requests keep stopping part-way through their upload.
+
       - alert: TabcapBadRequests
         expr: sum(tabcap:request_share:rate5m{cause!~"overloaded|unavailable|internal|abandoned|deadline"}) > 0.2
         for: 15m
@@ -77,7 +84,12 @@ groups:
       - record: tabcap:confidence:mean1h
         expr: sum(rate(tabcap_confidence_sum[1h])) / sum(rate(tabcap_confidence_count[1h]))
 
-      # The seconds that a request waits in all the stages' queues; 0 when idle. The autoscaler reads this.
+      # The mean number of pairs that a replica has in hand. The autoscaler reads this: it rises with the load on any
+      # hardware, whereas the queue time stays low when clients wait for answers before they send more.
+      - record: tabcap:pending_pairs:mean1m
+        expr: rate(tabcap_pending_pair_seconds_total[1m])
+
+      # The seconds that a request waits in all the stages' queues; 0 when idle.
       - record: tabcap:queue_seconds:mean1m
         expr: >-
           sum without (model, version) (rate(nv_inference_queue_duration_us{job="tabcap", model!~"tabcap.*"}[1m])) / 1e6

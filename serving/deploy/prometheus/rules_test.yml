@@ -147,6 +147,30 @@ tests:
           - exp_labels: {severity: ticket}
             exp_annotations: {summary: "Replicas serve different models."}
 
+  - name: one stalled upload is quiet, and many that last are not
+    interval: 1m
+    input_series:
+      - {series: 'tabcap_stalled_uploads{instance="a"}', values: 0x10 1x2 0x10}
+      - {series: 'tabcap_stalled_uploads{instance="b"}', values: 0x10 8x12}
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: TabcapStalledUploads
+        exp_alerts:
+          - exp_labels: {severity: ticket, instance: b}
+            exp_annotations: {summary: "Requests keep stopping part-way through their upload."}
+
+  - name: the autoscaler sees the 8 pairs that a job keeps at each of two replicas, and 0 when idle
+    interval: 15s
+    input_series:
+      - {series: 'tabcap_pending_pair_seconds_total{pod="a"}', values: 0+120x20 2400x20}
+    promql_expr_test:
+      - expr: round(tabcap:pending_pairs:mean1m)
+        eval_time: 4m
+        exp_samples: [{labels: '{pod="a"}', value: 8}]
+      - expr: round(tabcap:pending_pairs:mean1m)
+        eval_time: 9m
+        exp_samples: [{labels: '{pod="a"}', value: 0}]
+
   - name: queue time adds up the stages, and is 0 when idle
     interval: 15s
     input_series:

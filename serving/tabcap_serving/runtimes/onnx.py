@@ -108,7 +108,7 @@ def require_cuda(version: int) -> None:
     if CUDA not in ort.get_available_providers():
         raise SetupError(
             f"version {version} needs a GPU, but this ONNX Runtime has no CUDA provider; "
-            f'on a machine with an NVIDIA GPU install the "gpu" extra in place of "cpu", {_WAY_OUT}'
+            f'on a machine with an NVIDIA GPU run `make setup GPU=1` (the "gpu" extra in place of "cpu"), {_WAY_OUT}'
         )
     ort.preload_dlls()  # finds CUDA and cuDNN where pip put them
 

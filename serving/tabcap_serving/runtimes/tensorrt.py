@@ -11,7 +11,7 @@ from onnxruntime import OrtValue
 from tabcap.errors import SetupError, TabcapError
 from tabcap.tensors import NUMPY_TYPES
 from tabcap_serving.repository import EngineBuild, ServedModel
-from tabcap_serving.runtimes.gpu import gpu_name
+from tabcap_serving.runtimes.gpu import gpu_name, suits_tensorrt_rtx
 from tabcap_serving.runtimes.onnx import require_cuda
 from tabcap_serving.runtimes.session import Session
 
@@ -54,8 +54,9 @@ def require_match(built: EngineBuild, version: int) -> Any:
     except ImportError:
         trt = None
     gpu = gpu_name()
-    same_gpu = built.gpu == gpu or built.package == "tensorrt_rtx"  # whose engines are compiled for the GPU on loading
-    if trt is None or gpu is None or trt.__version__ != built.version or not same_gpu:
+    # The engines of TensorRT for RTX are compiled for the card on loading.
+    fits = suits_tensorrt_rtx(gpu) if built.package == "tensorrt_rtx" else built.gpu == gpu
+    if trt is None or gpu is None or trt.__version__ != built.version or not fits:
         library = f"no {built.package}" if trt is None else f"{built.package} {trt.__version__}"
         raise SetupError(
             f"version {version} needs a GPU and holds engines built by {built.package} {built.version} on "

@@ -22,6 +22,7 @@ class Admission:
         self._line = asyncio.Lock()
         self._calls: list[asyncio.Future[bytes]] = []
         self._last_answer = time.monotonic()
+        self._pair_seconds = (0.0, 0, time.monotonic())  # the total, the pairs in hand, and when those were taken
 
     async def receive(self, upload: Upload) -> bytes:
         """An upload that has begun takes up no room for pairs, since it may never end."""
@@ -53,12 +54,12 @@ class Admission:
             self._last_answer = time.monotonic()
         task = asyncio.ensure_future(call)
         self._calls.append(task)
-        self.pairs += pairs
+        self._add_pairs(pairs)
         self._bytes += size
 
         def release(_: object) -> None:
             self._calls.remove(task)
-            self.pairs -= pairs
+            self._add_pairs(-pairs)
             self._bytes -= size
             self._last_answer = time.monotonic()
             if not task.cancelled():
@@ -84,6 +85,15 @@ class Admission:
     def seconds_without_answer(self) -> float:
         """For how long requests have waited with none answered."""
         return time.monotonic() - self._last_answer if self._calls else 0
+
+    def pair_seconds(self) -> float:
+        """The pairs in hand, integrated over time: its rate is their mean number."""
+        total, pairs, since = self._pair_seconds  # one tuple, since another thread asks
+        return total + pairs * (time.monotonic() - since)
+
+    def _add_pairs(self, count: int) -> None:
+        self.pairs += count
+        self._pair_seconds = (self.pair_seconds(), self.pairs, time.monotonic())
 
     def _check(self, pairs: int) -> None:
         """The last request to get in may overshoot, so that one of any allowed size can always be served."""

@@ -6,11 +6,12 @@ from pathlib import Path
 
 import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
-from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from tabcap.captioner import ModelInfo
 from tabcap.results import Result
 from tabcap_serving.repository import Repository
+from tabcap_serving.server.admission import Admission
 from tabcap_serving.stage_metrics import SECONDS_BUCKETS, read_stage_metrics
 
 _TENTHS = [tenth / 10 for tenth in range(1, 11)]
@@ -19,8 +20,8 @@ _CAUSES = ("overloaded", "unavailable", "deadline", "internal", "bad_key", "unre
 
 
 class Metrics:
-    def __init__(self, repository: Repository) -> None:
-        self._repository = repository
+    def __init__(self, repository: Repository, admission: Admission) -> None:
+        self._repository, self._admission = repository, admission
         self._registry = registry = CollectorRegistry()
         self.stage_folder: Path | None = None
         registry.register(self)
@@ -78,9 +79,12 @@ class Metrics:
         exported = GaugeMetricFamily("tabcap_version_exported", "Versions in the repository.", labels=["version"])
         for version in self._repository.versions():
             exported.add_metric([str(version)], 1)
+        load = CounterMetricFamily(
+            "tabcap_pending_pair_seconds", "Its rate is the mean of pending pairs.", self._admission.pair_seconds()
+        )
         with suppress(FileNotFoundError):  # Triton is being restarted
-            return [exported, *(read_stage_metrics(self.stage_folder) if self.stage_folder else [])]
-        return [exported]
+            return [exported, load, *(read_stage_metrics(self.stage_folder) if self.stage_folder else [])]
+        return [exported, load]
 
     def exposition(self) -> bytes:
         return generate_latest(self._registry)

@@ -39,7 +39,7 @@ class Supervisor:
         return self.triton
 
     async def start(self) -> None:
-        server = await TritonProcess.start(self.repository.path)
+        server = await TritonProcess.start()
         self.triton = TritonClient(server, self.repository)
         await self.triton.connect()
         await self.triton.prepare(self.model)

@@ -105,6 +105,7 @@ class TritonClient:
         # A stub that wrote this cache itself would change its folder, and Triton would load it again after the probe.
         for source in self._python_models(model).values():
             compileall.compile_file(source, quiet=2)
+        self.server.link_models(self._repository.path)
         try:
             await self._load(candidate)  # its stages come with it, and stay when it is unloaded
             response = await self._stub.ModelInfer(_probe(candidate), timeout=LOAD_SECONDS)
@@ -163,6 +164,7 @@ class TritonClient:
             )
 
     def _refusal(self, model: ServedModel, cause: str) -> SetupError:
+        cause = cause.replace(str(self.server.models), str(self._repository.path))
         return SetupError(f"version {model.version} of {self._repository.path} is damaged or cannot run here: {cause}")
 
 

@@ -161,6 +161,9 @@ def test_sigterm_answers_the_requests_in_flight_and_takes_no_more(two_versions, 
 def test_a_restart_follows_the_record_and_a_killed_launcher_leaves_nothing_behind(two_versions, tmp_path):
     repository = shutil.copytree(two_versions, tmp_path / "Zoë's models (new)")  # a name that a shell would trip on
     Repository(repository).activate(2)
+    assert all(any(path.iterdir()) for path in repository.rglob("*") if path.is_dir())
+    for folder in (lost := list(repository.glob("tabcap*/1"))):  # empty in release 1, so git and S3 dropped them
+        shutil.rmtree(folder)
     with command_serving(repository) as (launcher, addresses), Client(addresses["grpc"]) as client:
         assert client.caption(*PAIR).model.version == 2
         children, encoder = descendants(launcher), stub(launcher, "encoder_v2")
@@ -172,6 +175,7 @@ def test_a_restart_follows_the_record_and_a_killed_launcher_leaves_nothing_behin
         wait_until(lambda: not any(map(alive, children)))
         assert not any(region.exists() for region in regions)
     assert Repository(repository).check()
+    assert len(lost) == 3 and not any(folder.exists() for folder in lost)  # so it may be read-only
 
 
 def test_a_batch_over_two_replicas_loses_and_repeats_nothing_when_one_is_killed(server, two_versions, tmp_path):

@@ -7,18 +7,20 @@ import subprocess
 import sys
 import time
 import urllib.parse
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 import yaml
-from prometheus_client import start_http_server
+from prometheus_client import Gauge, start_http_server
 
 import needs
-from served import http, metric, png, wait_until
+from served import http, inputs, metric, png, wait_until
 from tabcap import Edit, InputError
 from tabcap_clients import Client
 from tabcap_clients.jobs.metrics import JobMetrics
+from tabcap_clients.jobs.runner import CONCURRENCY
 
 ROOT = Path(__file__).parents[3]
 DEPLOY = ROOT / "serving" / "deploy"
@@ -67,6 +69,11 @@ def prometheus(folder, targets):
 def job():
     metrics = JobMetrics()
     metrics.remaining.set(5)
+    # Stands in for what Triton adds on a machine with two GPUs.
+    for name in ("utilization", "memory_used_bytes", "memory_total_bytes", "power_usage"):
+        gauge = Gauge(f"nv_gpu_{name}", "", ["gpu_uuid"], registry=metrics.registry)
+        for card in ("GPU-a", "GPU-b"):
+            gauge.labels(card).set(0.75)
     listener, _ = start_http_server(0, "127.0.0.1", metrics.registry)
     yield metrics, f"127.0.0.1:{listener.server_port}"
     listener.shutdown()
@@ -76,6 +83,8 @@ def job():
 def shows_sense(panel, query):
     expressions = [target["expr"] for target in panel["targets"]]
     found = [query(text.replace("$instance", ".*").replace("$__rate_interval", "10m")) for text in expressions]
+    if panel["title"].startswith("GPU"):
+        return all(series == [0.75, 0.75] for series in found)
     values, ceiling = (
         [value for series in found for value in series],
         CEILINGS.get(panel["fieldConfig"]["defaults"]["unit"], 10_000),
@@ -106,6 +115,23 @@ def test_every_panel_and_rule_finds_sensible_data_on_a_loaded_server(server, job
             panels = [panel for panel in panels if not shows_sense(panel, query)]
             queries = [expression for expression in queries if not query(expression)]
     assert ([panel["title"] for panel in panels], queries) == ([], [])
+
+
+def test_the_autoscalers_metric_passes_its_target_when_two_replicas_share_a_job(server, plain, gate):
+    (rule,) = yaml.safe_load((DEPLOY / "prometheus/adapter-values.yaml").read_text())["rules"]["custom"]
+    (scaler,) = yaml.safe_load((DEPLOY / "kubernetes/autoscaler.yaml").read_text())["spec"]["metrics"]
+    assert scaler["pods"]["metric"]["name"] == rule["name"]["as"]
+    (record,) = (each for each in RULES if each.get("record") == rule["seriesQuery"].partition("{")[0])
+    counter = re.fullmatch(r"rate\((\w+)\[1m\]\)", record["expr"])[1]
+    with ThreadPoolExecutor(pairs := CONCURRENCY // 2) as pool, gate.closed():
+        for _ in range(pairs):
+            pool.submit(plain.infer, "tabcap", inputs([(png(0), png(1))]))
+        wait_until(lambda: metric(server, "tabcap_pending_pairs") == pairs)
+        outer, first, inner = time.monotonic(), metric(server, counter), time.monotonic()
+        time.sleep(0.3)
+        inner, second, outer = time.monotonic() - inner, metric(server, counter), time.monotonic() - outer
+    assert pairs * inner <= second - first <= pairs * outer
+    assert pairs > 1.1 * float(scaler["pods"]["target"]["averageValue"])  # Kubernetes ignores 10%
 
 
 def test_pairs_are_counted_by_outcome_and_version(server):

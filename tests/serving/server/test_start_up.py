@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -51,6 +52,13 @@ def test_a_certificate_that_is_not_one(tiny_repository, tmp_path):
     assert "not a PEM certificate" in refusal(
         tiny_repository, "--tls-cert", tmp_path / "file", "--tls-key", tmp_path / "file"
     )
+
+
+def test_triton_gets_pythons_library_and_nothing_else_ahead_of_the_machines_own_path(monkeypatch, tmp_path):
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/usr/local/cuda/compat/lib")
+    first, *rest = triton._environment(tmp_path)["LD_LIBRARY_PATH"].split(":")
+    assert rest == ["/usr/local/cuda/compat/lib"]
+    assert [file.name.partition(".")[0] for file in Path(first).iterdir()] == ["libpython3"]
 
 
 def test_too_little_shared_memory(monkeypatch):
