@@ -3,7 +3,11 @@ REPOSITORY ?= build/model_repository
 CONFIG ?= compact
 
 BIN := .venv/bin
-READY := .venv/.ready
+# The last choice stands until another is made.
+GPU ?= $(if $(wildcard .venv/.*-gpu),1,0)
+DEVICE := $(if $(filter 1,$(GPU)),gpu,cpu)
+DEMO := .venv/.demo-$(DEVICE)
+READY := .venv/.everything-$(DEVICE)
 
 .DEFAULT_GOAL := help
 .PHONY: help setup demo test lint export serve train bench
@@ -11,14 +15,15 @@ READY := .venv/.ready
 help: ## List the targets
 	@sed -n 's/^\([a-z]*\):.*## \(.*\)/  make \1\t\2/p' Makefile | expand -t 16
 
-setup: $(READY) ## Install everything into .venv
+setup: $(READY) ## Install everything into .venv [GPU=1]
 
-$(READY): pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[all,dev]"
-	touch $@
+$(DEMO) $(READY): .venv/.%-$(DEVICE): pyproject.toml constraints.txt scripts/install.py
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@rm -f .venv/.*-$(if $(filter gpu,$(DEVICE)),cpu,gpu)
+	$(BIN)/python scripts/install.py $* $(DEVICE)
+	@touch $@ $(DEMO)
 
-demo: $(READY) ## Caption the example pairs through Triton
+demo: $(DEMO) ## Caption the example pairs, through Triton where it runs
 	$(BIN)/tabcap demo --out build/demo
 
 test: $(READY) ## Run the tests [ARGS=...]
@@ -30,11 +35,11 @@ lint: $(READY) ## Check style, types and imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-export: $(READY) ## Add a version to the repository [CHECKPOINT=...] [REPOSITORY=...] [PRECISION=...] [RUNTIME=...]
+export: $(DEMO) ## Add a version to the repository [CHECKPOINT=...] [REPOSITORY=...] [PRECISION=...] [RUNTIME=...]
 	$(BIN)/tabcap export $(if $(CHECKPOINT),"$(CHECKPOINT)") --repository "$(REPOSITORY)" \
 		$(if $(PRECISION),--precision $(PRECISION)) $(if $(RUNTIME),--runtime $(RUNTIME)) $(ARGS)
 
-serve: $(READY) ## Serve the repository, exporting the bundled model first if there is none [REPOSITORY=...]
+serve: $(DEMO) ## Serve the repository, exporting the bundled model first if there is none [REPOSITORY=...]
 	@test -d "$(REPOSITORY)" || $(MAKE) export
 	exec $(BIN)/tabcap serve --repository "$(REPOSITORY)" $(ARGS)
 

@@ -4,35 +4,44 @@ from typing import Annotated
 
 import typer
 
-from tabcap import Edit
+from tabcap import Edit, SetupError
 from tabcap.bundled import example_pairs
 from tabcap_cli.connection import bundled_repository, open_captioner
 from tabcap_cli.console import say
 
 
 def demo(out: Annotated[Path, typer.Option(help="Where the pictures go.")] = Path("build/demo")) -> None:
-    """Serve the bundled model with Triton, caption the example pairs over gRPC, and save the attention as pictures."""
+    """Caption the example pairs with the bundled model, through Triton where it runs, and save pictures of them."""
     from tabcap_clients.reports.overlay import draw_overlay
-    from tabcap_serving.triton import has_triton
 
     out.mkdir(parents=True, exist_ok=True)
     repository, pairs = bundled_repository(), example_pairs()
     requests: list[tuple[str, tuple[Path, Path], Edit | None]] = [(name, pair, None) for name, pair in pairs.items()]
     requests.append(("arrival-zeroed", pairs["arrival"], Edit(zero=True)))
     with ExitStack() as stack:
-        if has_triton():
-            from tabcap_serving.server import running_server
-
-            say("Starting Triton")
-            url = stack.enter_context(running_server(repository)).url
-            stack.callback(say, "Stopping Triton")
+        try:
+            url = _start_triton(stack, repository)
+        except SetupError as error:
+            say(f"The same stages run in process, without a server. {error.message}")
+            captioner = stack.enter_context(open_captioner(None, repository))
+        else:
             say(f"Sending the examples to {url} over gRPC")
             captioner = stack.enter_context(open_captioner(url, None))
-        else:
-            say("Triton has no build on this machine, so the same stages run in process")
-            captioner = stack.enter_context(open_captioner(None, repository))
         for name, (before, after), edit in requests:
             result = captioner.caption(before, after, edit=edit, id=name)
             draw_overlay(before, after, result).save(out / f"{name}.png")
             print(f"{name:15} {result.score:.2f}  {result.caption}", flush=True)
     say(f"The pictures are in {out}")
+
+
+def _start_triton(stack: ExitStack, repository: Path) -> str:
+    from tabcap_serving.triton import check_machine
+
+    check_machine()  # before the server's own imports, which exist only where Triton does
+
+    from tabcap_serving.server import running_server
+
+    say("Starting Triton")
+    url = stack.enter_context(running_server(repository)).url
+    stack.callback(say, "Stopping Triton")
+    return url

@@ -59,7 +59,7 @@ class Source(ABC, Generic[R]):
     """How many tasks there will be, if that is known; it may be an estimate."""
     warnings: list[str]
 
-    def prepare(self, earlier: Path | None) -> None:  # noqa: B027
+    def prepare(self, earlier: Path | None) -> None:
         """Called before the folder is touched, with that folder unless it is to be overwritten."""
 
     @abstractmethod
