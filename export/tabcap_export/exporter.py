@@ -17,7 +17,7 @@ from tabcap.images import image_size
 from tabcap_export import triton_config
 from tabcap_export.engines import EngineBuilder
 from tabcap_export.families import family_files
-from tabcap_export.parity import MismatchError, Pair, verify
+from tabcap_export.parity import ImagePair, MismatchError, verify
 from tabcap_export.publishing import drafting, publish
 from tabcap_export.target import Target
 from tabcap_export.tuning import tuned_graphs
@@ -52,7 +52,7 @@ def export(
     device: Device | None = None,
     backend: Backend = "python",
     max_batch: int | None = None,
-    verify_pairs: Sequence[Pair] | None = None,
+    verify_pairs: Sequence[ImagePair] | None = None,
     activate: bool = False,
     progress: Progress = lambda message: None,
 ) -> Manifest:
@@ -97,7 +97,7 @@ def _write_version(
     checkpoint: Checkpoint,
     source: str,
     target: Target,
-    pairs: Sequence[Pair],
+    pairs: Sequence[ImagePair],
     progress: Progress,
 ) -> Manifest:
     builder = EngineBuilder(checkpoint.spec, target.max_batch) if target.runtime == "tensorrt" else None

@@ -29,7 +29,7 @@ from tabcap_serving.runtimes import Session
 from tabcap_serving.stages.decoder import GreedyDecoder
 from tabcap_training.models.network import Network
 
-Pair = tuple[ImageSource, ImageSource]
+ImagePair = tuple[ImageSource, ImageSource]
 
 TOLERANCES: dict[Precision, float] = {"fp32": 1e-3, "fp16": 5e-2, "int8": 0.25}
 """The largest relative error of any graph's output."""
@@ -87,7 +87,9 @@ class _ComparedSession(Session):
 
 
 @torch.no_grad()
-def verify(draft: Repository, ensemble: Ensemble, network: Network, pairs: Sequence[Pair], ran_on: str) -> Verification:
+def verify(
+    draft: Repository, ensemble: Ensemble, network: Network, pairs: Sequence[ImagePair], ran_on: str
+) -> Verification:
     """Measure, and raise `MismatchError` if the draft is not fit to publish."""
     model, precision = ensemble.model, ensemble.model.precision
     with _within_float16(network) if precision == "fp16" else nullcontext():
@@ -104,7 +106,7 @@ def verify(draft: Repository, ensemble: Ensemble, network: Network, pairs: Seque
     return Verification(ran_on=ran_on, differences=differences, agreement=_compare_answers(ensemble, reference, pairs))
 
 
-def _compare_answers(ensemble: Ensemble, reference: Ensemble, pairs: Sequence[Pair]) -> Agreement:
+def _compare_answers(ensemble: Ensemble, reference: Ensemble, pairs: Sequence[ImagePair]) -> Agreement:
     model, precision = ensemble.model, ensemble.model.precision
     cases = [
         (number, compare(_answer(ensemble, row), _answer(reference, row), model.spec.threshold, LEEWAYS[precision]))
@@ -159,7 +161,7 @@ def _within_float16(model: torch.nn.Module) -> Iterator[None]:
         yield
 
 
-def _compare_graphs(ensemble: Ensemble, graphs: dict[str, Graph], pairs: Sequence[Pair]) -> dict[str, float]:
+def _compare_graphs(ensemble: Ensemble, graphs: dict[str, Graph], pairs: Sequence[ImagePair]) -> dict[str, float]:
     differences: dict[str, float] = {}
     originals = [(stage, stage.sessions) for stage in ensemble.stages.values()]
     for stage, sessions in originals:
@@ -172,7 +174,7 @@ def _compare_graphs(ensemble: Ensemble, graphs: dict[str, Graph], pairs: Sequenc
     return differences
 
 
-def _cases(ensemble: Ensemble, pair: Pair, *, detailed: bool) -> Iterator[Tensors]:
+def _cases(ensemble: Ensemble, pair: ImagePair, *, detailed: bool) -> Iterator[Tensors]:
     """The pair as it is; and zeroed, with one patch forced, with half of it hidden, and with classes."""
     info = ensemble.model.info()
     requests: list[RequestOptions] = [{}]

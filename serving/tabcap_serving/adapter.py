@@ -1,4 +1,7 @@
-"""A stage as a model of Triton's Python backend. Only a stub process can import this module."""
+"""A stage as a model of Triton's Python backend. Only a stub process can import this module.
+
+The `model.py` files of stored repositories import it by this name, so it cannot move.
+"""
 
 import math
 import time
@@ -11,10 +14,10 @@ import triton_python_backend_utils as backend
 from tabcap.errors import InputError, ServiceError, SetupError, TabcapError
 from tabcap.tensors import Tensors, row_count
 from tabcap.wire import error_text
-from tabcap_serving.abandoned import abandoned_requests
 from tabcap_serving.families import load_stage
-from tabcap_serving.stage_metrics import StageMetrics
 from tabcap_serving.triton import check_numpy
+from tabcap_serving.triton.abandoned import abandoned_requests
+from tabcap_serving.triton.stage_metrics import StageMetrics
 
 # A batch may take this much CPU time, and this many times the most that its rows have ever needed. Past that it spins.
 SPARE_CPU_SECONDS, SLOWDOWN = 5, 20

@@ -2,8 +2,8 @@
 
 Only release 1's code may run this:
 
-    git worktree add /tmp/release1 9af1271 && make -C /tmp/release1 setup
-    PYTHONPATH=/tmp/release1/tests /tmp/release1/.venv/bin/python tests/release1/make_fixtures.py
+    git worktree add ../release1 9af1271 && make -C ../release1 setup
+    PYTHONPATH=../release1/tests ../release1/.venv/bin/python tests/release1/make_fixtures.py
 """
 
 import json

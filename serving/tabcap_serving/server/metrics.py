@@ -12,7 +12,7 @@ from tabcap.captioner import ModelInfo
 from tabcap.results import Result
 from tabcap_serving.repository import Repository
 from tabcap_serving.server.admission import Admission
-from tabcap_serving.stage_metrics import SECONDS_BUCKETS, read_stage_metrics
+from tabcap_serving.triton.stage_metrics import SECONDS_BUCKETS, read_stage_metrics
 
 _TENTHS = [tenth / 10 for tenth in range(1, 11)]
 # A counter that first appears at 1 shows no increase, so those that alerts watch start at 0.

@@ -9,7 +9,7 @@ from tabcap_serving.server.admission import Admission
 from tabcap_serving.server.metrics import Metrics
 from tabcap_serving.server.triton_client import TritonClient
 from tabcap_serving.server.watchdog import TICK_SECONDS, Fault, Watchdog
-from tabcap_serving.triton import TritonProcess
+from tabcap_serving.triton.process import TritonProcess
 
 log = logging.getLogger(__name__)
 

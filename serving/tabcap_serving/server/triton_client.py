@@ -22,8 +22,8 @@ from tabcap.wire import ENSEMBLE, bytes_tensor, pack_pixels, parse_error, read_r
 from tabcap_serving.families import stage_classes
 from tabcap_serving.repository import Repository, ServedModel, model_name
 from tabcap_serving.server.watchdog import Fault, Watchdog
-from tabcap_serving.stage_metrics import cpu_limit, holds_batch
-from tabcap_serving.triton import TritonProcess
+from tabcap_serving.triton.process import TritonProcess
+from tabcap_serving.triton.stage_metrics import cpu_limit, holds_batch
 
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ import pytest
 import served
 from tabcap import SetupError
 from tabcap_serving import triton
+from tabcap_serving.triton import process
 
 
 def refusal(repository, *options, **environment):
@@ -56,7 +57,7 @@ def test_a_certificate_that_is_not_one(tiny_repository, tmp_path):
 
 def test_triton_gets_pythons_library_and_nothing_else_ahead_of_the_machines_own_path(monkeypatch, tmp_path):
     monkeypatch.setenv("LD_LIBRARY_PATH", "/usr/local/cuda/compat/lib")
-    first, *rest = triton._environment(tmp_path)["LD_LIBRARY_PATH"].split(":")
+    first, *rest = process._environment(tmp_path)["LD_LIBRARY_PATH"].split(":")
     assert rest == ["/usr/local/cuda/compat/lib"]
     assert [file.name.partition(".")[0] for file in Path(first).iterdir()] == ["libpython3"]
 

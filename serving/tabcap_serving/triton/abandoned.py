@@ -13,4 +13,4 @@ FOLDER_VARIABLE = "TABCAP_ABANDONED_FOLDER"
 def abandoned_requests() -> set[str]:
     """Their ids. Under a bare `tritonserver` there are none."""
     folder = os.environ.get(FOLDER_VARIABLE)
-    return {mark.name for mark in Path(folder).iterdir()} if folder else set()
+    return {file.name for file in Path(folder).iterdir()} if folder else set()

@@ -1,68 +1,29 @@
-"""Finding and running NVIDIA's `tritonserver`, from its container or from the `nvidia-pytriton` wheel."""
+"""Running one `tritonserver`, and leaving nothing of it behind."""
 
 import asyncio
-import importlib.util
 import logging
 import os
 import shutil
 import signal
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
-from tabcap.errors import SetupError
 from tabcap.wire import ADMIN_KEY_VARIABLE, API_KEY_VARIABLE, ENSEMBLE
-from tabcap_serving import abandoned
+from tabcap_serving.triton import CONTAINER_HOME, LIBPYTHON, PYTHON, SHARED_MEMORY, abandoned, find_home
 
 log = logging.getLogger(__name__)
 
-SHARED_MEMORY = Path("/dev/shm")
-LEAST_SHARED_MEMORY = 512 * 2**20
-_CONTAINER_HOME = Path("/opt/tritonserver")
-_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-_LIBRARY = Path(sysconfig.get_config_var("LIBDIR") or "", f"libpython{_PYTHON}.so.1.0")
 _STUB = "triton_python_backend_stub"
 _NOISE = ("NODELAY NOT SUPPORTED", "unable to create stream for")  # said of any unix socket, and with no GPU
 
 # Leads Triton's process group and waits on a pipe from the launcher. However the launcher ends, the pipe closes.
 # The kernel sends SIGHUP to an orphaned group that holds a stopped process, and systemd sends SIGTERM to everything.
 _KEEPER = f'trap "" HUP TERM; read _; rm -rf "$1" {SHARED_MEMORY}/"$2"*; kill -KILL 0'
-
-
-def has_triton() -> bool:
-    """Whether `tabcap serve` has a server to start on this machine."""
-    return _find_home() is not None
-
-
-def check_machine() -> None:
-    """Refuse, in words, what would otherwise show as wrong answers or a crash under load."""
-    if not has_triton():
-        raise SetupError(
-            'Triton is not installed: it comes with the "serve" extra, on Linux with glibc 2.35 or later and a Python '
-            "3.11 or 3.12 built with a shared library"
-        )
-    check_numpy()
-    free = shutil.disk_usage(SHARED_MEMORY).free
-    if free < LEAST_SHARED_MEMORY:
-        raise SetupError(
-            f"shared memory ({SHARED_MEMORY}) has {free // 2**20} MiB free, and the stages need at least "
-            f"{LEAST_SHARED_MEMORY // 2**20} MiB to pass tensors: start the container with --shm-size=2g"
-        )
-
-
-def check_numpy() -> None:
-    if not np.__version__.startswith("1."):
-        raise SetupError(
-            f"the server has numpy {np.__version__}, under which Triton silently zeroes tensors: "
-            'run pip install "numpy<2" there (clients may keep numpy 2)'
-        )
 
 
 class TritonProcess:
@@ -84,7 +45,7 @@ class TritonProcess:
 
     @classmethod
     async def start(cls) -> Self:
-        home = _find_home()
+        home = find_home()
         assert home is not None
         # A socket's path holds about 100 bytes, which $TMPDIR alone may exceed.
         folder = Path(tempfile.mkdtemp(prefix="tabcap-", dir=SHARED_MEMORY))
@@ -159,23 +120,13 @@ class TritonProcess:
                 log.log(logging.WARNING if self.relaying else logging.DEBUG, "triton: %s", line)
 
 
-def _find_home() -> Path | None:
-    if (_CONTAINER_HOME / "bin" / "tritonserver").exists():
-        return _CONTAINER_HOME
-    wheel = importlib.util.find_spec("pytriton")
-    if wheel is None or wheel.origin is None:
-        return None
-    home = Path(wheel.origin).parent / "tritonserver"
-    return home if (home / "python_backend_stubs" / _PYTHON).is_dir() and _LIBRARY.exists() else None
-
-
 def _backends(home: Path, folder: Path) -> Path:
-    if home == _CONTAINER_HOME:
+    if home == CONTAINER_HOME:
         return home / "backends"
     # The wheel keeps one stub for each Python version, away from the backend that looks for it.
     python = folder / "backends" / "python"
     python.mkdir(parents=True)
-    for file in [*(home / "backends" / "python").glob("*.*"), home / "python_backend_stubs" / _PYTHON / _STUB]:
+    for file in [*(home / "backends" / "python").glob("*.*"), home / "python_backend_stubs" / PYTHON / _STUB]:
         (python / file.name).symlink_to(file)
     return python.parent
 
@@ -187,7 +138,7 @@ def _environment(folder: Path) -> dict[str, str]:
     # The stub finds its packages through the first python on PATH, and needs that Python's own library. The library's
     # whole folder may be the system's, and would then hide others on the path, such as CUDA's compatibility driver.
     (folder / "lib").mkdir()
-    (folder / "lib" / _LIBRARY.name).symlink_to(_LIBRARY)
+    (folder / "lib" / LIBPYTHON.name).symlink_to(LIBPYTHON)
     for name, first in (("PATH", Path(sys.executable).parent), ("LD_LIBRARY_PATH", folder / "lib")):
         environment[name] = os.pathsep.join(filter(None, (str(first), environment.get(name))))
     return environment | {
