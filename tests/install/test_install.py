@@ -1,8 +1,13 @@
 """What is chosen for each kind of machine. docs/install.md lists the installs that have been run whole."""
 
+import os
 import shutil
 import subprocess
+import sys
+import termios
+import threading
 import tomllib
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -84,3 +89,34 @@ def test_a_backbone_stays_at_its_commit_when_the_hub_moves_on(monkeypatch, tmp_p
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     assert hub.fetch(f"facebook/dinov2-small{named}").read_text()[:8] == ("aaaaaaaa" if named else "ed25f3a3")
+
+
+def test_a_backbone_is_downloaded_once_at_its_commit_with_its_size_and_a_bar(tmp_path):
+    name = "google/siglip-base-patch16-224"
+    commit, asked = hub.REVISIONS[name], []
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            asked.append(self.path)
+            self.send_response(200)
+            for header in (("Content-Length", 3_000_000), ("ETag", '"1234"'), ("X-Repo-Commit", commit)):
+                self.send_header(*header)
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(bytes(3_000_000))
+
+    # The file is run by itself, since its package would load torch.
+    program = f"import runpy; fetch = runpy.run_path({hub.__file__!r})['fetch']; fetch({name!r}); fetch({name!r})"
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
+        subprocess.run([sys.executable, "-c", program], env=settings, stderr=terminal, check=True)
+        server.shutdown()
+    with os.fdopen(screen, "rb", buffering=0) as output, os.fdopen(terminal, "wb"):
+        shown = output.read(2**16).decode()
+    assert shown.count(f"of {name} (3 MB)") == 1 and "100%" in shown
+    assert {path for path in asked if name in path} == {f"/{name}/resolve/{commit}/{hub.WEIGHTS}"}

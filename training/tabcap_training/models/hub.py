@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
 from tabcap.errors import SetupError
 from tabcap.files import file_hash
@@ -28,11 +28,16 @@ def fetch(source: str, name: str = WEIGHTS) -> Path:
     try:
         if isinstance(cached := try_to_load_from_cache(model, name, revision=revision), str):
             return Path(cached)
-        print(f"Downloading {name} of {source}; this is done once.", file=sys.stderr)  # a terminal also gets a bar
+        # The hub's own progress bar shows only in a terminal, and does not say which model it is for.
+        if megabytes := round((get_hf_file_metadata(hf_hub_url(model, name, revision=revision)).size or 0) / 1e6):
+            print(f"Downloading {name} of {source} ({megabytes:,} MB); this is done once.", file=sys.stderr)
         return Path(hf_hub_download(model, name, revision=revision))
     except Exception as error:  # the hub's errors share no base class with those of its HTTP client
         cause = str(error).strip().partition("\n")[0]
-        raise SetupError(f'"{source}" is not a folder, and its {name} cannot be downloaded: {cause}') from error
+        raise SetupError(
+            f'"{source}" is not a folder, and its {name} cannot be downloaded ({cause}); '
+            "docs/install.md says how to work without a network"
+        ) from error
 
 
 def fetch_weights(source: str, sha256: str | None) -> Path:
@@ -40,6 +45,6 @@ def fetch_weights(source: str, sha256: str | None) -> Path:
     if sha256 is not None and (found := file_hash(path)) != sha256:
         raise SetupError(
             f'the backbone "{source}" has checksum {found[:12]}, but the checkpoint was trained on {sha256[:12]}; '
-            "set backbone.source in its spec.json to a folder with the original weights, or to owner/name@revision"
+            "in its spec.json, set that source to a folder with the original weights, or to owner/name@revision"
         )
     return path
