@@ -24,6 +24,7 @@ from tabcap_cli import (
     serve,
     status,
     train,
+    watch,
 )
 from tabcap_cli.console import say
 
@@ -33,6 +34,7 @@ app.command()(caption.caption)
 app.command()(batch.batch)
 app.command()(raster.raster)
 app.command()(camera.camera)
+app.command()(watch.watch)
 app.command()(events.events)
 app.command()(inspect.inspect)
 app.command()(export.export)
@@ -61,7 +63,7 @@ _EXTRAS = {
         "yaml",
     ),
     "geo": ("rasterio",),
-    "video": ("av",),
+    "video": ("av", "paho", "requests"),
 }
 
 

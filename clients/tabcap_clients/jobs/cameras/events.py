@@ -15,9 +15,10 @@ from tabcap.wording import label, one
 from tabcap_clients.jobs.cameras.areas import Zones
 from tabcap_clients.jobs.cameras.footage import clock
 from tabcap_clients.jobs.cameras.samples import LIVING, Observation, SampleRow, timestamp
+from tabcap_clients.jobs.cameras.scene_change import UNSEEING
 
 DWELL = 30.0
-UNSEEN = 5.0  # seconds beyond the dwell from which a thing that went unseen, as in a blackout, is taken to have rested
+UNSEEN = 5.0  # seconds from which a thing that is out of sight, as in a blackout, is not just hidden for a moment
 
 Happening = Literal["passed", "left", "parked", "removed", "departed", "stayed"]
 _WORDS = {"left": "been left", "removed": "been removed"}
@@ -114,6 +115,7 @@ class Stories(BaseModel):
 
     open: dict[int, Story] = {}
     scene: Event | None = None
+    camera_lost: bool = False
     numbered: int = 0
 
 
@@ -132,8 +134,10 @@ class EventFinder:
         events = list(self._of_the_scene(row, now))
         for observation in row.observations:
             events += self._follow(observation, row, now)
-        if not row.scene_change or row.scene_change.code not in ("view_lost", "view_changed"):
+        if not row.scene_change or row.scene_change.code not in UNSEEING:
             events += self._rests(now)
+        else:
+            events += self._last_seen(before=now.time - UNSEEN)
         return self._given_out(events)
 
     def finish(self) -> list[Event]:
@@ -146,9 +150,19 @@ class EventFinder:
                 event.label = f"{_subject(story.latest)} has {'disappeared' if story.latest.missing else 'appeared'}"
         return self._given_out(events)
 
-    def notice(self, kind: str, words: str, start: float, end: float, sample: str) -> Event:
-        """An event about the camera itself."""
-        return self._given_out([self._whole(kind, words, Mark(id=sample, time=start), Mark(id=sample, time=end))])[0]
+    def lose_camera(self, cause: str, last: Mark, now: float) -> list[Event]:
+        self.memory.camera_lost = True
+        lost = self._whole("camera_lost", f"the camera is lost: {cause}", last, Mark(id=last.id, time=now))
+        return self._given_out([*self._last_seen(before=now), lost])
+
+    def _last_seen(self, before: float) -> Iterator[Event]:
+        """Whoever was about when the camera went blind may have blinded it, so that is not kept until it sees again."""
+        for story in self.memory.open.values():
+            seen = story.latest
+            is_about = seen.state == "seen" and seen.credible and not seen.missing and seen.category != "item"
+            if is_about and not story.told and story.last.time <= before:
+                story.told = True
+                yield self._passed(story)
 
     def _given_out(self, events: list[Event]) -> list[Event]:
         """Numbered before `--only` applies, so that an event keeps its id."""
@@ -159,7 +173,12 @@ class EventFinder:
         return [event for event in events if self._rules.keeps(event)]
 
     def _of_the_scene(self, row: SampleRow, now: Mark) -> Iterator[Event]:
-        if row.gap_from is not None:
+        if self.memory.camera_lost:
+            self.memory.camera_lost, start = False, Mark(id=row.before or row.id, time=row.gap_from or 0)
+            yield self._whole(
+                "camera_restored", f"the camera is back after {clock(round(now.time - start.time))}", start, now
+            )
+        elif row.gap_from is not None:
             words = f"there is no footage for {clock(round(now.time - row.gap_from))}"
             yield self._whole("gap", words, Mark(id=row.before or row.id, time=row.gap_from), now)
         change, open = row.scene_change, self.memory.scene

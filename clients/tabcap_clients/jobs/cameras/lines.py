@@ -12,13 +12,18 @@ Line = TypeVar("Line", bound=BaseModel)
 
 
 def read_lines(path: Path, kind: type[Line]) -> Iterator[Line]:
-    """Without any line that a kill cut short. A file that does not exist has none."""
+    """A file that does not exist has none."""
     with suppress(FileNotFoundError), path.open("rb") as lines:
-        for line in lines:
-            try:
-                yield kind.model_validate(json.loads(line))
-            except ValueError:
-                continue
+        yield from parse_lines(lines, kind)
+
+
+def parse_lines(lines: Iterable[bytes], kind: type[Line]) -> Iterator[Line]:
+    """Without any that was cut short."""
+    for line in lines:
+        try:
+            yield kind.model_validate(json.loads(line))
+        except ValueError:
+            continue
 
 
 def to_line(record: BaseModel) -> bytes:

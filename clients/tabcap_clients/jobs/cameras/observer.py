@@ -14,14 +14,13 @@ from tabcap_clients.jobs.cameras.background import Background
 from tabcap_clients.jobs.cameras.detector import Detector, Layout
 from tabcap_clients.jobs.cameras.footage import Frame
 from tabcap_clients.jobs.cameras.samples import SampleRow
-from tabcap_clients.jobs.cameras.scene_change import MESSAGES, FrameStatistics, scene_change
+from tabcap_clients.jobs.cameras.scene_change import MESSAGES, UNSEEING, FrameStatistics, scene_change
 from tabcap_clients.jobs.cameras.tracker import Tick, Tracker, Tracks
 from tabcap_clients.reports.pictures import Pictures
 
 NO_CHANGE = "there is no change"
 NEW_VIEW = 10.0  # seconds for which another view must last to replace the settled picture; a lorry passes sooner
 QUIET_PICTURES = 10.0  # seconds between the pictures kept of samples in which pixels moved and nothing was found
-_UNSEEING = ("view_lost", "view_changed")
 
 
 class Memory(BaseModel):
@@ -46,6 +45,7 @@ class Observer:
         self.background: Background | None = None
         self._statistics: tuple[int, FrameStatistics] | None = None
         self._saved: tuple[int, str] | None = None
+        self._is_unanswered = False
 
     def begin(self, pixels: np.ndarray, id: str, time: float, is_baseline: bool = False) -> None:
         """Take this as the settled picture."""
@@ -65,9 +65,9 @@ class Observer:
         row = SampleRow(id=frame.id, time=frame.time, before=memory.previous, before_time=memory.previous_time)
         if frame.gap_from is not None:
             row.gap_from = frame.gap_from
-        stirred = background.stirs(pixels)
+        stirred = background.stirs(pixels) or self._is_unanswered
         code = self._scene_change(background, pixels) if stirred or memory.unseeing else None
-        if code in _UNSEEING:
+        if code in UNSEEING:
             row = self._unseeing(row, code, background, pixels)
         elif code == "view_restored" and not memory.unseeing:  # the footage began in the dark
             row = self._completed(row, None, code, self._pictures_of(background, pixels, frame.time))
@@ -87,7 +87,9 @@ class Observer:
         other_light = stirred and (code is not None or background.is_in_other_light())
         if other_light:
             background.relight()
+        self._is_unanswered = True  # if this raises, the next frame is shown to the model even if nothing stirs
         result = self._detector.survey(background.picture, pixels, background.differs_in) if stirred else None
+        self._is_unanswered = False
 
         # The tracker may change the settled picture, and the row must show it as it was.
         settled, revision = background.picture, background.revision

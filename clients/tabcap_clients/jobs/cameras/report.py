@@ -15,7 +15,7 @@ from tabcap_clients.reports.pictures import Pictures
 
 MOST_STEPS = 24  # on a card; the timeline has every sample
 MOST_EMBEDDED = 200  # pictures of samples that the page carries inside it
-INTERRUPTIONS = ("gap", "camera_lost")
+INTERRUPTIONS = ("gap", "camera_lost", "camera_restored")
 
 
 def camera_page(
@@ -41,8 +41,8 @@ def camera_page(
     }
     embedded = list(timeline.pictures) if len(timeline.pictures) <= MOST_EMBEDDED else []
 
-    happened = sum(event.kind != "gap" for event in events)
-    gaps = [(event.end or 0) - (event.start or 0) for event in events if event.kind == "gap"]
+    gaps = [(event.end or 0) - (event.start or 0) for event in events if event.kind in ("gap", "camera_restored")]
+    happened = len(events) - len(gaps)
     length = timeline.end - timeline.begin - sum(gaps)
     headline = f"{count(happened, 'event') if happened else 'No event'} in "
     headline += clock(max(0, round(length))) if timeline.timed else count(timeline.count, "sample")

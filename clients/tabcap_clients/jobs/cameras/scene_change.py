@@ -16,6 +16,7 @@ MESSAGES = {
     "view_changed": "the whole view has changed: the camera has moved or is obstructed",
     "lighting": "the lighting of the whole scene has changed",
 }
+UNSEEING = ("view_lost", "view_changed")
 
 
 @dataclass(frozen=True)

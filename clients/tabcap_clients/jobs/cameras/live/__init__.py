@@ -1,0 +1,1 @@
+"""`tabcap watch`: the same engine on streams that never end."""

@@ -1,0 +1,171 @@
+"""A live camera. One thread only receives packets, which is cheap and never falls behind; a frame is decoded on demand,
+from the newest key frame, so a slow model skips frames and adds no delay."""
+
+import io
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import islice
+from pathlib import Path
+
+import av
+import numpy as np
+
+from tabcap_clients.jobs.cameras.clips import copy_packet, write_clip
+from tabcap_clients.jobs.cameras.live.addresses import Address
+from tabcap_clients.jobs.cameras.video import as_shown, main_stream
+
+SCHEMES = ("rtsp", "rtsps", "http", "https")
+TIMEOUT = 10.0  # seconds of silence after which a connection is given up
+FIRST_PAUSE, LONGEST_PAUSE = 0.5, 4.0
+MOST_BYTES = 64 * 2**20  # of packets held for clips
+# Without the last two, FFmpeg listens for five seconds before it gives a frame.
+_OPTIONS = {"rtsp_transport": "tcp", "allowed_media_types": "video", "probesize": "32", "analyzeduration": "0"}
+SILENT = "it sends no pictures"
+_CLOCK = Fraction(1, 1000)
+
+
+@dataclass(frozen=True)
+class _Received:
+    number: int
+    time: float
+    """By this machine's clock, since an MJPEG stream's own times assume 25 frames a second."""
+    packet: av.Packet
+
+
+class _Connection:
+    """What one connection has sent. It outlives the connection, for the clips of the events that end with it."""
+
+    def __init__(self, stream: av.VideoStream) -> None:
+        source = stream.codec_context
+        self.decoder = av.VideoCodecContext.create(source.name, "r")
+        self.decoder.extradata, self.decoder.thread_count = source.extradata, 1
+        self.decoder.options = {"err_detect": "explode"}  # a smear would be reported as a change
+        self.template = av.open(io.BytesIO(), "w", format="null").add_stream_from_template(stream, opaque=True)
+        self.received: deque[_Received] = deque()
+        self.bytes = 0
+        self.key: _Received | None = None
+        self.key_interval = float("inf")
+        self.decoded: int | None = None
+        """The last packet that the decoder took; None if it needs a key frame."""
+        self.sampled = -1
+        self.size: tuple[int, int] | None = None
+
+
+class LiveStream:
+    def __init__(self, address: Address, every: float, held: float) -> None:
+        """Packets are `held` for that many seconds."""
+        self._address, self._every, self._held = address, every, held
+        self.fault = SILENT
+        """Why there is no frame, whenever there is none."""
+        self._connection: _Connection | None = None
+        self._news, self._closed, self._due = threading.Condition(), threading.Event(), 0.0
+        threading.Thread(target=self._keep_receiving, name="tabcap-stream", daemon=True).start()
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def next_frame(self, timeout: float) -> tuple[float, np.ndarray] | None:
+        """When the next sample is due, the newest frame and its time; None if that takes longer than `timeout`."""
+        with self._news:
+            packets = self._news.wait_for(self._due_packets, timeout)
+            connection = self._connection
+        if not packets or not connection:
+            return None
+        connection.sampled, frames = packets[-1].number, []
+        try:
+            if packets[0].number - 1 != connection.decoded:
+                connection.decoder.flush_buffers()
+            for one in packets:
+                frames = connection.decoder.decode(one.packet)[-1:] or frames
+            connection.decoded = packets[-1].number
+            if not frames and self._keys_suffice(connection):  # the decoder holds it back, expecting B-frames
+                connection.decoded, frames = None, connection.decoder.decode(None)
+        except av.FFmpegError:
+            connection.decoded, self.fault = None, "its pictures cannot be decoded"
+            return None
+        if not frames or frames[-1].is_corrupt:
+            return None
+        now, connection.size, self.fault = packets[-1].time, (frames[-1].width, frames[-1].height), SILENT
+        # A sample that is a little late keeps the beat; after a later one, the beat starts afresh.
+        self._due = (self._due if now - self._due < self._every / 2 else now) + self._every
+        return now, as_shown(frames[-1], connection.decoder.sample_aspect_ratio)
+
+    def cut(self, start: float, end: float, out: Path, name: str) -> str | None:
+        with self._news:
+            connection = self._connection
+            received = list(connection.received) if connection else []
+        keys = [at for at, one in enumerate(received) if one.packet.is_keyframe]
+        if not connection or not keys:
+            return None
+        first = max((at for at in keys if received[at].time <= start), default=keys[0])
+        packets = (one.packet for one in received[first:] if one.time <= end)
+        return write_clip(out, name, packets, connection.template, connection.size)
+
+    def _keys_suffice(self, connection: _Connection) -> bool:
+        """Key frames come as often as samples, so no other frame needs decoding."""
+        return connection.key_interval <= 1.1 * self._every
+
+    def _due_packets(self) -> list[_Received]:
+        connection = self._connection
+        if not connection or not (key := connection.key):
+            return []
+        newest = connection.received[-1]
+        if self._keys_suffice(connection) and newest.time - key.time < 2 * self._every:
+            is_due = key.number > connection.sampled and key.time >= self._due - connection.key_interval / 2
+            return [key] if is_due else []
+        if newest.number <= connection.sampled or newest.time < self._due:
+            return []
+        if connection.decoded is None and key.number <= connection.sampled and not self._keys_suffice(connection):
+            return []  # damaged since the last key frame
+        first = key.number if connection.decoded is None else max(key.number, connection.decoded + 1)
+        return list(islice(reversed(connection.received), newest.number - first + 1))[::-1]
+
+    def _keep_receiving(self) -> None:
+        pause = FIRST_PAUSE
+        while not self._closed.is_set():
+            began = time.monotonic()
+            try:
+                self.fault = self._receive()
+            except av.FFmpegError as error:  # its message quotes the address, with the password
+                self.fault = "it does not answer" if isinstance(error, av.ExitError) else error.strerror or "it failed"
+            except Exception as error:  # no oddity of one camera's may end the attempts
+                self.fault = type(error).__name__
+            pause = FIRST_PAUSE if time.monotonic() - began > TIMEOUT else min(2 * pause, LONGEST_PAUSE)
+            self._closed.wait(pause)
+
+    def _receive(self) -> str:
+        """Why it ended. When a publisher dies, the packets simply stop."""
+        options = _OPTIONS if self._address.scheme.startswith("rtsp") else {"analyzeduration": "100000"}
+        with av.open(self._address.url, options=options, timeout=TIMEOUT, metadata_errors="replace") as container:
+            stream = main_stream(container)
+            if stream is None:
+                return "it sends no video"
+            connection, began = _Connection(stream), time.time()
+            is_untimed = stream.codec_context.name == "mjpeg"
+            for number, original in enumerate(packet for packet in container.demux(stream) if packet.size):
+                if self._closed.is_set():
+                    break
+                packet, now = copy_packet(original), time.time()
+                if is_untimed:
+                    packet.time_base, packet.is_keyframe, packet.duration = _CLOCK, True, 0
+                    packet.pts = packet.dts = round((now - began) / _CLOCK)
+                with self._news:
+                    self._hold(connection, _Received(number, now, packet))
+                    self._connection = connection
+                    if now >= self._due - self._every / 2:
+                        self._news.notify()
+        return "the stream has ended"
+
+    def _hold(self, connection: _Connection, new: _Received) -> None:
+        received = connection.received
+        if new.packet.is_keyframe or new.number == 0:  # some cameras refresh without ever marking a key frame
+            if connection.key and connection.key.packet.is_keyframe:
+                connection.key_interval = new.time - connection.key.time
+            connection.key = new
+        received.append(new)
+        connection.bytes += new.packet.size
+        while len(received) > 1 and (connection.bytes > MOST_BYTES or received[0].time < new.time - self._held):
+            connection.bytes -= received.popleft().packet.size
