@@ -11,7 +11,7 @@ scrape_configs:
     static_configs:
       - targets: ["tabcap:8002"]
 
-  # `tabcap batch`, `raster` and `camera`, when given --metrics-port and a TABCAP_METRICS_HOST that
+  # `tabcap batch`, `raster`, `camera` and `watch`, when given --metrics-port and a TABCAP_METRICS_HOST that
   # Prometheus can reach. It is down whenever no job runs.
   - job_name: tabcap-jobs
     static_configs:

@@ -74,6 +74,21 @@ groups:
         annotations:
           summary: Replicas serve different models.
 
+      # The second half is for a `tabcap watch` that has stopped, and so reports nothing.
+      - alert: TabcapCameraDown
+        expr: tabcap_watch_camera_up == 0 or (max_over_time(tabcap_watch_camera_up[1d]) unless tabcap_watch_camera_up)
+        for: 2m
+        labels: {severity: page}
+        annotations:
+          summary: A camera is not being watched.
+
+      - alert: TabcapEventsUndelivered
+        expr: tabcap_watch_undelivered_events > 0
+        for: 5m
+        labels: {severity: page}
+        annotations:
+          summary: A camera's events do not reach the webhook or the broker.
+
   - name: tabcap-records
     rules:
       - record: tabcap:request_share:rate5m

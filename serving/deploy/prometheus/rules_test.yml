@@ -184,3 +184,30 @@ tests:
       - expr: round(tabcap:queue_seconds:mean1m, 0.5)
         eval_time: 9m
         exp_samples: [{labels: '{job="tabcap", pod="a"}', value: 0}]
+
+  - name: a camera that is back within a minute is quiet, and one that stays lost or whose watcher stops is not
+    interval: 1m
+    input_series:
+      - {series: 'tabcap_watch_camera_up{camera="gate"}', values: 1x8 0 1x5}
+      - {series: 'tabcap_watch_camera_up{camera="yard"}', values: 1x5 0x10}
+      - {series: 'tabcap_watch_camera_up{camera="dock"}', values: 1x5 stale}
+    alert_rule_test:
+      - eval_time: 9m
+        alertname: TabcapCameraDown
+        exp_alerts:
+          - exp_labels: {severity: page, camera: yard}
+            exp_annotations: {summary: "A camera is not being watched."}
+          - exp_labels: {severity: page, camera: dock}
+            exp_annotations: {summary: "A camera is not being watched."}
+
+  - name: an event on its way is quiet, and one that waits is not
+    interval: 1m
+    input_series:
+      - {series: 'tabcap_watch_undelivered_events{receiver="mqtt"}', values: 0x9 1 0}
+      - {series: 'tabcap_watch_undelivered_events{receiver="webhook"}', values: 0x2 1x9}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: TabcapEventsUndelivered
+        exp_alerts:
+          - exp_labels: {severity: page, receiver: webhook}
+            exp_annotations: {summary: "A camera's events do not reach the webhook or the broker."}

@@ -19,7 +19,7 @@ import needs
 from served import http, inputs, metric, png, wait_until
 from tabcap import Edit, InputError
 from tabcap_clients import Client
-from tabcap_clients.jobs.metrics import JobMetrics
+from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
 from tabcap_clients.jobs.runner import CONCURRENCY
 
 ROOT = Path(__file__).parents[3]
@@ -67,7 +67,9 @@ def prometheus(folder, targets):
 
 @pytest.fixture
 def job():
-    metrics = JobMetrics()
+    metrics = WatchMetrics()
+    metrics.up.labels("gate").set(1)
+    metrics.backlog.labels("gate", "webhook").set(2)
     metrics.remaining.set(5)
     # Stands in for what Triton adds on a machine with two GPUs.
     for name in ("utilization", "memory_used_bytes", "memory_total_bytes", "power_usage"):
@@ -109,6 +111,9 @@ def test_every_panel_and_rule_finds_sensible_data_on_a_loaded_server(server, job
                 with metrics.seconds.time():
                     client.caption(png(seed), png(seed, (30, 90)), edit=edit)
                 metrics.pairs.labels("changed").inc()
+            metrics.samples.labels("gate", "idle").inc()
+            metrics.events.labels("gate", "left").inc()
+            metrics.delay.labels("gate").observe(0.2)
             with pytest.raises(InputError):
                 client.caption(b"broken", png(0))
             time.sleep(0.5)

@@ -90,7 +90,7 @@ def _date(paths: Sequence[Path], witnesses: list[tuple[str, Moments]], doubt: st
     saved = [_file_date(path) for path in paths]
     if not usable:
         return _by_file_dates(paths, saved) if by_file_dates else Dating(_counted(paths), None)
-    (source, moments), warnings = usable[0], []
+    (source, moments), warnings = usable[0], list[str]()
     if source == "names" and doubt:
         agreeing = [other for other in usable[1:] if _spread(moments, other[1]) <= DISAGREEMENT]
         (source, moments), warnings = (usable[1], []) if agreeing else (usable[0], [doubt])

@@ -187,7 +187,7 @@ class EventFinder:
             return
         if open:
             open.ongoing = False
-        self.memory.scene = change and self._whole(change.code, change.message, now, now)
+        self.memory.scene = self._whole(change.code, change.message, now, now) if change else None
         if self.memory.scene:
             self.memory.scene.ongoing = self.memory.scene.kind == "view_lost"
             self.memory.scene.picture = row.pictures[-1] if row.pictures else None
@@ -278,9 +278,8 @@ class EventFinder:
         if came:
             event.follows, event.object = came.id, came.object
         if not seen.missing:  # the shots are of its arrival
-            names = {"category": seen.category, "object": event.object, "before_object": event.object}
-            change = Change(caption=event.label, box=seen.box, before_box=seen.box, score=event.score, **names)
-            change.event = "disappeared"
+            change = Change(caption="", box=seen.box, before_box=seen.box, score=event.score, event="disappeared")
+            change.category, change.object, change.before_object = seen.category, event.object, event.object
             event.caption = change.caption = label(change)
             event.changes, event.peak, event.picture = [change], now.id, row.pictures[0] if row.pictures else None
         return event
@@ -298,8 +297,9 @@ class EventFinder:
 
     def _whole(self, kind: str, words: str, first: Mark, last: Mark) -> Event:
         start, end = (round(mark.time, 3) if self._timed else None for mark in (first, last))
-        marks = {"first": first.id, "last": last.id, "peak": last.id}
-        return Event(kind=kind, label=words, caption=words, start=start, end=end, **marks)
+        return Event(
+            kind=kind, label=words, caption=words, start=start, end=end, first=first.id, last=last.id, peak=last.id
+        )
 
     def _extend(self, event: Event, now: Mark) -> None:
         if event.last != now.id:

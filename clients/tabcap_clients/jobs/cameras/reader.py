@@ -68,7 +68,7 @@ class Reader:
             stills=stills,
             origin=first.moment,
             timed=bool(first.moment or rate or not stills),
-            stretch=stretch and (stretch.low, stretch.high),
+            stretch=(stretch.low, stretch.high) if stretch else None,
         )
         self.unread = list(files)
 

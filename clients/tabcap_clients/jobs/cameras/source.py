@@ -76,7 +76,7 @@ class CameraSource(Source[SampleRow]):
     def prepare(self, earlier: Path | None) -> None:
         """Whatever would stop the job is found here, before it touches the output folder."""
         found = self._earlier_checkpoint(earlier) if earlier else None
-        self._start = self._start or (found and found.start)
+        self._start = self._start or (found.start if found else None)
         if not (earlier and found and self._reader.resume(found.position, earlier)):
             found = None
         self.warnings += self._reader.warnings
@@ -110,8 +110,8 @@ class CameraSource(Source[SampleRow]):
             self._checkpoint(observer)[0].store(journal.folder, None)
 
         failures, taken = defaultdict(list), set()
-        for after, row in self._failures:
-            failures[after].append(row)
+        for after, failure in self._failures:
+            failures[after].append(failure)
         yield from map(self._stamped, failures[None])
         for id in journal.ids() if resumed.last_row else ():
             taken.add(id)
@@ -208,7 +208,8 @@ class CameraSource(Source[SampleRow]):
             raise SetupError(
                 f"{out} has lost a part of its results or of its state, and cannot be carried on: {WAY_OUT}"
             )
-        rows, failures = [], []
+        rows: list[SampleRow] = []
+        failures: list[tuple[str | None, SampleRow]] = []
         for row in read_lines(path, SampleRow):
             row.position = None if row.time is not None else len(rows) + len(failures) + 1
             if row.status == "error":
@@ -241,9 +242,9 @@ class CameraSource(Source[SampleRow]):
                 observer.begin(self._baseline, self._options.baseline.name, frame.time, is_baseline=True)
             row = observer.observe(frame, frame.pixels)
         except InputError as error:
-            row = SampleRow(id=frame.id, time=frame.time, **({"until": frame.until} if frame.until else {})).failed(
-                error
-            )
+            row = SampleRow(id=frame.id, time=frame.time).failed(error)
+            if frame.until:
+                row.until = frame.until
         except ServiceError as error:
             raise ServiceError(
                 f"stopped at {frame.id}, which got no answer ({error.message}). "
@@ -270,4 +271,4 @@ class CameraSource(Source[SampleRow]):
             "last_row": self._last_row,
             "failures": list(self._failures),
         }
-        return self._resumed.model_copy(update=fields), observer.background and observer.background.arrays()
+        return self._resumed.model_copy(update=fields), observer.background.arrays() if observer.background else None

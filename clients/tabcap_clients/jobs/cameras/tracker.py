@@ -158,8 +158,12 @@ class Tracker:
             missing=detection.missing,
             colour=detection.colour,
             change=detection.change,
-            **dict.fromkeys(("box", "first_box", "anchor"), box),
-            **dict.fromkeys(("first_seen", "last_seen", "since"), time),
+            box=box,
+            first_box=box,
+            anchor=box,
+            first_seen=time,
+            last_seen=time,
+            since=time,
         )
         self._memory.tracks.append(track)
         return track

@@ -8,6 +8,7 @@ from datetime import datetime
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 import av
 import numpy as np
@@ -18,7 +19,6 @@ from tabcap import InputError, SetupError
 from tabcap_clients.jobs.cameras.footage import Checksum, Frame, Sampler, clock
 
 GUESSED_RATE = 25
-NO_TIMESTAMPS = av.format.Flags.no_timestamps.value
 LONGEST_SMEAR = 10.0  # seconds to wait for a key frame after damage; some cameras refresh without ever sending one
 GAP = 2.0  # seconds without a frame that are a gap in the footage
 SLACK = 1.0  # seconds by which a video's pictures may start later, or end sooner, than it declares
@@ -36,7 +36,8 @@ class Video:
         """Of what has been read."""
         with self.open() as (container, stream):
             # A bare stream has no times, and its rate is FFmpeg's default unless the codec states one.
-            self._is_bare = bool(container.format.flags & NO_TIMESTAMPS) or container.format.name.endswith("_pipe")
+            is_untimed = bool(container.format.flags & cast(int, av.format.Flags.no_timestamps.value))
+            self._is_bare = is_untimed or container.format.name.endswith("_pipe")
             stated = stream.codec_context.framerate if self._is_bare else stream.average_rate or stream.guessed_rate
             if self._is_bare and not rate and (not stated or stream.codec_context.name == "mjpeg"):
                 self.warnings.append(

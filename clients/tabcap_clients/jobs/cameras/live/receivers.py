@@ -148,9 +148,8 @@ class Courier:
         if not self._path.exists():
             Cursor(delivered=latest).write(self._path)
         self._delivered = Cursor.read(self._path).delivered
-        self._backlog, self._failures = (
-            one.labels(camera, receiver.kind) for one in (metrics.backlog, metrics.refusals)
-        )
+        self._backlog = metrics.backlog.labels(camera, receiver.kind)
+        self._failures = metrics.refusals.labels(camera, receiver.kind)
         self._news, self._closed = threading.Event(), threading.Event()
         waiting = (event_number(event.id) > self._delivered for event in read_lines(events.path, Event))
         self._backlog.set(sum(waiting) if latest > self._delivered else 0)

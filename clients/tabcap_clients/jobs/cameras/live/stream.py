@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
+from typing import cast
 
 import av
 import numpy as np
@@ -40,7 +41,7 @@ class _Connection:
 
     def __init__(self, stream: av.VideoStream) -> None:
         source = stream.codec_context
-        self.decoder = av.VideoCodecContext.create(source.name, "r")
+        self.decoder = cast(av.VideoCodecContext, av.CodecContext.create(source.name, "r"))
         self.decoder.extradata, self.decoder.thread_count = source.extradata, 1
         self.decoder.options = {"err_detect": "explode"}  # a smear would be reported as a change
         self.template = av.open(io.BytesIO(), "w", format="null").add_stream_from_template(stream, opaque=True)
@@ -74,7 +75,7 @@ class LiveStream:
             connection = self._connection
         if not packets or not connection:
             return None
-        connection.sampled, frames = packets[-1].number, []
+        connection.sampled, frames = packets[-1].number, list[av.VideoFrame]()
         try:
             if packets[0].number - 1 != connection.decoded:
                 connection.decoder.flush_buffers()

@@ -29,6 +29,7 @@ from tabcap_clients.jobs.cameras.live.stream import LiveStream
 from tabcap_clients.jobs.cameras.observer import Observer
 from tabcap_clients.jobs.cameras.outputs import ARRIVAL, LONGEST_CLIP, clip_period, draw_snapshot
 from tabcap_clients.jobs.cameras.samples import SampleRow
+from tabcap_clients.jobs.cameras.search import KINDS
 from tabcap_clients.jobs.rows import digest
 
 LOST = 5.0  # seconds that a sample is overdue when the camera counts as lost
@@ -90,6 +91,8 @@ class Watcher:
         metrics.up.labels(camera.name).set(0)
         for outcome in ("idle", "captioned", "failed"):
             metrics.samples.labels(camera.name, outcome)
+        for kind in KINDS:
+            metrics.events.labels(camera.name, kind)  # a series that starts at 1 shows no increase
         self._load()
 
     def run(self, stop: threading.Event) -> None:
@@ -254,7 +257,7 @@ class Watcher:
 
     def _save(self, unwritten: list[Event], whole: bool = False) -> None:
         observer, arrays, now = self._observer, None, time.monotonic()
-        fields = {"stories": self._finder.memory, "last_sample": self._last}
+        fields: dict[str, object] = {"stories": self._finder.memory, "last_sample": self._last}
         fields |= {"unwritten": unwritten, "pixels": self._pixels}
         if observer and (background := observer.background):
             fields |= {"memory": observer.memory, "size": background.size, "settings": self._settings}
