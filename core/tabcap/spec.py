@@ -6,8 +6,9 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
+from tabcap.categories import View
 from tabcap.documents import Document, Strict
-from tabcap.family import BOTTLENECK_GRAPHS, CAPTIONER_GRAPHS, Family
+from tabcap.family import BOTTLENECK_GRAPHS, CAPTIONER_GRAPHS, Family, GraphTraits
 
 NORMALIZATIONS = {
     "clip": {"mean": (0.48145466, 0.4578275, 0.40821073), "std": (0.26862954, 0.26130258, 0.27577711)},
@@ -94,6 +95,55 @@ class CompactSpec(Strict):
     language: LanguageSpec = LanguageSpec(width=96, heads=4, hidden=256, layers=2, positions=16, dropout=0.0)
 
 
+class Category(Strict):
+    name: str
+    view: View
+    nouns: tuple[str, ...] = ()
+    """Finer names than its own. With those of the other categories of its view, they are that view's preset."""
+
+
+class OutlinerSpec(Strict):
+    """A frozen DINOv2 and a comparison that draws masks; a frozen SigLIP names each change through its map."""
+
+    family: ClassVar[Family] = Family(
+        network="tabcap_training.models.outliner:Outliner",
+        graphs="tabcap_export.families.outliner:graphs",
+        traits=BOTTLENECK_GRAPHS
+        | {
+            "closeup_encoder": GraphTraits("activations"),
+            "closeup_pooling": GraphTraits(),
+            "naming": GraphTraits(per_region=True),
+            "text_encoder": GraphTraits("weights"),
+        },
+        float32=("bottleneck", "naming", "namer.pooling"),
+        files="tabcap_export.families.outliner:files",
+        steps="tabcap_serving.families.outliner:steps",
+        editable=True,
+        categories="tabcap_serving.families.outliner.vocabulary:categories",
+        names=True,
+        outlines=True,
+    )
+
+    kind: Literal["outliner"] = "outliner"
+    backbone: Backbone = Backbone()
+    taps: tuple[PositiveInt, ...] = (3, 6, 9)  # the blocks whose features are compared
+    patch: PositiveInt = 14
+    cells: PositiveInt = 4  # of the masks, along a patch's side
+    width: PositiveInt = 96
+    blocks: PositiveInt = 4
+    appearance_width: PositiveInt = 32
+    dropout: float = 0.1  # of the backbone's features
+    namer: Backbone = Backbone(source="google/siglip-base-patch16-224", blocks=12)
+    closeup: PositiveInt = 160  # pixels a side of what the namer is shown
+    categories: tuple[Category, ...] = Field(min_length=1)
+    language: LanguageSpec = LanguageSpec(width=96, heads=4, hidden=192, layers=1, positions=16, dropout=0.0)
+
+    @property
+    def nouns(self) -> list[tuple[str, int]]:
+        """Every noun whose text embedding the checkpoint stores, with its category's index."""
+        return [(noun, index) for index, kind in enumerate(self.categories) for noun in (kind.name, *kind.nouns)]
+
+
 class MccformersSpec(Strict):
     """MCCFormers-D or -S. The defaults are the paper's, with D's dropout; the authors' S encoder uses 0.1."""
 
@@ -128,7 +178,7 @@ class MccformersSpec(Strict):
 class Regions(Strict):
     """How the attention splits into changes, for checkpoints trained to describe one region at a time."""
 
-    limit: PositiveInt = 16
+    limit: int = Field(default=16, ge=1, le=255)
     odds: float = 0.25  # a patch belongs to a region if it has this share of the attention of CLS …
     floor: float = 0.002  # … and of its map's peak
     same_object: float = 0.6  # the cosine of appearance from which two parts are one object that moved
@@ -136,7 +186,7 @@ class Regions(Strict):
 
 class ModelSpec(Document):
     name: str = Field(pattern=r"^[\w][\w .+-]{0,63}$")
-    architecture: Annotated[Tab4idcSpec | CompactSpec | MccformersSpec, Field(discriminator="kind")]
+    architecture: Annotated[Tab4idcSpec | CompactSpec | OutlinerSpec | MccformersSpec, Field(discriminator="kind")]
     """Every family there is."""
     preprocessing: Preprocessing = Preprocessing()
     decoding: Decoding = Decoding()

@@ -61,5 +61,6 @@ class EngineBuilder:
         return {
             **dict.fromkeys(("batch", "started", "running"), rows),
             "maps": (2, 2, 2 * max(1, regions)),
+            "regions": (1, 1, max(1, regions)),
             "length": (0, min(8, longest), longest),
         }

@@ -43,6 +43,8 @@ class Folder(Strict):
     """A mask value, a colour or a class → its noun, with "*" for all others. The labels' own names serve if empty."""
     split: Literal["train", "held-back"] | None = None
     """By default the last 15% by name is held back: neighbours in time or space then stay on one side."""
+    plain: bool = False
+    """The folder holds nothing but tiles of one land cover, which is the class of "*"."""
     max_side: PositiveInt | None = None
     """Larger images are shrunk to this, since all are held in memory."""
 
@@ -83,6 +85,13 @@ class Labelled:
         if self.mask_path is None:
             return np.zeros(self.pixels.shape[:2], np.uint8)
         return self._laid_on(read_mask(self.mask_path, self.colours), self.mask_path)
+
+    @cached_property
+    def covers(self) -> list[np.ndarray]:
+        """The land cover of each date, from `cover_a/` and `cover_b/` beside the labels; 0 without them."""
+        assert self.mask_path is not None
+        paths = (self.mask_path.parent.with_name(f"cover_{side}") / self.mask_path.name for side in "ab")
+        return [self._laid_on(read_mask(path), path) if path.exists() else 0 * self.mask for path in paths]
 
     @cached_property
     def objects(self) -> tuple[np.ndarray, list[str]]:
@@ -173,6 +182,8 @@ def read_folder(folder: Folder, notes: Notes | None = None) -> list[Labelled]:
         records = _masked(images, masks, notes)
         if "annotations" in inside:
             notes.add("read the masks, and left out {} of other labels", "folder", inside["annotations"].name)
+    elif folder.plain:
+        records = [{"path": image} for (image,) in partners(folder.path)]
     else:
         records = _drawn(folder, notes)
     if not records:

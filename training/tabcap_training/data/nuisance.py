@@ -10,11 +10,11 @@ def smooth_noise(rng: np.random.Generator, size: int, cells: int) -> np.ndarray:
     return cv2.resize(coarse, (size, size), interpolation=cv2.INTER_CUBIC)[..., None]
 
 
-def disturb(pixels: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:
+def disturb(pixels: np.ndarray, strength: float, rng: np.random.Generator, *, shifted: bool = True) -> np.ndarray:
     """Shift, relight, blur and add noise to a square image. Strength runs from 0, a steady camera, to 1."""
     size = len(pixels)
     x: np.ndarray = pixels.astype(np.float32) / 255
-    if rng.random() < strength:
+    if shifted and rng.random() < strength:
         shift = np.eye(2, 3, dtype=np.float32)
         shift[:, 2] = rng.uniform(-1, 1, 2) * size / 224 * rng.choice([1, 2, 3.5])
         border = int(rng.choice([cv2.BORDER_REFLECT, cv2.BORDER_REPLICATE, cv2.BORDER_WRAP], p=[0.45, 0.45, 0.1]))

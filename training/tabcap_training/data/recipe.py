@@ -22,7 +22,7 @@ from tabcap_training.data.labelled import Folder, Labelled, read_folder
 from tabcap_training.data.labels.notes import Notes
 from tabcap_training.data.pairs import HEADER, Header, Pair, Split, read_pairs, write_pairs
 from tabcap_training.data.scene import Scene, changes_between
-from tabcap_training.data.sources import SOURCES
+from tabcap_training.data.sources import SOURCES, USE_GROUND
 from tabcap_training.data.wording import paper_captions
 
 CONTACT_SHEET = "contact-sheet.jpg"
@@ -81,8 +81,8 @@ def _read_folders(recipe: Recipe) -> dict[str, list[Labelled]]:
     images = {}
     for name, folder in recipe.folders.items():
         path, notes = recipe.root / folder.path, Notes()
-        # Only overhead scenes have a use for a folder without objects: its seasons.
-        needed = folder.classes or any(name in s.folders and s.kind != "overhead" for s in recipe.sources)
+        kinds = {source.kind for source in recipe.sources if name in source.folders}
+        needed = kinds - USE_GROUND or ("overhead" in kinds and folder.classes)
         try:
             images[name] = found = read_folder(folder.model_copy(update={"path": path}), notes)
             if needed and not sum(len(image.objects[1]) for image in found):
@@ -125,14 +125,14 @@ def _pairs(recipe: Recipe, out: Path) -> Iterator[Pair]:
 def _store(
     scene: Scene, name: str, split: Split, domain: str, recipe: Recipe, out: Path, rng: np.random.Generator
 ) -> Iterator[Pair]:
-    strength = float(rng.choice([0.1, 0.5, 1.0], p=[0.25, 0.35, 0.4]))
+    strength = float(rng.choice([0.1, 0.5, 1.0], p=scene.disturbance))
     paths = [f"views/{name}-{index}.jpg" for index in range(len(scene.views))]
     for view, path in zip(scene.views, paths, strict=True):
-        picture = Image.fromarray(nuisance.disturb(view.pixels, strength, rng))
+        picture = Image.fromarray(nuisance.disturb(view.pixels, strength, rng, shifted=view.warp is None))
         picture.save(out / path, quality=nuisance.jpeg_quality(strength, rng))
     for indices in itertools.combinations(range(len(paths)), 2):
         first, second = rng.permutation(indices)
-        if (changes := changes_between(scene.views[first], scene.views[second])) is not None:
+        if (changes := changes_between(scene.views[first], scene.views[second], scene.clear)) is not None:
             pair = Pair(
                 id=f"{name}-{first}{second}",
                 before=paths[first],

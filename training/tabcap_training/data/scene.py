@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass, field
 
+import cv2
 import numpy as np
 
+from tabcap.categories import lead
 from tabcap_training.data.pairs import LabelledChange, Part
 
 VIEWS = 4
-SMALLEST = 0.001  # the share of the image below which an object is too small to count
-CLEAR = 0.003  # a changed pair has at least one change this large
+CLEAR = 0.003  # a changed pair has at least one change of this share of the image; a third of it does not count at all
 STILL, MOVED = 0.85, 0.6  # overlaps of an object with itself; between them, people would disagree
+SMALLEST_PARCEL = 16  # pixels
 
 
 @dataclass(frozen=True)
@@ -18,22 +20,43 @@ class Thing:
     mask: np.ndarray
 
 
+@dataclass(frozen=True)
+class Parcel:
+    """A piece of land. It has changed between two views that differ in its cover or its `state`."""
+
+    cover: str  # empty where it is not known
+    mask: np.ndarray
+    state: int = 0
+
+
 @dataclass
 class View:
     pixels: np.ndarray
     things: dict[int, Thing] = field(default_factory=dict)  # one key is one object in every view
+    parcels: dict[int, Parcel] = field(default_factory=dict)  # every view has them all
+    warp: np.ndarray | None = None
+    """How the camera had shaken: an affine matrix that `pixels` has been through, and the masks have not."""
+
+    def part(self, mask: np.ndarray) -> Part:
+        if self.warp is not None:
+            shown = cv2.warpAffine(mask.astype(np.uint8), self.warp, mask.shape[::-1], flags=cv2.INTER_NEAREST)
+            mask = shown if shown.any() else mask
+        return Part.from_mask(mask)
 
 
 @dataclass(frozen=True)
 class Scene:
     origin: str
     views: list[View]
+    clear: float = CLEAR
+    disturbance: tuple[float, float, float] = (0.25, 0.35, 0.4)
+    """The odds that its views are relit and degraded slightly, moderately and strongly."""
 
 
-def changes_between(before: View, after: View) -> tuple[LabelledChange, ...] | None:
+def changes_between(before: View, after: View, clear: float = CLEAR) -> tuple[LabelledChange, ...] | None:
     """None where the answer is debatable, so that the pair is left out."""
     first, second = (
-        {key: thing for key, thing in view.things.items() if thing.mask.mean() >= SMALLEST} for view in (before, after)
+        {key: thing for key, thing in view.things.items() if thing.mask.mean() >= clear / 3} for view in (before, after)
     )
     changes, largest = [], 0.0
     for key in sorted(first.keys() | second.keys()):
@@ -49,8 +72,18 @@ def changes_between(before: View, after: View) -> tuple[LabelledChange, ...] | N
             LabelledChange(
                 event="moved" if old and new else "disappeared" if old else "appeared",
                 object=(new or first[key]).name,
-                before=Part.from_mask(old.mask) if old else None,
-                after=Part.from_mask(new.mask) if new else None,
+                before=before.part(old.mask) if old else None,
+                after=after.part(new.mask) if new else None,
             )
         )
-    return None if changes and largest < CLEAR else tuple(changes)
+    land = 0.0
+    for key, was in before.parcels.items():
+        now = after.parcels[key]
+        if (was.cover, was.state) != (now.cover, now.state) and np.count_nonzero(was.mask) >= SMALLEST_PARCEL:
+            land += was.mask.mean()
+            cover, event = lead(was.cover, now.cover)
+            parts = {"before": before.part(was.mask), "after": after.part(now.mask)}
+            changes.append(
+                LabelledChange(event=event, object=cover, before_object=was.cover, after_object=now.cover, **parts)
+            )
+    return None if changes and max(largest, land) < clear else tuple(changes)

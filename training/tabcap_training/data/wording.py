@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tabcap.findings import ONE, OTHER_COVER, SEVERAL, Findings
+
 NO_CHANGE = "there is no change"
 PLACES = (
     ("in the top left", "at the top", "in the top right"),
@@ -76,6 +78,18 @@ def describe(facts: Sequence[Fact]) -> str:
     noun = main.object or "object"
     subject = f"{plural(noun)} have" if count > 1 else f"{'an' if noun[0] in 'aeiou' else 'a'} {noun} has"
     return f"{subject} {main.event} {place(main.x, main.y)}"
+
+
+def slotted(findings: Findings) -> str:
+    """An outliner's sentence, with slots where the nouns go."""
+    if findings.event is None:
+        return NO_CHANGE
+    verb: str = findings.event
+    if findings.other_cover:
+        link = {"appeared": "in place of", "disappeared": "to leave", "changed": "from", "moved": "from"}[verb]
+        verb = f"{verb} {link} {OTHER_COVER}"
+    row, column = divmod(findings.ninth, 3)
+    return f"{f'{SEVERAL} have' if findings.several else f'{ONE} has'} {verb} {PLACES[row][column]}"
 
 
 def paper_captions(facts: Sequence[Fact]) -> tuple[str, ...]:

@@ -14,8 +14,12 @@ from tabcap_training.models.blocks import Block
 
 
 class Dinov2(nn.Module):
-    def __init__(self, backbone: Backbone, patch: int, grid: int) -> None:
+    def __init__(self, backbone: Backbone, patch: int, grid: int, taps: tuple[int, ...] = ()) -> None:
+        """`taps` are the blocks, from 1, whose outputs are given; by default the last."""
         super().__init__()
+        self.taps = taps or (backbone.blocks,)
+        if max(self.taps) != backbone.blocks:
+            raise SetupError(f"the last of the taps must be the backbone's last block, {backbone.blocks}")
         config = json.loads(hub.fetch(backbone.source, "config.json").read_bytes())
         if config.get("model_type") != "dinov2" or config.get("use_swiglu_ffn"):
             raise SetupError(f'the backbone "{backbone.source}" is not a small, base or large DINOv2')
@@ -34,10 +38,14 @@ class Dinov2(nn.Module):
         self.requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
-        """Layer-normed patch features [batch, patches, width]; the backbone's CLS token is left behind."""
+        """Layer-normed patch features [batch, patches, taps × width]; the backbone's CLS token is left behind."""
         patches = self.patches(images).flatten(2).transpose(1, 2) + self.positions
-        tokens = self.blocks(torch.cat([self.cls.expand(patches.shape[0], -1, -1), patches], dim=1))
-        return F.layer_norm(tokens[:, 1:], (self.width,))
+        tokens, tapped = torch.cat([self.cls.expand(patches.shape[0], -1, -1), patches], dim=1), []
+        for number, block in enumerate(self.blocks, 1):
+            tokens = block(tokens)
+            if number in self.taps:
+                tapped.append(F.layer_norm(tokens[:, 1:], (self.width,)))
+        return torch.cat(tapped, dim=-1)
 
 
 def _convert(source: dict[str, Tensor], backbone: Backbone, grid: int) -> dict[str, Tensor]:

@@ -13,6 +13,10 @@ class Network(nn.Module):
 
     mean: Tensor
     std: Tensor
+    borrowed: tuple[str, ...] = ()
+    """The starts of the names of other frozen weights, which a checkpoint names instead of storing."""
+    cached_bits = 16
+    """In which a frozen backbone's features are kept on disk: 16, or 8 where they are many."""
 
     def __init__(self, spec: ModelSpec, image_encoder: nn.Module, pair_encoder: nn.Module, *, frozen: bool) -> None:
         super().__init__()
@@ -25,15 +29,18 @@ class Network(nn.Module):
 
     def encode_image(self, pixels: Tensor) -> Tensor:
         """uint8 [batch, size, size, 3] → features [batch, tokens, width]."""
-        return self.image_encoder((pixels.to(self.mean.dtype).permute(0, 3, 1, 2) / 255 - self.mean) / self.std)
+        return self.image_encoder(self.normalise(pixels))
+
+    def normalise(self, pixels: Tensor) -> Tensor:
+        return (pixels.to(self.mean.dtype).permute(0, 3, 1, 2) / 255 - self.mean) / self.std
 
     def encode_pair(self, before: Tensor, after: Tensor) -> dict[str, Tensor]:
         """`tokens`, and whatever else the architecture tells the later stages, each with the batch first."""
         return self.pair_encoder(before, after)
 
     def stored_weights(self) -> dict[str, Tensor]:
-        weights = self.state_dict()
-        return {key: value for key, value in weights.items() if not (self.frozen and key.startswith("image_encoder."))}
+        left_out = (*self.borrowed, "image_encoder.") if self.frozen else self.borrowed
+        return {key: value for key, value in self.state_dict().items() if not key.startswith(left_out)}
 
 
 class TabNetwork(Network):

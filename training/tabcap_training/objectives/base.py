@@ -1,6 +1,6 @@
 """What the training loop asks of an objective."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from tabcap.files import file_hash
 from tabcap.spec import ModelSpec
-from tabcap_training.checkpoint import Checkpoint, load_checkpoint
+from tabcap_training.checkpoint import SPEC, Checkpoint, load_checkpoint, locate
 from tabcap_training.data.pairs import Pair
 from tabcap_training.features import Features
 from tabcap_training.models import build_model, hub
@@ -29,6 +29,10 @@ class Start:
     checkpoint: str | None
     pairs: Sequence[Pair]
     cache: Path
+
+    def origin(self) -> ModelSpec:
+        """The spec that the run starts from."""
+        return self.spec or ModelSpec.read(locate(self.checkpoint or "") / SPEC)
 
 
 class Objective(nn.Module):
@@ -75,18 +79,23 @@ class Objective(nn.Module):
         return F.cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=self.model.spec.decoding.pad_id)
 
 
-def word_model(start: Start, captions: Iterable[str]) -> Checkpoint:
-    """A fresh model, or the given checkpoint, with a whole-word vocabulary that covers `captions`."""
+def word_model(
+    start: Start, captions: Iterable[str], widen: Callable[[ModelSpec], ModelSpec] = lambda spec: spec
+) -> Checkpoint:
+    """A fresh model, or the given checkpoint, with a whole-word vocabulary that covers `captions`.
+
+    `widen` may add to the spec whatever else only appends rows to the weights.
+    """
     earlier = load_checkpoint(start.checkpoint) if start.checkpoint else None
     spec = earlier.spec if earlier else start.spec
     assert spec is not None
     tokenizer = word_tokenizer(captions, earlier.tokenizer if earlier else None)
-    fields = spec.model_dump()
+    fields = widen(spec).model_dump()
     sizes = fields["architecture"]
     sizes["language"]["vocabulary"] = tokenizer.get_vocab_size()
     fields["decoding"] = word_decoding(min(spec.decoding.max_tokens, sizes["language"]["positions"])).model_dump()
-    if (backbone := sizes.get("backbone")) and backbone["sha256"] is None:
-        backbone["sha256"] = file_hash(hub.fetch(backbone["source"]))
+    for backbone in filter(None, map(sizes.get, ("backbone", "namer"))):
+        backbone["sha256"] = backbone["sha256"] or file_hash(hub.fetch(backbone["source"]))
     model = build_model(ModelSpec.model_validate(fields))
     if earlier:
         weights = model.state_dict()

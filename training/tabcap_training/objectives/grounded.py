@@ -10,24 +10,32 @@ from torch.nn import functional as F
 
 from tabcap.documents import Strict
 from tabcap.errors import SetupError
+from tabcap.spec import OutlinerSpec, Regions
+from tabcap_training.data.geometry import focus_map
 from tabcap_training.data.pairs import Pair
 from tabcap_training.data.wording import NO_CHANGE, PLACES, REVERSED, Fact, describe
-from tabcap_training.models.bottleneck import HIDDEN
 from tabcap_training.models.network import TabNetwork
+from tabcap_training.objectives.attention import PARTS, SOLID, appearance_loss, attention_losses
 from tabcap_training.objectives.base import Example, Objective, Start, word_model
 from tabcap_training.objectives.calibration import calibrate, observe
+from tabcap_training.objectives.outlining import Outlining
 from tabcap_training.objectives.targets import Truth, draw_readings
-
-SOLID = 0.25  # the share of a patch from which it surely shows the object
-PARTS = 6  # the most changes of one pair that the per-change terms look at
 
 
 class GroundedConfig(Strict):
     kind: Literal["grounded"]
     regions: int = 4
     """The most readings of a changed pair in one step, besides the whole: two single regions, then sets of them."""
+    closeups: int = 600
+    """For an outliner: how many changes the namer is shown after training, to fit its probe."""
 
     def build(self, start: Start) -> Objective:
+        if unplaced := next((p for p in start.pairs if any(not (c.before or c.after) for c in p.changes)), None):
+            raise SetupError(
+                f"the grounded objective needs a box or mask for every change, but {unplaced.id} lacks one"
+            )
+        if isinstance(start.origin().architecture, OutlinerSpec):
+            return Outlining(start, self.closeups)
         return Grounded(self, start)
 
 
@@ -37,10 +45,6 @@ class Grounded(Objective):
     def __init__(self, config: GroundedConfig, start: Start) -> None:
         kinds = {(change.object, change.event) for pair in start.pairs for change in pair.changes}
         kinds |= {(noun, event) for noun, _ in kinds for event in REVERSED}
-        if unplaced := next((p for p in start.pairs if any(not (c.before or c.after) for c in p.changes)), None):
-            raise SetupError(
-                f"the grounded objective needs a box or mask for every change, but {unplaced.id} lacks one"
-            )
         phrases = [describe([Fact(noun, event, 1, 0, 0)] * count) for noun, event in kinds for count in (1, 2)]
         given = (caption for pair in start.pairs for caption in pair.captions)
         super().__init__(
@@ -63,11 +67,14 @@ class Grounded(Objective):
         normed = self.model.bottleneck.norm(encoded["tokens"])
         scores = self.model.bottleneck.scores(normed).float()
         parts = self._tensor(np.array([_largest_parts(truth) for truth in truths])).flatten(-2)
-        losses = self._attention_losses(scores, truths, parts)
+        covered = np.array([truth.covers.sum(axis=0) for truth in truths])
+        losses = attention_losses(scores, self._tensor(covered), self._tensor(focus_map(covered)), parts)
         losses["caption"] = self._reading_loss(normed, scores.detach().softmax(-1).cpu().numpy(), examples, truths)
         losses["class"] = self._class_loss(normed[:, :, 1:], truths)
         if "appearance" in encoded:
-            losses["appearance"] = self._appearance_loss(encoded["appearance"].float(), parts)
+            losses["appearance"] = appearance_loss(
+                encoded["appearance"].float(), parts, (self.model.spec.regions or Regions()).same_object
+            )
         if "grouping" in encoded:
             losses |= self._grouping_losses(encoded["grouping"].float(), encoded["centres"].float(), truths)
         return losses
@@ -106,32 +113,6 @@ class Grounded(Objective):
             rows = np.array(orders * 2) + self.grid**2 * np.arange(len(features))[:, None]
             features = features.flatten(0, 1).index_select(0, self._tensor(rows.ravel())).view_as(features)
         return truths, self.model.encode_pair(*features.chunk(2))
-
-    def _attention_losses(self, scores: Tensor, truths: list[Truth], parts: Tensor) -> dict[str, Tensor]:
-        """Besides the map's shape: every change must outweigh CLS alone, and all the rest together must not.
-
-        That is what lets a patch mask hide one change and keep another, or leave nothing to report.
-        """
-        odds = scores[..., 1:] - scores[..., :1]
-        covered = self._tensor(np.array([truth.covers.sum(axis=0) for truth in truths]))
-        near = F.max_pool2d(covered, 3, 1, 1).flatten(-2) > 0
-        covered = covered.flatten(-2)
-
-        def pooled(values: Tensor, where: Tensor) -> Tensor:
-            return values.masked_fill(~where, HIDDEN).logsumexp(-1)
-
-        present = parts.sum(-1) > 0
-        missed = F.softplus(-pooled(odds.unsqueeze(1).expand_as(parts), parts > 0)) * present
-        solid = covered > SOLID
-        target = self._tensor(np.array([truth.attention() for truth in truths]))
-        return {
-            "shape": 1.2 * F.kl_div(scores.log_softmax(-1), target, reduction="none").sum(-1).mean(),
-            "missed": (missed.sum((1, 2)) / present.sum((1, 2)).clamp(min=1)).mean(),
-            "invented": (
-                F.softplus(pooled(odds, ~near)) + 0.3 * F.softplus(pooled(odds, near & (covered == 0)))
-            ).mean(),
-            "patches": 0.6 * ((F.softplus(-odds) * solid).sum(-1) / solid.sum(-1).clamp(min=1)).mean(),
-        }
 
     def _reading_loss(
         self, normed: Tensor, own: np.ndarray, examples: Sequence[Example], truths: list[Truth]
@@ -184,17 +165,6 @@ class Grounded(Objective):
             "grouping": (divergence.sum(-1) * weight[rows]).sum(),
             "object_centre": 8 * (errors * weight).sum() + (errors * (weight == 0)).mean(),
         }
-
-    def _appearance_loss(self, appearance: Tensor, parts: Tensor) -> Tensor:
-        """The two ends of a move look alike; a departure and another object's arrival do not."""
-        before, after = F.normalize(parts.transpose(1, 2) @ appearance, dim=-1).unbind(1)
-        present = parts.sum(-1) > 0
-        both = present[:, :, None, 0] & present[:, None, :, 1]
-        same = torch.eye(PARTS, dtype=torch.bool, device=both.device)
-        regions = self.model.spec.regions
-        logits = 8 * (before @ after.transpose(1, 2) - (regions.same_object if regions else 0.6))
-        sides = ((F.softplus(-logits), both & same), (F.softplus(logits), both & ~same))
-        return torch.stack([((loss * on).sum((1, 2)) / on.sum((1, 2)).clamp(min=1)).mean() for loss, on in sides]).sum()
 
 
 def _largest_parts(truth: Truth) -> np.ndarray:

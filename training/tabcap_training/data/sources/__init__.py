@@ -7,7 +7,7 @@ import numpy as np
 
 from tabcap_training.data.labelled import Labelled
 from tabcap_training.data.scene import Scene
-from tabcap_training.data.sources import camera, changes, objects, overhead
+from tabcap_training.data.sources import camera, changes, covers, land, objects, overhead, settlements, surveillance
 
 
 class Source(Protocol):
@@ -21,4 +21,10 @@ SOURCES: dict[str, Callable[[list[list[Labelled]]], Source]] = {
     "companions": objects.Companions,
     "camera": camera.Camera,
     "overhead": overhead.Overhead,
+    "surveillance": surveillance.Surveillance,
+    "land": land.Land,
+    "covers": covers.Covers,
+    "settlements": settlements.Settlements,
 }
+USE_GROUND = {"overhead", "surveillance", "land", "covers", "settlements"}
+"""The sources that have a use for a folder without objects: its ground, seasons and weather."""

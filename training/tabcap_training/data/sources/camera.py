@@ -9,7 +9,7 @@ from tabcap_training.data.scene import VIEWS, Scene, View
 
 class Camera:
     def __init__(self, folders: list[list[Labelled]]) -> None:
-        self.cameras = [(frames, _track(of_one_date([frames]))) for frames in folders]
+        self.cameras = [(frames, track(of_one_date([frames]))) for frames in folders]
 
     def scene(self, size: int, rng: np.random.Generator) -> Scene:
         frames, tracks = pick(self.cameras, rng)
@@ -34,7 +34,7 @@ class Camera:
         return Scene(str(frames[first].path), views)
 
 
-def _track(frames: list[Labelled]) -> list[dict[int, int]]:
+def track(frames: list[Labelled]) -> list[dict[int, int]]:
     """For each frame, object number → identity. An object keeps the identity that it overlaps most one frame back."""
     tracks: list[dict[int, int]] = []
     issued = 0

@@ -16,13 +16,13 @@ CONTRAST = 24  # grey levels
 
 
 @dataclass(frozen=True)
-class _Actor:
+class Actor:
     cutout: Cutout
     extent: tuple[float, float]
     tint: np.ndarray
 
 
-_Stage = dict[int, np.ndarray]  # each actor that is present, as a layer
+Layers = dict[int, np.ndarray]  # each actor that is present, as a layer
 
 
 class Objects:
@@ -56,9 +56,9 @@ class Objects:
         usual = str(rng.choice(self.nouns, p=self.odds))
         if crowded and "person" in self.nouns and rng.random() < 0.6:
             usual = "person"
-        actors: list[_Actor] = []
+        actors: list[Actor] = []
 
-        def alter(stage: _Stage, count: int) -> _Stage:
+        def alter(stage: Layers, count: int) -> Layers:
             stage = dict(stage)
             for _ in range(count):
                 action = rng.choice(["add", "remove", "move"], p=[0.42, 0.22, 0.36]) if stage else "add"
@@ -67,9 +67,9 @@ class Objects:
                     noun = (
                         usual if rng.random() < (0.9 if crowded else 0.5) else str(rng.choice(self.nouns, p=self.odds))
                     )
-                    actors.append(_cast(pick(self.cutouts[noun], rng), scale, ground, rng))
+                    actors.append(cast(pick(self.cutouts[noun], rng), scale, ground, rng))
                 earlier = stage.pop(key, None)
-                if action != "remove" and (layer := _place(actors[key], stage, earlier, ground, rng)) is not None:
+                if action != "remove" and (layer := place(actors[key], stage, earlier, ground, rng)) is not None:
                     stage[key] = layer
             return stage
 
@@ -89,16 +89,14 @@ class Groups(Objects):
         scale = len(ground) * log_uniform(0.18, 0.7, rng)
         noun = str(rng.choice(self.nouns, p=self.odds))
         actors = self._actors(self.cutouts[noun], scale, ground, rng)
-        stages: list[_Stage] = [{}]
+        stages: list[Layers] = [{}]
         for key, actor in enumerate(actors):
-            layer = _place(actor, stages[-1], stages[-1].get(key - 1), ground, rng, self.beside)
+            layer = place(actor, stages[-1], stages[-1].get(key - 1), ground, rng, self.beside)
             stages.append(stages[-1] if layer is None else stages[-1] | {key: layer})
         return _views(stages, actors, ground, scale, rng)
 
-    def _actors(
-        self, cutouts: list[Cutout], scale: float, ground: np.ndarray, rng: np.random.Generator
-    ) -> list[_Actor]:
-        return [_cast(pick(cutouts, rng), scale, ground, rng) for _ in range(VIEWS - 1)]
+    def _actors(self, cutouts: list[Cutout], scale: float, ground: np.ndarray, rng: np.random.Generator) -> list[Actor]:
+        return [cast(pick(cutouts, rng), scale, ground, rng) for _ in range(VIEWS - 1)]
 
 
 class Companions(Groups):
@@ -106,15 +104,13 @@ class Companions(Groups):
 
     beside = 0.85
 
-    def _actors(
-        self, cutouts: list[Cutout], scale: float, ground: np.ndarray, rng: np.random.Generator
-    ) -> list[_Actor]:
+    def _actors(self, cutouts: list[Cutout], scale: float, ground: np.ndarray, rng: np.random.Generator) -> list[Actor]:
         first, *others = super()._actors(cutouts, scale, ground, rng)
         return [first, *(first if rng.random() < 0.7 else replace(other, tint=first.tint) for other in others)]
 
 
 def _views(
-    stages: list[_Stage], actors: list[_Actor], ground: np.ndarray, scale: float, rng: np.random.Generator
+    stages: list[Layers], actors: list[Actor], ground: np.ndarray, scale: float, rng: np.random.Generator
 ) -> list[View]:
     shadow, darkness = (rng.normal(0, 0.05) * scale, rng.uniform(0, 0.06) * scale), max(0, rng.uniform(-0.3, 0.5))
     views = []
@@ -127,17 +123,17 @@ def _views(
     return views
 
 
-def _cast(cutout: Cutout, scale: float, ground: np.ndarray, rng: np.random.Generator) -> _Actor:
+def cast(cutout: Cutout, scale: float, ground: np.ndarray, rng: np.random.Generator) -> Actor:
     height, width = cutout.rgba.shape[:2]
     factor = scale * rng.uniform(0.8, 1.2) / max(height, width, 1.3 * (height * width) ** 0.5)
     squeeze = rng.uniform(0.65, 1.1)  # frames are squeezed to a square
     light = (ground.mean(axis=(0, 1)) / 115) ** 0.4 * log_uniform(0.6, 1.25, rng)
-    return _Actor(cutout, (width * factor * squeeze, height * factor), light.astype(np.float32))
+    return Actor(cutout, (width * factor * squeeze, height * factor), light.astype(np.float32))
 
 
-def _place(
-    actor: _Actor,
-    others: _Stage,
+def place(
+    actor: Actor,
+    others: Layers,
     earlier: np.ndarray | None,
     ground: np.ndarray,
     rng: np.random.Generator,

@@ -46,7 +46,7 @@ class Overhead:
         other_land = self._land(size, rng)
 
         views = []
-        for index, standing in enumerate(_stages(things, size, rng)):
+        for index, standing in enumerate(building_stages(things, size, rng)):
             ground = site.dates[index % len(site.dates)]
             if len(site.dates) == 1:
                 land = other_land if rng.random() < 0.5 else self._land(size, rng)
@@ -111,7 +111,7 @@ def _mosaic(tiles: list[np.ndarray]) -> np.ndarray:
     return np.concatenate([np.concatenate(tiles[:2], axis=1), np.concatenate(tiles[2:], axis=1)])
 
 
-def _stages(things: list[Thing], size: int, rng: np.random.Generator) -> list[list[int]]:
+def building_stages(things: list[Thing], size: int, rng: np.random.Generator) -> list[list[int]]:
     """Which buildings stand in each view. Building spreads from one point, with the odd demolition elsewhere."""
     start, scatter = rng.uniform(0, size, 2), rng.choice([0.05, 0.6]) * size
     centres = [np.mean(np.nonzero(thing.mask), axis=1) if thing.mask.any() else start for thing in things]

@@ -1,0 +1,25 @@
+"""The kinds of thing and of land cover that a change can be, and which of two covers a change is named after."""
+
+from typing import Literal
+
+from tabcap.results import Event
+
+View = Literal["cameras", "land"]
+"""What a pair shows: things before a fixed camera, or ground from above. Each is also the name of a preset of nouns."""
+
+OTHER = "other"
+CLOUD = "cloud"
+"""A cover to the model, and the category `other` to a caller."""
+
+COVERS = (CLOUD, "building", "road", "water", "vegetation", "bare ground", "field")
+"""Each leads those after it: a house on a meadow is a building that appeared, not a field that disappeared."""
+
+
+def lead(before: str, after: str) -> tuple[str, Event]:
+    """The cover that a change of land is named after, and its event. A user's own class leads; an unknown one trails."""
+    first, second = (
+        COVERS.index(cover) if cover in COVERS else -1 if cover else len(COVERS) for cover in (before, after)
+    )
+    if first == second:
+        return after, "changed"
+    return (after, "appeared") if second < first else (before, "disappeared")

@@ -1,0 +1,133 @@
+"""Names each region by what a frozen SigLIP sees through that region's map. An unchanged pair costs nothing here."""
+
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from pydantic import TypeAdapter
+from tokenizers import Tokenizer
+
+from tabcap.categories import View
+from tabcap.closeups import WHOLE, Window, closeup, closeup_map, detail_side, phrasings, window_around
+from tabcap.request import SIDES
+from tabcap.tensors import Row, Signature, Tensors, row_count, tensor, texts
+from tabcap_serving.families.outliner.regions import region_tensors, sizes_of
+from tabcap_serving.families.outliner.vocabulary import Names, Nouns, Vocabulary
+from tabcap_serving.options import Options
+from tabcap_serving.repository import ServedModel
+from tabcap_serving.stages.base import Stage
+from tabcap_serving.stages.cache import Cache, content_key
+
+NOUNS, TEXT_TOKENIZER = "nouns.npy", "text_tokenizer.json"
+NAMES = TypeAdapter(list[Names])
+CLOSEUPS = 4  # for one pair; the regions that they leave out share a view of each whole image
+SHARED = 2.0  # a region is read from another's close-up if that holds it and is at most this many times as wide as its own
+CPU_SECONDS, CPU_SECONDS_A_NAME = 30, 3  # far above the worst case on a slow core
+
+
+class Naming(Stage):
+    graphs = ("closeup_encoder", "closeup_pooling", "naming", "text_encoder")
+    lazy_graphs = ("text_encoder",)
+    files = (NOUNS, TEXT_TOKENIZER)
+
+    def __init__(self, folder: Path, model: ServedModel, options: Options) -> None:
+        super().__init__(folder, model, options)
+        self._folder, self._sizes = folder, sizes_of(model.spec)
+        self._vocabulary = Vocabulary(self._sizes, np.load(folder / NOUNS))
+        # Without its cache every request with classes would take seconds, so that one is never turned off.
+        self.caches |= {"closeup": Cache(options.cache_mb / 16), "name": Cache(16)}
+
+    @classmethod
+    def signature(cls, model: ServedModel) -> Signature:
+        side = detail_side(model.spec.preprocessing.size)
+        return Signature(
+            inputs={
+                **{f"{date}_detail": tensor("UINT8", side, side, 3) for date in SIDES},
+                "sizes": tensor("INT64", 2, 2),
+                "class_names": tensor("BYTES", 1),
+                "on_land": tensor("INT64", 1),
+                "region_vectors": model.graphs["bottleneck"].outputs["vectors"],
+                **region_tensors(model.spec),
+            },
+            outputs={"region_names": tensor("BYTES", 1)},  # a JSON list of `Names`
+        )
+
+    def cpu_allowance(self, requests: Sequence[Tensors]) -> float:
+        asked = [json.loads(text) for request in requests for text in request["class_names"][:, 0]]
+        return CPU_SECONDS * len(asked) + 2 * CPU_SECONDS_A_NAME * len(set().union(*asked))
+
+    def __call__(self, batch: Tensors) -> Tensors:
+        rows = ({name: values[row] for name, values in batch.items()} for row in range(row_count(batch)))
+        return {"region_names": texts([NAMES.dump_json(self._name(row)).decode() for row in rows], 1)}
+
+    def _name(self, row: Row) -> list[Names]:
+        if not (count := np.count_nonzero(row["region_scores"])):
+            return []
+        view: View = "land" if row["on_land"][0] else "cameras"
+        cells = row["region_cells"] == np.arange(1, count + 1)[:, None, None, None]
+        vectors = row["region_vectors"].reshape(len(row["region_scores"]), 2, -1)[:count]
+        read = self.sessions["naming"].run({"vectors": vectors, "embeddings": self._look(row, cells)})
+        asked = self._asked(json.loads(row["class_names"][0]), view)
+        return [
+            self._vocabulary.name(logits, seen, dates, view, asked)
+            for logits, seen, dates in zip(read["categories"], read["seen"], cells.any(axis=(2, 3)), strict=True)
+        ]
+
+    def _look(self, row: Row, cells: np.ndarray) -> np.ndarray:
+        """The embeddings [regions, 2, width] of regions [regions, 2, side, side]; zero on a date that lacks one."""
+        shown = plan_closeups(cells, (row["sizes"][1, 0], row["sizes"][1, 1]))
+        pictures = [closeup(row[f"{SIDES[date]}_detail"], window, self._sizes.closeup) for date, window in shown]
+        tokens = self.caches["closeup"].fetch(
+            [content_key(picture) for picture in pictures],
+            lambda new: self.sessions["closeup_encoder"].run({"pixels": np.stack([pictures[index] for index in new])}),
+        )["tokens"]
+        embeddings, grid = np.zeros((len(cells), 2, tokens.shape[-1]), np.float32), round(tokens.shape[1] ** 0.5)
+        for ((date, window), regions), own in zip(shown.items(), tokens, strict=True):
+            maps = np.stack([closeup_map(cells[region, date], window, grid) for region in regions])
+            embeddings[regions, date] = self.sessions["closeup_pooling"].run({"tokens": own[None], "maps": maps[None]})["embeddings"][0]
+        return embeddings
+
+    def _asked(self, classes: list[str], view: View) -> Nouns | None:
+        """None if the caller gave no names but presets."""
+        vocabulary = self._vocabulary
+        own = [name for name in classes if name.casefold() not in vocabulary.views]
+        if not own:
+            return None
+        preset = vocabulary.preset(view) if view in map(str.casefold, classes) else []
+        names = [*own, *(noun for noun in preset if noun not in map(str.casefold, own))]
+        return vocabulary.nouns(names, np.stack([self._embedding(name, view) for name in names]), view)
+
+    def _embedding(self, name: str, view: View) -> np.ndarray:
+        if (row := self._vocabulary.stored_row(name, view)) is not None:
+            return self._vocabulary.stored.embeddings[row]
+
+        def encode(_: list[int]) -> Tensors:
+            ids = np.array([each.ids for each in self._tokenizer.encode_batch(phrasings(name, view))], np.int64)
+            mean = self.sessions["text_encoder"].run({"ids": ids})["embeddings"].mean(axis=0, keepdims=True)
+            return {"embedding": mean / np.linalg.norm(mean)}
+
+        return self.caches["name"].fetch([content_key(f"{view} {name}".encode())], encode)["embedding"][0]
+
+    @cached_property
+    def _tokenizer(self) -> Tokenizer:
+        return Tokenizer.from_file(str(self._folder / TEXT_TOKENIZER))
+
+
+def plan_closeups(cells: np.ndarray, size: tuple[int, int]) -> dict[tuple[int, Window], list[int]]:
+    """For each date and window that the namer is shown, the regions that are read from it. The first are served first."""
+    shown: dict[tuple[int, Window], list[int]] = {}
+    for region, dates in enumerate(cells):
+        room = len(shown) < CLOSEUPS  # both dates of a region are seen alike
+        for date in np.flatnonzero(dates.any(axis=(1, 2))).tolist():
+            own = window_around(dates[date], size)
+            holding = (window for on, window in shown if on == date and _holds(window, own, dates[date], room))
+            shown.setdefault((date, next(holding, own if room else WHOLE)), []).append(region)
+    return shown
+
+
+def _holds(window: Window, own: Window, cells: np.ndarray, strictly: bool) -> bool:
+    x0, y0, x1, y1 = (round(edge * len(cells)) for edge in window)
+    within = np.count_nonzero(cells[y0:y1, x0:x1]) == np.count_nonzero(cells)
+    return within and (not strictly or window[2] - window[0] <= SHARED * (own[2] - own[0]))

@@ -1,0 +1,134 @@
+"""From a change's logits to its names: the category, the event, and the finest noun that is sure."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from tokenizers import Tokenizer
+
+from tabcap.categories import CLOUD, OTHER, View, lead
+from tabcap.documents import Strict
+from tabcap.results import UNNAMED, Event
+from tabcap.spec import ModelSpec, OutlinerSpec
+
+SOFTER = 0.7  # SigLIP's logits are for whole photographs, and too bold for a blurred close-up
+SURE = 0.6  # the share of its category's chance from which a finer noun is said
+SAME_COVER = 0.05  # the odds that a change of land leaves the cover as it was
+KINSHIP = 40  # how sharply a caller's name is put in the category of the stored nouns that are most like it
+CATEGORY_WEIGHT = 0.5  # of the category's log-probability, in choosing among a caller's names
+NONE_FITS = 4.0  # the logits by which a stored noun must beat all of a caller's names
+
+
+class Names(Strict):
+    """The fields of a `Change` that naming fills."""
+
+    event: Event
+    category: str
+    object: str
+    object_score: float
+    before_object: str | None
+    after_object: str | None
+
+
+@dataclass(frozen=True)
+class Nouns:
+    names: list[str]
+    embeddings: np.ndarray  # [names, width]
+    categories: np.ndarray  # [names, categories]: the chance that a name belongs to each
+
+
+def categories(spec: ModelSpec, _: Tokenizer) -> list[str]:
+    assert isinstance(spec.architecture, OutlinerSpec)
+    return [*(kind.name for kind in spec.architecture.categories if kind.name not in (CLOUD, OTHER)), OTHER]
+
+
+class Vocabulary:
+    def __init__(self, sizes: OutlinerSpec, embeddings: np.ndarray) -> None:
+        self.categories = [category.name for category in sizes.categories]
+        self.views = np.array([category.view for category in sizes.categories])
+        names, owners = zip(*sizes.nouns, strict=True)
+        self.stored = Nouns(list(names), embeddings, np.eye(len(self.categories))[list(owners)])
+
+    def preset(self, view: str) -> list[str]:
+        return [self.stored.names[row] for row in self._rows(view)]
+
+    def stored_row(self, name: str, view: View) -> int | None:
+        return next((row for row in self._rows(view) if self.stored.names[row] == name.casefold()), None)
+
+    def nouns(self, names: list[str], embeddings: np.ndarray, view: View) -> Nouns:
+        """A caller's names. One that is not stored belongs to the categories of the nouns that it is like."""
+        likeness = (embeddings @ self.stored.embeddings.T)[..., None] + np.where(self.stored.categories, 0, -np.inf)
+        chances = _softmax(KINSHIP * likeness.max(axis=1) + self._within(view))
+        for index, name in enumerate(names):
+            if (row := self.stored_row(name, view)) is not None:
+                chances[index] = self.stored.categories[row]
+        return Nouns(names, embeddings, chances)
+
+    def name(self, logits: np.ndarray, seen: np.ndarray, dates: np.ndarray, view: View, asked: Nouns | None) -> Names:
+        """`logits` [2, categories] and the namer's embeddings `seen` are of both dates; `dates` says which hold the change."""
+        chances = _softmax(logits + self._within(view))
+        if view == "land":
+            return self._name_covers(chances, seen, asked)
+        if dates.all() and chances[0] @ chances[1] >= 0.3:
+            category, noun, score = self._noun(_softmax(logits.mean(axis=0) + self._within(view)), seen.mean(axis=0), view, asked)
+            return Names(event="moved", category=category, object=noun, object_score=score, before_object=noun, after_object=noun)
+        before, after = (self._noun(chances[date], seen[date], view, asked) if dates[date] else None for date in (0, 1))
+        category, noun, score = after or before or (OTHER, UNNAMED, 0)
+        return Names(
+            event="changed" if before and after else "appeared" if after else "disappeared",
+            category=category,
+            object=noun,
+            object_score=score,
+            before_object=before[1] if before else None,
+            after_object=after[1] if after else None,
+        )
+
+    def _name_covers(self, chances: np.ndarray, seen: np.ndarray, asked: Nouns | None) -> Names:
+        """The likeliest leading cover and event, whatever the other cover is; and then the likeliest other cover."""
+        joint = np.outer(*chances) * np.where(np.eye(len(self.categories)), SAME_COVER, 1)
+        outcomes: dict[tuple[str, Event], list[tuple[float, int, int]]] = {}
+        for first, second in np.argwhere(joint > 0).tolist():
+            outcome = lead(self.categories[first], self.categories[second])
+            outcomes.setdefault(outcome, []).append((joint[first, second] / joint.sum(), first, second))
+        (cover, event), ways = max(outcomes.items(), key=lambda item: sum(way[0] for way in item[1]))
+        chance, (_, first, second), date = sum(way[0] for way in ways), max(ways), int(event != "disappeared")
+        if asked is None or cover == CLOUD:
+            category, noun, score = self._finest(self.categories.index(cover), chance, seen[date])
+        else:
+            category, noun, score = self._asked(chances[date], seen[date], "land", asked)
+        before, after = self.categories[first], self.categories[second]
+        category, noun = (OTHER if category == CLOUD else category), (UNNAMED if asked and noun not in asked.names else noun)
+        return Names(event=event, category=category, object=noun, object_score=score, before_object=before, after_object=after)
+
+    def _noun(self, chances: np.ndarray, seen: np.ndarray, view: View, asked: Nouns | None) -> tuple[str, str, float]:
+        return self._asked(chances, seen, view, asked) if asked else self._finest(int(chances.argmax()), chances.max(), seen)
+
+    def _finest(self, category: int, chance: float, seen: np.ndarray) -> tuple[str, str, float]:
+        rows = np.flatnonzero(self.stored.categories[:, category])
+        shares = _softmax(SOFTER * self.stored.embeddings[rows] @ seen)
+        name, best = self.categories[category], int(shares.argmax())
+        if best and chance * shares[best] >= SURE:  # the first is the category's own
+            return name, self.stored.names[rows[best]], round(float(chance * shares[best]), 4)
+        return name, name, round(float(chance), 4)
+
+    def _asked(self, chances: np.ndarray, seen: np.ndarray, view: View, asked: Nouns) -> tuple[str, str, float]:
+        own, stored = (
+            SOFTER * nouns.embeddings @ seen + CATEGORY_WEIGHT * np.log(nouns.categories @ chances + 1e-6)
+            for nouns in (asked, self.stored)
+        )
+        shares = _softmax(np.append(own, stored[self._rows(view)].max() - NONE_FITS))
+        best = int(shares.argmax())
+        if best == len(own):
+            return OTHER, UNNAMED, round(float(shares[best]), 4)
+        category = self.categories[(asked.categories[best] * (chances + 0.01)).argmax()]
+        return category, asked.names[best], round(float(shares[best]), 4)
+
+    def _rows(self, view: str) -> list[int]:
+        return np.flatnonzero(self.stored.categories[:, self.views == view].any(axis=1)).tolist()
+
+    def _within(self, view: View) -> np.ndarray:
+        return np.where(self.views == view, 0, -np.inf)
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)

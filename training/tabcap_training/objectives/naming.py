@@ -1,0 +1,139 @@
+"""Fitting an outliner's naming once its weights are chosen: the nouns' embeddings, the probe, and whom to trust."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import zip_longest
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from rich.console import Console
+from rich.progress import track
+from torch import Tensor
+from torch.nn import functional as F
+
+from tabcap.closeups import closeup, closeup_map, phrasings, window_around
+from tabcap.images import read_image
+from tabcap_training.data.pairs import Pair
+from tabcap_training.features import in_low_precision
+from tabcap_training.models.bottleneck import HIDDEN
+from tabcap_training.models.outliner import Outliner
+from tabcap_training.objectives.instances import UNKNOWN
+
+if TYPE_CHECKING:
+    from tabcap_training.objectives.outlining import Outlining
+
+PROBE_STIFFNESS = 30.0  # how much the probe's squared weights cost, against the mean loss
+WORDED = 0.6  # the weight of the nouns' likeness while the probe learns what it gets wrong
+USUAL_TRUST = (0.5, 0.4, 0.6)  # what `trust` stays near when there are few held-back pairs
+
+
+@torch.no_grad()
+def fit_naming(objective: "Outlining", validation: Sequence[Pair]) -> None:
+    """The probe learns from training pairs. The bottleneck has seen those, so trust is fitted to the others."""
+    model, naming = objective.model, objective.model.naming
+    _embed_nouns(model)
+    views = torch.tensor([category.view == "land" for category in model.sizes.categories], device=naming.trust.device)
+    same_view = views[:, None] == views
+
+    def loss(logits: Tensor, categories: Tensor) -> Tensor:
+        known = categories != UNKNOWN
+        return F.cross_entropy(logits[known].masked_fill(~same_view[categories[known]], HIDDEN), categories[known])
+
+    if training := _spread(objective, objective.pairs, objective.closeups):
+        vectors, embeddings, categories = _observe(objective, training)
+        worded, contrasted = naming.witnesses(vectors, embeddings)[..., 1], naming.contrasted(embeddings)
+        earlier = naming.probe.clone()
+
+        def probe_loss(probe: Tensor) -> Tensor:
+            drift = (probe - earlier).square()
+            cost = PROBE_STIFFNESS * drift[:, 1:].sum() + 0.01 * drift[:, 0].sum()
+            return loss(WORDED * worded + F.linear(contrasted, probe[:, 1:], probe[:, 0]), categories) + cost / len(
+                training
+            )
+
+        naming.probe.copy_(_minimise(probe_loss, earlier))
+
+    usual = naming.trust.new_tensor(USUAL_TRUST).repeat(2, 1)
+    naming.trust.copy_(usual[views.long()])
+    if held_back := _spread(objective, validation, objective.closeups // 3):
+        vectors, embeddings, categories = _observe(objective, held_back)
+        witnesses = naming.witnesses(vectors, embeddings)
+
+        def trust_loss(trust: Tensor) -> Tensor:
+            return loss((witnesses * trust[views.long()]).sum(-1), categories) + 20 * (
+                trust - usual
+            ).square().sum() / len(held_back)
+
+        naming.trust.copy_(_minimise(trust_loss, usual).clamp(min=0)[views.long()])
+
+
+def _embed_nouns(model: Outliner) -> None:
+    tokenizer, text = model.namer.tokenizer(), in_low_precision(model.namer.text)
+    missing = [row for row, stored in enumerate(model.naming.nouns) if not stored.any()]
+    for row in track(missing, "nouns", console=Console(stderr=True)):
+        noun, category = model.sizes.nouns[row]
+        ids = [each.ids for each in tokenizer.encode_batch(phrasings(noun, model.sizes.categories[category].view))]
+        model.naming.nouns[row] = F.normalize(text(torch.tensor(ids, device=model.mean.device)).mean(0), dim=0)
+
+
+def _spread(objective: "Outlining", pairs: Sequence[Pair], count: int) -> list[Pair]:
+    """Pairs whose largest change has a category, drawn in turn from each category of each source of scenes."""
+    groups, seen = defaultdict(list), set()
+    for index in np.random.default_rng(0).permutation(len(pairs)):
+        pair = pairs[index]
+        if pair.changed and not {pair.before, pair.after} & seen:
+            labels = objective.instances(pair)
+            if len(order := labels.by_size()) and (categories := labels.categories[order[0]]).max() != UNKNOWN:
+                groups[pair.id.partition("-")[0], min(categories[categories != UNKNOWN])].append(pair)
+                seen |= {pair.before, pair.after}
+    return [pair for turn in zip_longest(*groups.values()) for pair in turn if pair][:count]
+
+
+def _observe(objective: "Outlining", pairs: Sequence[Pair]) -> tuple[Tensor, Tensor, Tensor]:
+    """Of each pair's largest change, on both dates: the bottleneck's vectors, the namer's embeddings, the categories."""
+    model, device = objective.model, objective.model.mean.device
+    tower, embeddings, categories = in_low_precision(model.namer.image), [], []
+    for pair in track(pairs, "close-ups", console=Console(stderr=True)):
+        labels = objective.instances(pair)
+        largest = labels.by_size()[0]
+        categories.append(labels.categories[largest])
+        for path, region in zip((pair.before, pair.after), labels.numbers == largest, strict=True):
+            embeddings.append(
+                _embed(objective, tower, path, region) if region.any() else torch.zeros(model.namer.image.width)
+            )
+    vectors = torch.cat([objective.read_largest(pairs[first : first + 32]) for first in range(0, len(pairs), 32)])
+    return (
+        vectors.float(),
+        torch.stack(embeddings).view(len(pairs), 2, -1).to(device),
+        torch.tensor(np.array(categories), device=device),
+    )
+
+
+def _embed(objective: "Outlining", tower: Callable[[Tensor], Tensor], path: str, region: np.ndarray) -> Tensor:
+    """Kept beside the backbone's features, since a stopped or repeated run asks for the same ones."""
+    model, pixels = objective.model, read_image(path)
+    window = window_around(region, (pixels.shape[1], pixels.shape[0]))
+    shown, where = closeup(pixels, window, model.sizes.closeup), closeup_map(region, window, model.namer.image.grid)
+    key = hashlib.sha256(model.sizes.namer.model_dump_json().encode() + shown.tobytes() + where.tobytes()).hexdigest()
+
+    def compute() -> Tensor:
+        images, maps = (torch.tensor(values[None], device=model.mean.device) for values in (shown, where[None]))
+        return model.namer.pooling(tower(images), maps)[0, 0]
+
+    return torch.from_numpy(np.load(objective.features.cached(key, compute)))
+
+
+@torch.enable_grad()
+def _minimise(loss: Callable[[Tensor], Tensor], start: Tensor) -> Tensor:
+    values = start.clone().requires_grad_()
+    optimizer = torch.optim.LBFGS([values], max_iter=200, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        optimizer.zero_grad()
+        (value := loss(values)).backward()
+        return value
+
+    optimizer.step(closure)
+    return values.detach()
