@@ -50,7 +50,7 @@ app.command("import")(import_.import_)
 
 _EXTRAS = {
     "cpu": ("onnxruntime",),
-    "serve": ("pytriton", "aiohttp", "grpc_health", "grpc_reflection", "psutil", "tokenizers", "cv2"),
+    "serve": ("pytriton", "aiohttp", "grpc_health", "grpc_reflection", "psutil", "tokenizers", "cv2", "contourpy"),
     "export": ("torch", "onnx", "safetensors", "huggingface_hub"),
     "train": (
         "accelerate",

@@ -29,6 +29,11 @@ class ModelInfo(BaseModel, frozen=True):
     ground_resolution: tuple[float, float] | None = None
     """The range of metres per pixel, at `size`, of the overhead imagery that it was trained on."""
 
+    @property
+    def detail_size(self) -> int:
+        """The most pixels a side that it can use. A model that names changes looks closer at them than `size`."""
+        return 2 * self.size if self.names else self.size
+
 
 class Captioner(Protocol):
     """Safe to call from several threads; concurrent calls are batched."""

@@ -4,7 +4,6 @@ import numpy as np
 from PIL import Image
 
 from tabcap.categories import View
-from tabcap.images import resize
 from tabcap.wording import one
 
 Window = tuple[float, float, float, float]
@@ -18,21 +17,6 @@ _PHRASINGS: dict[View, tuple[str, ...]] = {
     "cameras": ("a photo of {}", "a security camera picture of {}"),
     "land": ("an aerial photo of {}", "a satellite image of {}"),
 }
-
-
-def detail_side(size: int) -> int:
-    """Close-ups are cut from a copy of each image that is this many pixels a side, for a model of this input size."""
-    return 2 * size
-
-
-def detail(pixels: np.ndarray, size: int) -> np.ndarray:
-    return _cut(pixels, WHOLE, detail_side(size), Image.Resampling.BILINEAR)
-
-
-def input_and_detail(pixels: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """A large image's input is made from its detail, so a client that sends only the detail gets the same answer."""
-    finer = detail(pixels, size)
-    return np.asarray(Image.fromarray(finer).reduce(2)) if pixels.size >= finer.size else resize(pixels, size), finer
 
 
 def phrasings(noun: str, view: View) -> list[str]:

@@ -82,7 +82,7 @@ class Client:
 
     def _measure_changed(self, known: ModelInfo) -> bool:
         current = self.info()
-        return (current.size, current.grid) != (known.size, known.grid)
+        return (current.detail_size, current.grid) != (known.detail_size, known.grid)
 
     def _infer(
         self, pair: tuple["_Image", "_Image"], options: dict[str, Any], info: ModelInfo | None, id: str
@@ -120,7 +120,8 @@ class _Image:
         if isinstance(self.content, bytes):
             return self.content
         height, width = self.content.shape[:2]
-        pixels = resize(self.content, info.size) if info and height * width > info.size**2 else self.content
+        large = info and height * width > info.detail_size**2
+        pixels = resize(self.content, info.detail_size) if info and large else self.content
         return pack_pixels(pixels, (width, height))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from PIL import Image
 
 from tabcap.errors import InputError
 from tabcap.images import PAIR, ImageSource, is_plain, read_file, read_resized
@@ -53,13 +54,14 @@ class Preprocess(Stage):
 
     @classmethod
     def signature(cls, model: ServedModel) -> Signature:
-        size = model.spec.preprocessing.size
+        info = model.info()
+        sides = {"image": info.size} | ({"detail": info.detail_size} if info.names else {})
         return Signature(
             inputs=INPUTS,
             outputs={
-                **{f"{side}_image": tensor("UINT8", size, size, 3) for side in SIDES},
+                **{f"{side}_{use}": tensor("UINT8", size, size, 3) for use, size in sides.items() for side in SIDES},
                 "sizes": tensor("INT64", 2, 2),  # each image's own width and height
-                **option_outputs(model.info()),
+                **option_outputs(info),
             },
         )
 
@@ -111,13 +113,19 @@ class Preprocess(Stage):
         pixels, sizes = (np.concatenate([part[name] for part in decoded], axis=1) for name in ("pixels", "sizes"))
         for side, image in enumerate(pair):
             sizes[0, side] = image.original_size or sizes[0, side]
-        return {"before_image": pixels[:, 0], "after_image": pixels[:, 1], "sizes": sizes}
+        row = {"sizes": sizes}
+        for side, image in zip(SIDES, pixels[0], strict=True):
+            if self._info.names:
+                row[f"{side}_detail"] = image[None]
+                image = np.asarray(Image.fromarray(image).reduce(len(image) // self._info.size))
+            row[f"{side}_image"] = image[None]
+        return row
 
     def _decode(self, images: list[_Sent]) -> Tensors:
         contents, names = [image.content for image in images], [image.name for image in images]
 
         def decode(_: list[int]) -> Tensors:
-            pixels, sizes = zip(*read_resized(contents, self.spec.preprocessing.size, names), strict=True)
+            pixels, sizes = zip(*read_resized(contents, self._info.detail_size, names), strict=True)
             return {"pixels": np.stack(pixels)[None], "sizes": np.array([sizes], np.int64)}
 
         return self.caches["decoded"].fetch([content_key(*contents)], decode)

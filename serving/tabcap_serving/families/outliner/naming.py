@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from tokenizers import Tokenizer
 
 from tabcap.categories import View
-from tabcap.closeups import WHOLE, Window, closeup, closeup_map, detail_side, phrasings, window_around
+from tabcap.closeups import WHOLE, Window, closeup, closeup_map, phrasings, window_around
 from tabcap.request import SIDES
 from tabcap.tensors import Row, Signature, Tensors, row_count, tensor, texts
 from tabcap_serving.families.outliner.regions import region_tensors, sizes_of
@@ -41,7 +41,7 @@ class Naming(Stage):
 
     @classmethod
     def signature(cls, model: ServedModel) -> Signature:
-        side = detail_side(model.spec.preprocessing.size)
+        side = model.info().detail_size
         return Signature(
             inputs={
                 **{f"{date}_detail": tensor("UINT8", side, side, 3) for date in SIDES},

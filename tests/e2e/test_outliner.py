@@ -1,0 +1,154 @@
+"""A tiny outliner, trained on coloured blocks, then exported and asked as a caller would."""
+
+import numpy as np
+import pytest
+from PIL import Image
+from shapely import MultiPolygon, box
+from shapely.geometry import shape
+
+
+import tiny_outliner
+from difference import ground
+from served import serving
+from tabcap import Edit
+from tabcap_clients import Client
+from tabcap_export import export
+from tabcap_serving import Pipeline
+from tabcap_training.checkpoint import load_checkpoint
+from tabcap_training.config import TrainConfig
+from tabcap_training.data.pairs import LabelledChange, Pair, Part, write_pairs
+from tabcap_training.loop import train
+
+SIDE = 84
+COLOURS = {"person": (250, 20, 20), "item": (20, 20, 250), "forklift": (250, 250, 20)}
+LEFT, RIGHT = (8, 30, 30, 56), (54, 28, 78, 52)
+
+
+def with_things(pixels, **things):
+    pixels = pixels.copy()
+    for noun, (x0, y0, x1, y1) in things.items():
+        pixels[y0:y1, x0:x1] = COLOURS[noun]
+    return pixels
+
+
+def write_set(folder, nouns, count):
+    folder.mkdir()
+    rng, pairs = np.random.default_rng(0), []
+    for index in range(count):
+        halves = rng.permutation(2)[: rng.choice(3, p=[0.2, 0.4, 0.4])]
+        corners = [(42 * half + rng.integers(0, 16), rng.integers(0, 56)) for half in halves]
+        things = {
+            str(noun): (int(x), int(y), int(x + rng.integers(16, 26)), int(y + rng.integers(16, 28)))
+            for noun, (x, y) in zip(rng.permutation(nouns), corners, strict=False)
+        }
+        empty = ground(SIDE, SIDE, index)
+        for name, pixels in (("empty", empty), ("full", with_things(empty, **things))):
+            Image.fromarray(pixels).save(folder / f"{index}-{name}.png")
+        changes = tuple(LabelledChange(event="appeared", object=noun, after=Part(box=at)) for noun, at in things.items())
+        files = {"before": f"{index}-empty.png", "after": f"{index}-full.png"}
+        pairs.append(Pair(id=f"blocks-{index}", split="train" if index % 6 else "val", size=(SIDE, SIDE), changes=changes, **files))
+    write_pairs(folder, pairs, "blocks")
+    return folder
+
+
+def run(folder, nouns, steps, **origin):
+    settings = {"objective": {"kind": "grounded", "closeups": 30}, "optimizer": {"rate": 8e-3}, "batch": 8, "steps": steps}
+    paths = {"out": folder / "run", "data": [write_set(folder / "set", nouns, 90)], "cache": folder / "cache"}
+    return train(TrainConfig.model_validate(settings | paths | origin), lambda _: None)
+
+
+@pytest.fixture(scope="module")
+def checkpoint(tmp_path_factory, tiny_backbone):
+    folder = tmp_path_factory.mktemp("outliner")
+    spec = tiny_outliner.outliner_spec(tiny_backbone, tiny_outliner.write_namer(folder / "namer"))
+    return run(folder, ["person", "item"], 500, model=spec)
+
+
+@pytest.fixture(scope="module")
+def pair():
+    empty = ground(SIDE, SIDE, 1000)
+    return empty, with_things(empty, person=LEFT, item=RIGHT)
+
+
+@pytest.fixture(scope="module")
+def repository(checkpoint, pair):
+    export(checkpoint, folder := checkpoint.parent / "repository", verify_pairs=[pair, pair[::-1]])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def pipeline(repository):
+    return Pipeline(repository)
+
+
+def outline_of(change):
+    return MultiPolygon(shape({"type": "MultiPolygon", "coordinates": change.outline}))
+
+
+def painted(where):
+    cells = np.zeros((SIDE, SIDE))
+    cells[where[1] : where[3], where[0] : where[2]] = 1
+    patches = cells.reshape(6, 14, 6, 14).sum(axis=(1, 3))
+    return (patches / patches.sum()).tolist()
+
+
+def test_it_says_what_it_can_do(pipeline):
+    info = pipeline.info()
+    assert info.names and info.outlines and info.regions and info.editable
+    assert info.categories == ("person", "item", "building", "field", "other")
+
+
+@pytest.mark.parametrize(("order", "event"), [(1, "appeared"), (-1, "disappeared")])
+def test_each_change_is_outlined_named_and_worded(pipeline, pair, order, event):
+    person, item = sorted(pipeline.caption(*pair[::order]).changes, key=lambda change: change.box)
+    assert (person.category, person.event, item.category, item.event) == ("person", event, "item", event)
+    assert person.caption == f"a person has {event} on the left"
+    assert (person.before_object, person.after_object) == (None, "person")[::order]
+    for change, true in ((person, box(*LEFT)), (item, box(*RIGHT))):
+        outline = outline_of(change)
+        assert outline.is_valid and outline.area == pytest.approx(change.area, abs=0.1)
+        assert (outline & true).area / (outline | true).area > 0.7
+
+
+def test_an_unchanged_pair_and_zeroed_attention_give_no_change(pipeline, pair):
+    for result in (pipeline.caption(pair[0], pair[0]), pipeline.caption(*pair, edit=Edit(zero=True))):
+        assert (result.caption, result.changed, result.changes) == ("there is no change", False, [])
+
+
+@pytest.mark.parametrize(("where", "category"), [(LEFT, "person"), (RIGHT, "item")])
+def test_the_attention_chooses_which_change_is_told_of(pipeline, pair, where, category):
+    for edit in (Edit(after=painted(where)), Edit(focus=(where,))):
+        result = pipeline.caption(*pair, edit=edit)
+        assert [change.category for change in result.changes] == [category]
+        assert result.changes[0].object in result.caption
+
+
+def test_a_map_forced_where_nothing_changed_makes_those_patches_the_change(pipeline, pair):
+    (change,) = pipeline.caption(pair[0], pair[0], edit=Edit(after=painted((28, 0, 56, 14)))).changes
+    assert (change.box, change.event) == ((28, 0, 56, 14), "appeared")
+
+
+def test_the_decoder_says_a_noun_that_it_never_learnt(pipeline, pair):
+    result = pipeline.caption(*pair, edit=Edit(focus=(RIGHT,)), classes=["Öl_drum"])
+    assert (result.changes[0].object, result.caption) == ("Öl_drum", "a Öl_drum has appeared on the right")
+
+
+def test_the_land_preset_gives_a_cover_for_both_dates(pipeline, pair):
+    changes = pipeline.caption(*pair, edit=Edit(after=painted(LEFT)), classes=["land"]).changes
+    assert changes
+    assert all({change.before_object, change.after_object} <= {"building", "field"} for change in changes)
+
+
+def test_triton_gives_the_same_answers(repository, pipeline, pair):
+    large = [np.asarray(Image.fromarray(pixels).resize((400, 300))) for pixels in pair]
+    with serving(repository) as server, Client(server.url) as client:
+        for options in ({}, {"classes": ["drum", "person"]}, {"edit": Edit(zero=True)}):
+            assert client.caption(*large, **options) == pipeline.caption(*large, **options)
+
+
+def test_fine_tuning_adds_a_category_of_the_users_own(checkpoint, pair, tmp_path):
+    tuned = run(tmp_path, ["forklift", "person"], 100, start_from=str(checkpoint))
+    assert [kind.name for kind in load_checkpoint(tuned).spec.architecture.categories][-2:] == ["field", "forklift"]
+    export(tuned, tmp_path / "repository", verify_pairs=[pair])
+    result = Pipeline(tmp_path / "repository").caption(pair[0], with_things(pair[0], forklift=RIGHT))
+    assert (result.caption, result.changes[0].category) == ("a forklift has appeared on the right", "forklift")
