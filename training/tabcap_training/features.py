@@ -101,4 +101,7 @@ def _pack(features: Tensor) -> Tensor:
 
 
 def _unpack(packed: Tensor) -> Tensor:
-    return packed[:, :-1].float().mul_((packed[:, -1:] / STEPS_PER_OCTAVE).exp2())
+    """Straight into the precision that the step computes in: converting them again would be a tenth of its time."""
+    device = packed.device.type
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
+    return packed[:, :-1].to(dtype).mul_((packed[:, -1:] / STEPS_PER_OCTAVE).exp2().to(dtype))

@@ -35,10 +35,10 @@ class PatchFeatures(Dinov2):
 class ContextBlock(nn.Module):
     """Mixes each patch with its neighbours, with the whole image, and with the same patch of the other image."""
 
-    def __init__(self, width: int, grid: int, dilation: int) -> None:
+    def __init__(self, width: int, grid: int) -> None:
         super().__init__()
         self.grid, self.width = grid, width
-        self.mix = nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation, groups=width)
+        self.mix = nn.Conv2d(width, width, 5, padding=2, groups=width)
         self.whole = nn.Linear(width, width)
         self.other = nn.Parameter(torch.zeros(width))
         self.norm = nn.LayerNorm(width)
@@ -96,7 +96,7 @@ class OutliningComparison(nn.Module):
         self.project = nn.Linear(sum(self.sizes), spec.width)
         self.compare = nn.Linear(4 * spec.width, spec.width)
         self.distances = nn.Linear(len(spec.taps) + 3, spec.width, bias=False)
-        self.blocks = nn.Sequential(*(ContextBlock(spec.width, grid, 1 + index % 3) for index in range(spec.blocks)))
+        self.blocks = nn.Sequential(*(ContextBlock(spec.width, grid) for _ in range(spec.blocks)))
         self.norm = nn.LayerNorm(spec.width)
         self.masks = MaskHead(spec, grid)
         self.kinds = nn.Linear(spec.width, len(spec.categories))
