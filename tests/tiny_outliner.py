@@ -47,4 +47,6 @@ def outliner_spec(backbone_folder, namer_folder):
         categories=CATEGORIES,
         language=LanguageSpec(width=32, heads=2, hidden=64, layers=1, positions=16, dropout=0),
     )
-    return ModelSpec(name="tiny-outliner", architecture=sizes, preprocessing=Preprocessing(size=84), regions=Regions(limit=6))
+    return ModelSpec(
+        name="tiny-outliner", architecture=sizes, preprocessing=Preprocessing(size=84), regions=Regions(limit=6)
+    )

@@ -16,7 +16,7 @@ COVERS = (CLOUD, "building", "road", "water", "vegetation", "bare ground", "fiel
 
 
 def lead(before: str, after: str) -> tuple[str, Event]:
-    """The cover that a change of land is named after, and its event. A user's own class leads; an unknown one trails."""
+    """The cover that a change of land is named after, and its event. A user's class leads; an unknown one trails."""
     first, second = (
         COVERS.index(cover) if cover in COVERS else -1 if cover else len(COVERS) for cover in (before, after)
     )

@@ -130,7 +130,7 @@ class OutlinerSpec(Strict):
     patch: PositiveInt = 14
     cells: PositiveInt = 4  # of the masks, along a patch's side
     width: PositiveInt = 96
-    blocks: PositiveInt = 4
+    blocks: PositiveInt = 5
     appearance_width: PositiveInt = 32
     dropout: float = 0.1  # of the backbone's features
     namer: Backbone = Backbone(source="google/siglip-base-patch16-224", blocks=12)

@@ -6,7 +6,6 @@ from PIL import Image
 from shapely import MultiPolygon, box
 from shapely.geometry import shape
 
-
 import tiny_outliner
 from difference import ground
 from served import serving
@@ -44,15 +43,26 @@ def write_set(folder, nouns, count):
         empty = ground(SIDE, SIDE, index)
         for name, pixels in (("empty", empty), ("full", with_things(empty, **things))):
             Image.fromarray(pixels).save(folder / f"{index}-{name}.png")
-        changes = tuple(LabelledChange(event="appeared", object=noun, after=Part(box=at)) for noun, at in things.items())
+        changes = tuple(
+            LabelledChange(event="appeared", object=noun, after=Part(box=at)) for noun, at in things.items()
+        )
         files = {"before": f"{index}-empty.png", "after": f"{index}-full.png"}
-        pairs.append(Pair(id=f"blocks-{index}", split="train" if index % 6 else "val", size=(SIDE, SIDE), changes=changes, **files))
+        pairs.append(
+            Pair(
+                id=f"blocks-{index}", split="train" if index % 6 else "val", size=(SIDE, SIDE), changes=changes, **files
+            )
+        )
     write_pairs(folder, pairs, "blocks")
     return folder
 
 
 def run(folder, nouns, steps, **origin):
-    settings = {"objective": {"kind": "grounded", "closeups": 30}, "optimizer": {"rate": 8e-3}, "batch": 8, "steps": steps}
+    settings = {
+        "objective": {"kind": "grounded", "closeups": 30},
+        "optimizer": {"rate": 8e-3},
+        "batch": 8,
+        "steps": steps,
+    }
     paths = {"out": folder / "run", "data": [write_set(folder / "set", nouns, 90)], "cache": folder / "cache"}
     return train(TrainConfig.model_validate(settings | paths | origin), lambda _: None)
 

@@ -40,7 +40,9 @@ def graphs(model: Outliner) -> dict[str, Graph]:
     vectors = bottleneck.run(bottleneck.example)["vectors"]
     decoder = decoder_graphs(model.language, vectors)
     findings = torch.tensor([Findings().ids()] * EXAMPLE_ROWS)
-    decoder["decoder_start"] = Graph(_Start(model), {"vectors": vectors, "findings": findings}, decoder["decoder_start"].outputs)
+    decoder["decoder_start"] = Graph(
+        _Start(model), {"vectors": vectors, "findings": findings}, decoder["decoder_start"].outputs
+    )
     return encoders | {"bottleneck": bottleneck} | _namer_graphs(model, vectors) | decoder
 
 
@@ -66,7 +68,9 @@ def _namer_graphs(model: Outliner, vectors: Tensor) -> dict[str, Graph]:
             ("categories", "seen"),
         ),
         "text_encoder": Graph(
-            _InFloat32(text), {"ids": torch.zeros(EXAMPLE_ROWS, len(text.positions), dtype=torch.int64)}, ("embeddings",)
+            _InFloat32(text),
+            {"ids": torch.zeros(EXAMPLE_ROWS, len(text.positions), dtype=torch.int64)},
+            ("embeddings",),
         ),
     }
 

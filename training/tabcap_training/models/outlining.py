@@ -38,7 +38,7 @@ class ContextBlock(nn.Module):
     def __init__(self, width: int, grid: int) -> None:
         super().__init__()
         self.grid, self.width = grid, width
-        self.mix = nn.Conv2d(width, width, 5, padding=2, groups=width)
+        self.mix = nn.Conv2d(width, width, 3, padding=1, groups=width)
         self.whole = nn.Linear(width, width)
         self.other = nn.Parameter(torch.zeros(width))
         self.norm = nn.LayerNorm(width)

@@ -92,7 +92,7 @@ def _spread(objective: "Outlining", pairs: Sequence[Pair], count: int) -> list[P
 
 
 def _observe(objective: "Outlining", pairs: Sequence[Pair]) -> tuple[Tensor, Tensor, Tensor]:
-    """Of each pair's largest change, on both dates: the bottleneck's vectors, the namer's embeddings, the categories."""
+    """Of each pair's largest change, on both dates: the bottleneck's vectors, the embeddings, the categories."""
     model, device = objective.model, objective.model.mean.device
     tower, embeddings, categories = in_low_precision(model.namer.image), [], []
     for pair in track(pairs, "close-ups", console=Console(stderr=True)):

@@ -23,7 +23,9 @@ from tabcap_serving.stages.cache import Cache, content_key
 NOUNS, TEXT_TOKENIZER = "nouns.npy", "text_tokenizer.json"
 NAMES = TypeAdapter(list[Names])
 CLOSEUPS = 4  # for one pair; the regions that they leave out share a view of each whole image
-SHARED = 2.0  # a region is read from another's close-up if that holds it and is at most this many times as wide as its own
+SHARED = (
+    2.0  # a region is read from another's close-up if that holds it and is at most this many times as wide as its own
+)
 CPU_SECONDS, CPU_SECONDS_A_NAME = 30, 3  # far above the worst case on a slow core
 
 
@@ -86,7 +88,9 @@ class Naming(Stage):
         embeddings, grid = np.zeros((len(cells), 2, tokens.shape[-1]), np.float32), round(tokens.shape[1] ** 0.5)
         for ((date, window), regions), own in zip(shown.items(), tokens, strict=True):
             maps = np.stack([closeup_map(cells[region, date], window, grid) for region in regions])
-            embeddings[regions, date] = self.sessions["closeup_pooling"].run({"tokens": own[None], "maps": maps[None]})["embeddings"][0]
+            embeddings[regions, date] = self.sessions["closeup_pooling"].run({"tokens": own[None], "maps": maps[None]})[
+                "embeddings"
+            ][0]
         return embeddings
 
     def _asked(self, classes: list[str], view: View) -> Nouns | None:
@@ -116,7 +120,7 @@ class Naming(Stage):
 
 
 def plan_closeups(cells: np.ndarray, size: tuple[int, int]) -> dict[tuple[int, Window], list[int]]:
-    """For each date and window that the namer is shown, the regions that are read from it. The first are served first."""
+    """For each date and window that the namer is shown, the regions read from it. The first are served first."""
     shown: dict[tuple[int, Window], list[int]] = {}
     for region, dates in enumerate(cells):
         room = len(shown) < CLOSEUPS  # both dates of a region are seen alike

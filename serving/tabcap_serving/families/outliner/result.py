@@ -53,7 +53,10 @@ def trace(cells: np.ndarray, size: tuple[int, int]) -> tuple[Outline, float]:
     contours = contour_generator(z=np.pad(cells[y0:y1, x0:x1], 1).astype(float), fill_type=FillType.OuterOffset)
     outline, area = [], 0.0
     for points, offsets in zip(*contours.filled(LEVEL, 2), strict=True):
-        rings = [((_corners(ring) + (x0 - 0.5, y0 - 0.5)) * scale).round(decimals) for ring in np.split(points, offsets[1:-1])]
+        rings = [
+            ((_corners(ring) + np.array([x0, y0]) - 0.5) * scale).round(decimals)
+            for ring in np.split(points, offsets[1:-1])
+        ]
         area += abs(sum(float(ring[:-1, 0] @ ring[1:, 1] - ring[1:, 0] @ ring[:-1, 1]) for ring in rings)) / 2
         outline.append([[(x, y) for x, y in ring.tolist()] for ring in rings])
     return outline, round(area, 1)

@@ -19,7 +19,7 @@ from tabcap_serving.stages.decoder import GreedyDecoder
 
 @dataclass(frozen=True)
 class _Subject:
-    findings: Findings = Findings()
+    findings: Findings
     noun: str = UNNAMED
     other_cover: str = "ground"
 
@@ -61,7 +61,11 @@ class SlotDecoder(GreedyDecoder):
         }
 
     def _filled(self, ids: list[int], subject: _Subject) -> str:
-        slots = {ONE: wording.one(subject.noun), SEVERAL: wording.several(subject.noun), OTHER_COVER: wording.one(subject.other_cover)}
+        slots = {
+            ONE: wording.one(subject.noun),
+            SEVERAL: wording.several(subject.noun),
+            OTHER_COVER: wording.one(subject.other_cover),
+        }
         return " ".join(slots.get(word, word) for word in map(self.tokenizer.id_to_token, ids))
 
 
@@ -69,9 +73,12 @@ def _subjects(row: Row) -> tuple[_Subject, list[_Subject]]:
     """The pair's, and each region's. The pair is told of by the kind of change that covers most of it."""
     names = NAMES.validate_json(row["region_names"][0])
     if not names:
-        return _Subject(), []
+        return _Subject(Findings()), []
     # A move is placed where it ends.
-    shown = [np.argwhere(row["region_cells"][int(one.event != "disappeared")] == number)[:, ::-1] for number, one in enumerate(names, 1)]
+    shown = [
+        np.argwhere(row["region_cells"][int(one.event != "disappeared")] == number)[:, ::-1]
+        for number, one in enumerate(names, 1)
+    ]
     centres = np.array([cells.mean(axis=0) + 0.5 for cells in shown]) / row["region_cells"].shape[-1]
     areas = np.array([len(cells) for cells in shown])
 
@@ -88,7 +95,9 @@ def _subjects(row: Row) -> tuple[_Subject, list[_Subject]]:
     groups = defaultdict(list)
     for index, one in enumerate(names[: row["regions_forced"][0] or None]):
         groups[one.category, one.event].append(index)
-    return subject(max(groups.values(), key=lambda members: areas[members].sum())), [subject([i]) for i in range(len(names))]
+    return subject(max(groups.values(), key=lambda members: areas[members].sum())), [
+        subject([i]) for i in range(len(names))
+    ]
 
 
 def _common_noun(names: Names) -> str:

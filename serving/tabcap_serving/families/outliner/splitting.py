@@ -27,14 +27,18 @@ class Region:
         return self.cells[0] | self.cells[1]
 
     def joined(self, other: "Region") -> "Region":
-        return Region(self.cells | other.cells, max(self.score, other.score), self.mass + other.mass, self.forced or other.forced)
+        return Region(
+            self.cells | other.cells, max(self.score, other.score), self.mass + other.mass, self.forced or other.forced
+        )
 
 
 def attended_regions(
     instances: list[Region], logits: np.ndarray, maps: np.ndarray, forced: np.ndarray, land: bool, spec: ModelSpec
 ) -> list[Region]:
     """Those that the maps [2, N] let through. `logits` [2, side, side] draw a change that no instance accounts for."""
-    covers = np.array([[on_patches(cells, spec.grid) for cells in one.cells] for one in instances]).reshape(-1, 2, spec.grid**2)
+    covers = np.array([[on_patches(cells, spec.grid) for cells in one.cells] for one in instances]).reshape(
+        -1, 2, spec.grid**2
+    )
     masses = (covers / np.maximum(covers.sum(axis=0), 1e-9) * maps[:, 1:]).sum(axis=-1)
     # The score that the pair would have with only this instance visible.
     scores = spec.score(masses / np.maximum(masses + maps[:, 0], 1e-30)) * ~forced
@@ -47,9 +51,17 @@ def attended_regions(
     painted: list[Region] = []
     for side in open_sides[forced[open_sides]]:
         for patches in _painted_groups(maps[side, 1:], spec.grid):
-            found = Region(_cells_of(patches, side, land, logits.shape[-1]), float(whole[side]), float(maps[side, 1:][patches].sum()), True)
+            found = Region(
+                _cells_of(patches, side, land, logits.shape[-1]),
+                float(whole[side]),
+                float(maps[side, 1:][patches].sum()),
+                True,
+            )
             claimed = _claimed(covers.max(axis=1), patches)
-            chosen |= {index: replace(found, cells=instances[index].cells, mass=float(masses[index].sum())) for index in claimed}
+            chosen |= {
+                index: replace(found, cells=instances[index].cells, mass=float(masses[index].sum()))
+                for index in claimed
+            }
             if not claimed:
                 touching = [one for one in painted if (one.either & found.either).any()]
                 painted = [one for one in painted if not (one.either & found.either).any()]
@@ -73,7 +85,9 @@ def attended_regions(
 def join_moves(regions: list[Region], appearance: np.ndarray, spec: ModelSpec) -> list[Region]:
     """A departure and an arrival are one change if they look alike, or stand in one place; the most alike first."""
     gone, come = ([one for one in regions if not one.cells[1 - side].any()] for side in (0, 1))
-    looks = [[on_patches(one.either, spec.grid) @ appearance[side] for one in ones] for side, ones in enumerate((gone, come))]
+    looks = [
+        [on_patches(one.either, spec.grid) @ appearance[side] for one in ones] for side, ones in enumerate((gone, come))
+    ]
     candidates = []
     for i, first in enumerate(gone):
         for j, second in enumerate(come):
@@ -95,7 +109,10 @@ def join_moves(regions: list[Region], appearance: np.ndarray, spec: ModelSpec) -
 
 
 def ranked(regions: list[Region], limit: int) -> list[Region]:
-    """Strongest first, and none overlapping another: the later image lies on top. Past the limit, the weakest join their nearest."""
+    """Strongest first, and none overlapping another: the later image lies on top.
+
+    Past the limit, the weakest join their nearest.
+    """
     regions = sorted(regions, key=lambda one: (-one.forced, -round(one.score, 2), -one.mass))
     if not regions:
         return []

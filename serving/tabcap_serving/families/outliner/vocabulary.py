@@ -64,13 +64,17 @@ class Vocabulary:
         return Nouns(names, embeddings, chances)
 
     def name(self, logits: np.ndarray, seen: np.ndarray, dates: np.ndarray, view: View, asked: Nouns | None) -> Names:
-        """`logits` [2, categories] and the namer's embeddings `seen` are of both dates; `dates` says which hold the change."""
+        """`logits` [2, categories] and the embeddings `seen` are of both dates; `dates` says which hold the change."""
         chances = _softmax(logits + self._within(view))
         if view == "land":
             return self._name_covers(chances, seen, asked)
         if dates.all() and chances[0] @ chances[1] >= 0.3:
-            category, noun, score = self._noun(_softmax(logits.mean(axis=0) + self._within(view)), seen.mean(axis=0), view, asked)
-            return Names(event="moved", category=category, object=noun, object_score=score, before_object=noun, after_object=noun)
+            category, noun, score = self._noun(
+                _softmax(logits.mean(axis=0) + self._within(view)), seen.mean(axis=0), view, asked
+            )
+            return Names(
+                event="moved", category=category, object=noun, object_score=score, before_object=noun, after_object=noun
+            )
         before, after = (self._noun(chances[date], seen[date], view, asked) if dates[date] else None for date in (0, 1))
         category, noun, score = after or before or (OTHER, UNNAMED, 0)
         return Names(
@@ -96,11 +100,20 @@ class Vocabulary:
         else:
             category, noun, score = self._asked(chances[date], seen[date], "land", asked)
         before, after = self.categories[first], self.categories[second]
-        category, noun = (OTHER if category == CLOUD else category), (UNNAMED if asked and noun not in asked.names else noun)
-        return Names(event=event, category=category, object=noun, object_score=score, before_object=before, after_object=after)
+        category, noun = (
+            (OTHER if category == CLOUD else category),
+            (UNNAMED if asked and noun not in asked.names else noun),
+        )
+        return Names(
+            event=event, category=category, object=noun, object_score=score, before_object=before, after_object=after
+        )
 
     def _noun(self, chances: np.ndarray, seen: np.ndarray, view: View, asked: Nouns | None) -> tuple[str, str, float]:
-        return self._asked(chances, seen, view, asked) if asked else self._finest(int(chances.argmax()), chances.max(), seen)
+        return (
+            self._asked(chances, seen, view, asked)
+            if asked
+            else self._finest(int(chances.argmax()), chances.max(), seen)
+        )
 
     def _finest(self, category: int, chance: float, seen: np.ndarray) -> tuple[str, str, float]:
         rows = np.flatnonzero(self.stored.categories[:, category])

@@ -84,7 +84,7 @@ class Covers(Grounds):
             )
             mask = alpha > 0.5
             under = main_cover(ground.covers[mask], ground.classes)
-            # One crop after another is no change. Of any other cover on its like, or on unknown ground, people would disagree.
+            # One crop after another is no change. Any other cover on its like, or on unknown ground, is debatable.
             doubtful = cover == under != "field" or (not under and cover in ("field", "vegetation"))
             if doubtful or mask.mean() < CLEAR or (taken & (alpha > 0.2)).any():
                 continue
