@@ -114,11 +114,11 @@ class Preprocess(Stage):
         for side, image in enumerate(pair):
             sizes[0, side] = image.original_size or sizes[0, side]
         row = {"sizes": sizes}
-        for side, image in zip(SIDES, pixels[0], strict=True):
+        for date, shown in zip(SIDES, pixels[0], strict=True):
             if self._info.names:
-                row[f"{side}_detail"] = image[None]
-                image = np.asarray(Image.fromarray(image).reduce(len(image) // self._info.size))
-            row[f"{side}_image"] = image[None]
+                row[f"{date}_detail"] = shown[None]
+                shown = np.asarray(Image.fromarray(shown).reduce(len(shown) // self._info.size))
+            row[f"{date}_image"] = shown[None]
         return row
 
     def _decode(self, images: list[_Sent]) -> Tensors:

@@ -80,7 +80,8 @@ def _embed_nouns(model: Outliner) -> None:
 
 def _spread(objective: "Outlining", pairs: Sequence[Pair], count: int) -> list[Pair]:
     """Pairs whose largest change has a category, drawn in turn from each category of each source of scenes."""
-    groups, seen = defaultdict(list), set()
+    groups = defaultdict(list)
+    seen: set[str] = set()
     for index in np.random.default_rng(0).permutation(len(pairs)):
         pair = pairs[index]
         if pair.changed and not {pair.before, pair.after} & seen:

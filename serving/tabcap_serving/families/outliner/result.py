@@ -49,7 +49,7 @@ def trace(cells: np.ndarray, size: tuple[int, int]) -> tuple[Outline, float]:
     """The outline of the true cells of a grid over an image of this width and height, and the area inside it."""
     scale = np.array(size) / cells.shape[::-1]
     decimals = max(0, math.ceil(-math.log10(0.01 * scale.min())))
-    x0, y0, x1, y1 = patch_box(cells, cells.shape[::-1]) or (0, 0, 1, 1)
+    x0, y0, x1, y1 = patch_box(cells, (cells.shape[1], cells.shape[0])) or (0, 0, 1, 1)
     contours = contour_generator(z=np.pad(cells[y0:y1, x0:x1], 1).astype(float), fill_type=FillType.OuterOffset)
     outline, area = [], 0.0
     for points, offsets in zip(*contours.filled(LEVEL, 2), strict=True):

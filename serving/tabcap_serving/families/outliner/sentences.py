@@ -66,7 +66,7 @@ class SlotDecoder(GreedyDecoder):
             SEVERAL: wording.several(subject.noun),
             OTHER_COVER: wording.one(subject.other_cover),
         }
-        return " ".join(slots.get(word, word) for word in map(self.tokenizer.id_to_token, ids))
+        return " ".join(slots.get(word, word) for word in filter(None, map(self.tokenizer.id_to_token, ids)))
 
 
 def _subjects(row: Row) -> tuple[_Subject, list[_Subject]]:

@@ -148,8 +148,7 @@ def _plot(size: int, cover: str, rng: np.random.Generator) -> np.ndarray:
         shape = (field > np.quantile(field, 1 - log_uniform(0.04, 0.6, rng))).astype(np.float32)
     else:
         shape, extent = np.zeros((size, size), np.float32), size * log_uniform(0.12, 0.7, rng)
-        corners = cv2.boxPoints(
-            (rng.uniform(0.1, 0.9, 2) * size, (extent, extent * rng.uniform(0.4, 1)), rng.uniform(0, 180))
-        )
+        centre = (rng.uniform(0.1, 0.9, 2) * size).tolist()
+        corners = cv2.boxPoints((centre, (extent, extent * rng.uniform(0.4, 1)), rng.uniform(0, 180)))
         cv2.fillPoly(shape, [(corners + rng.normal(0, 0.06 * extent, (4, 2))).astype(np.int32)], (1,))
     return cv2.GaussianBlur(shape, (0, 0), rng.uniform(0.5, 1.5))
