@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tabcap.classes import tidy_name
 from tabcap.errors import SetupError
 from tabcap_cli.console import say
 
@@ -43,7 +44,7 @@ def _add_source(kind: str, summary: str) -> None:
         from tabcap_training.data.labels.notes import OTHERS
         from tabcap_training.data.recipe import Ingredient, Recipe
 
-        named = (text.lower().rpartition("=") for text in classes or ())
+        named = (tidy_name(text).lower().rpartition("=") for text in classes or ())
         nouns = {label.strip() or OTHERS: noun.strip() for label, _, noun in named}
         max_side = None if kind in ("changes", "overhead") else 4 * size  # those two are cut at their own resolution
         recipe = Recipe(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,13 @@ from typing import Self
 
 from tabcap.captioner import ModelInfo
 from tabcap.errors import SetupError
+from tabcap.files import read_text
+from tabcap.request import MAX_CLASS_LENGTH, MAX_CLASSES
 from tabcap.results import Change, Result
 from tabcap.wording import several
 
-MAX_BYTES = 2**20
+MAX_MIB = 1
+_BULLET_OR_REMARK = re.compile(r"^\s*([-*•]|\d+[.):])\s+|(^\s*#|\s#\s).*")
 _LIKE_A_FILE = re.compile(r"[^,]*\.(txt|csv|tsv|names|lst)|[^, ]*[/\\].*", re.IGNORECASE)
 
 
@@ -30,14 +34,25 @@ def read_classes(text: str) -> list[str]:
         names, source = split_names(text), "--classes"
     if not names:
         raise SetupError(f'{source} holds no names; give some, such as "forklift,pallet,person"')
+    if len(names) > MAX_CLASSES:
+        raise SetupError(f"{source} holds {len(names):,} names; the limit is {MAX_CLASSES}")
+    if len(longest := max(names, key=len)) > MAX_CLASS_LENGTH:
+        raise SetupError(
+            f'{source}: "{longest[:MAX_CLASS_LENGTH]}…" is over {MAX_CLASS_LENGTH} characters; put commas between names'
+        )
     return names
+
+
+def tidy_name(text: str) -> str:
+    """One spelling for names that look alike: macOS parts an accent from its letter, and web pages have odd spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def split_names(text: str) -> list[str]:
     """Each name once, whatever its letter case, without the quotes and spaces around it."""
     names: dict[str, str] = {}
     for part in re.split(r"[,;\t\r\n]", text):
-        if name := " ".join(part.strip().strip('"“”').split()):
+        if name := tidy_name(part.strip().strip('"“”')):
             names.setdefault(name.casefold(), name)
     return list(names.values())
 
@@ -93,11 +108,7 @@ class Only:
 
 
 def _read_list(path: Path) -> str:
-    import ftfy  # slow to import
-
-    if path.stat().st_size > MAX_BYTES:
-        raise SetupError(f"{path} is over the limit of 1 MiB for a list of names")
-    text, _ = ftfy.guess_bytes(path.read_bytes())
-    if "\0" in text:
-        raise SetupError(f"{path} is not text; save it with a name on each line")
-    return "\n".join(line for line in text.removeprefix("\ufeff").splitlines() if not line.lstrip().startswith("#"))
+    text = read_text(path, MAX_MIB)
+    if "\0" in text or path.suffix.lower() in (".yaml", ".yml", ".json", ".xml", ".toml"):
+        raise SetupError(f"{path} is not a plain list; give a text file with a name on each line")
+    return "\n".join(_BULLET_OR_REMARK.sub("", line) for line in text.splitlines())

@@ -1,8 +1,25 @@
-"""How files are told apart and put in order, alike in training, serving and the clients."""
+"""How files are read, told apart and put in order, alike in training, serving and the clients."""
 
 import hashlib
 import re
 from pathlib import Path
+
+from tabcap.errors import SetupError
+
+
+def read_text(path: Path, most_mib: int) -> str:
+    """A file that a user typed or exported, in UTF-8, UTF-16 or Windows-1252."""
+    import ftfy  # slow to import, and a single caption has no use for it
+
+    try:
+        if path.stat().st_size > most_mib * 2**20:
+            raise SetupError(f"{path} is over the limit of {most_mib} MiB for such a file")
+        text, _ = ftfy.guess_bytes(path.read_bytes())
+    except OSError as error:
+        raise SetupError(f"{path}: {error.strerror}") from error
+    except UnicodeError as error:
+        raise SetupError(f"{path} is damaged: {error}") from error
+    return text.removeprefix("\ufeff")
 
 
 def file_hash(path: Path) -> str:

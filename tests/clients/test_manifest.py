@@ -60,7 +60,7 @@ def test_rows_without_ids_are_named_after_their_files(tmp_path):
 def test_a_row_joins_its_saved_edit_and_its_boxes(tmp_path):
     Edit(ignore=((0, 0, 5, 5),)).write(tmp_path / "edit.json")
     (typed,) = read(tmp_path, 'before,after,edit,focus\na.png,b.png,edit.json,"1,2,3,4; 5,6,7,8"\n')
-    row = {"before": "a", "after": "b", "focus": [[1, 2, 3, 4], [5, 6, 7, 8]], "ignore": [0, 0, 5, 5]}
+    row = {"before": "a", "after": "b", "focus": [[1, 2, 3, 4], "5,6,7,8"], "ignore": ["0", "0", "5", "5"]}
     (scripted,) = read(tmp_path, json.dumps(row), "pairs.jsonl")
     assert typed.edit == scripted.edit == Edit(focus=((1, 2, 3, 4), (5, 6, 7, 8)), ignore=((0, 0, 5, 5),))
 

@@ -8,18 +8,19 @@ from tabcap.classes import Only, read_classes
 NAMES = ["fork lift", "café table", "Person"]
 
 
-@pytest.mark.parametrize("text", ["fork lift,café table,Person", ' "fork  lift" ; café table, Person,person,'])
+@pytest.mark.parametrize("text", ["fork lift,café table,Person", ' "fork\xa0 lift" ; cafe\u0301 table, Person,person,'])
 def test_a_typed_list_gives_each_name_once(text):
     assert read_classes(text) == NAMES
 
 
 @given(
     st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
-    st.sampled_from(["\n", "\r\n", " \n\n", ",\r\n", "\n# a remark, of no account\n"]),
+    st.sampled_from(["\n", "\r\n", " \n\n", ",\r\n", "\n# a remark, of no account\n", "  # a remark\n"]),
+    st.sampled_from(["", "- ", " • ", "1. ", "  12: "]),
 )
-def test_a_file_gives_the_same_names_however_it_was_saved(tmp_path_factory, encoding, ending):
+def test_a_file_gives_the_same_names_however_it_was_saved(tmp_path_factory, encoding, ending, bullet):
     path = tmp_path_factory.mktemp("classes") / "yard"
-    path.write_bytes("".join(name + ending for name in NAMES).encode(encoding))
+    path.write_bytes("".join(bullet + name + ending for name in NAMES).encode(encoding))
     assert read_classes(str(path)) == NAMES
 
 
@@ -39,6 +40,22 @@ def test_a_preset_keeps_its_name_even_beside_a_file_of_that_name(tmp_path, monke
 def test_a_mistyped_file_is_not_taken_for_a_name(text, cause):
     with pytest.raises(SetupError, match=cause):
         read_classes(text)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("data.yaml", b"path: .\nnames: [crane]", "not a plain list"),
+        ("names.txt", "crane".encode("utf-16")[:-1], "damaged"),
+        ("names.txt", "\n".join(map(str, range(257))).encode(), "257 names; the limit is 256"),
+        ("names.txt", b"crane " * 12, "over 64 characters"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_list_that_no_model_could_take_is_refused_before_any_pair(name, content, cause, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(SetupError, match=cause):
+        read_classes(str(tmp_path / name))
 
 
 @pytest.mark.parametrize(

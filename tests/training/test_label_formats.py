@@ -64,7 +64,9 @@ def read(folder, files, **classes):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, str):
-            (folder / name).write_text(content)
+            (folder / name).write_text(content, "utf-8")
+        elif isinstance(content, bytes):
+            (folder / name).write_bytes(content)
         else:
             image = Image.fromarray(content) if isinstance(content, np.ndarray) else content
             image.save(folder / name, exif=image.getexif())
@@ -123,6 +125,20 @@ def test_every_export_gives_the_same_objects(export, tmp_path):
     (image,), said = read(tmp_path, EXPORTS[export])
     assert (image.objects[1], said) == (NOUNS, "")
     np.testing.assert_array_equal(image.objects[0], NUMBERS)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        plain(categories=[{"id": 1, "name": "forklift"}, {"id": 2, "name": "Cafe\u0301\xa0table"}]),
+        yolo(YOLO.encode("utf-16"), "forklift\r\nCafé  table".encode("cp1252")),
+        {"yard.png": YARD, "yard.xml": VOC.replace("pallet", "cafe\u0301\n  table")},
+        EXPORTS["VOC colours"] | {"labelmap.txt": LABELMAP.replace("pallet", "café\xa0table").encode("utf-16")},
+    ],
+)
+def test_a_class_is_found_by_its_name_however_that_was_stored(files, tmp_path):
+    (image,), _ = read(tmp_path, files, **{"café table": "table"})
+    np.testing.assert_array_equal(image.objects[0], NUMBERS == 2)
 
 
 @pytest.mark.parametrize(
@@ -206,6 +222,7 @@ def test_classes_that_become_one_are_named(files, note, tmp_path):
         (plain() | {"instances.json": "[]"}, "not a COCO instances file"),
         (yolo("0 20 25 20 30"), "yard.txt, line 1: .*not a fraction"),
         (yolo(YOLO + "pallet 0.1 0.1 0.1 0.1"), "yard.txt, line 3: .*not numbers"),
+        (yolo() | {"data.yaml": "names:\n  0: forklift\n  1:"}, "yard.txt line 2 has class 1, which no classes.txt"),
         (yolo(names="forklift"), "yard.txt line 2 has class 1, which no classes.txt"),
         ({"yard.png": YARD, "yard.xml": VOC.replace("<xmin>50</xmin>", "")}, "yard.xml: object 2: bndbox: xmin"),
         ({"yard.png": YARD, "annotations.xml": "<annotations/>"}, "COCO, YOLO, Pascal VOC.*export as COCO"),

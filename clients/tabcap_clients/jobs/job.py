@@ -136,7 +136,8 @@ def stream_job(
         Journal(out, source.row_type, run, ["report.html", *files], overwrite) as journal,
         Runner(pinned, concurrency, patience, metrics.retries.inc) as runner,
     ):
-        workspace, ids, seen = Workspace(journal, pictures, runner, only), [], only.matching(*model.categories)
+        workspace, ids = Workspace(journal, pictures, runner, only), []
+        seen = only.matching(*model.categories, *(classes or ()))
         with closing(_answers(source, runner, workspace, metrics)) as answers:
             for row, reused in answers:
                 ids.append(row.id)

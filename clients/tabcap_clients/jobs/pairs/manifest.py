@@ -14,10 +14,11 @@ from typing import Any
 
 from tabcap import Edit, InputError, SetupError, TabcapError
 from tabcap.edits import Rectangle, parse_box
+from tabcap.files import read_text
 from tabcap_clients.jobs.pairs.folders import read_folder
 from tabcap_clients.jobs.pairs.pair import ListedPair
 
-MAX_BYTES = 256 * 2**20
+MAX_MIB = 256
 OWN_COLUMNS = ("id", "before", "after", "edit", "focus", "ignore")
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50
@@ -36,7 +37,7 @@ def read_pairs(source: str | os.PathLike[str]) -> Iterator[ListedPair]:
 
 
 def _read_manifest(path: Path) -> Iterator[ListedPair]:
-    text = _read_text(path)
+    text = read_text(path, MAX_MIB)
     is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r"\s*\{", text)
     first_rows: dict[str, int] = {}
     namesakes: Counter[str] = Counter()
@@ -67,20 +68,6 @@ def _read_manifest(path: Path) -> Iterator[ListedPair]:
         yield ListedPair(id, before, after, edit, columns, origin, problem)
     if not first_rows:
         raise SetupError(f"{path} lists no pairs")
-
-
-def _read_text(path: Path) -> str:
-    import ftfy  # slow to import, and a single caption has no use for it
-
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise SetupError(f"{path} is over the limit of {MAX_BYTES // 2**20} MiB for a manifest; split it")
-        text, _ = ftfy.guess_bytes(path.read_bytes())
-    except OSError as error:
-        raise SetupError(f"{path}: {error.strerror}") from error
-    except UnicodeError as error:
-        raise SetupError(f"{path} is damaged: {error}") from error
-    return text.removeprefix("\ufeff")
 
 
 def _json_rows(text: str, path: Path) -> Iterator[_Row]:
@@ -158,7 +145,8 @@ def _edit(cells: dict[str, Any], folder: Path) -> Edit | None:
 def _boxes(value: Any) -> list[Rectangle]:
     """`x0,y0,x1,y1`, several with `;` between them, or in JSON a list of four numbers or a list of such lists."""
     if isinstance(value, list):
-        parts = value if all(isinstance(part, list | str) for part in value) else [value]
+        boxes = value if any(re.search("[, ]", _text(part)) for part in value) else [value]
+        parts = [",".join(map(str, box)) if isinstance(box, list) else box for box in boxes]
     else:
         parts = _text(value).split(";")
-    return [parse_box(str(part)) for part in parts if _text(part)]
+    return [parse_box(_text(part)) for part in parts if _text(part)]

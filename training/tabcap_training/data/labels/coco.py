@@ -14,7 +14,7 @@ from tabcap.errors import SetupError
 from tabcap.files import natural_key
 from tabcap.images import MAX_PIXELS, MAX_SIDE
 from tabcap_training.data.labels.instances import Coordinate, Drawing, Instance, corners
-from tabcap_training.data.labels.listing import IMAGE_SUFFIXES, of_type
+from tabcap_training.data.labels.listing import IMAGE_SUFFIXES, class_name, of_type
 from tabcap_training.data.labels.notes import Notes, counted
 
 _ROUNDED_FRACTION = 1.01
@@ -175,7 +175,7 @@ def _origin(kind: str, id: object, index: int) -> str:
 def _drawings(coco: _Coco, path: Path, prefix: str, images: "_Images", notes: Notes) -> list[Drawing]:
     names: dict[str, str] = {}
     for category in coco.categories or ():
-        if names.setdefault(category.id, category.name.lower()) != category.name.lower():
+        if names.setdefault(category.id, name := class_name(category.name)) != name:
             raise SetupError(f'{path}: category {category.id}: id is also that of "{names[category.id]}"')
     instances: dict[str, list[Instance]] = {}
     for image in coco.images:

@@ -3,10 +3,12 @@
 from collections.abc import Container, Iterable
 from pathlib import Path
 
+from tabcap.classes import tidy_name
 from tabcap.errors import SetupError
-from tabcap.files import natural_key
+from tabcap.files import natural_key, read_text
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
+MAX_TEXT_MIB = 256
 
 
 def files_under(folder: Path) -> list[Path]:
@@ -49,7 +51,8 @@ def partners(*folders: Path) -> list[tuple[Path, ...]]:
 
 
 def read_lines(path: Path) -> list[str]:
-    try:
-        return [line.strip() for line in path.read_text("utf-8-sig").splitlines()]
-    except UnicodeDecodeError:
-        raise SetupError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    return [line.strip() for line in read_text(path, MAX_TEXT_MIB).splitlines()]
+
+
+def class_name(text: str) -> str:
+    return tidy_name(text).lower()

@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from tabcap.errors import SetupError
 from tabcap.images import check_size
-from tabcap_training.data.labels.listing import read_lines
+from tabcap_training.data.labels.listing import class_name, read_lines
 from tabcap_training.data.labels.notes import OTHERS, Notes
 
 Colour = tuple[int, ...]
@@ -87,7 +87,7 @@ def _read_labelmap(path: Path) -> dict[Colour, str]:
     """CVAT's lines are NAME:R,G,B:PARTS:ACTIONS."""
     names: dict[Colour, str] = {}
     for number, line in enumerate(read_lines(path), 1):
-        name, _, rest = line.lower().partition(":")
+        name, _, rest = class_name(line).partition(":")
         text = rest.partition(":")[0].strip()
         if not line or line.startswith("#") or (rest and not text):  # CVAT may give a class no colour
             continue

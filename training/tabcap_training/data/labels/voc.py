@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 from tabcap.errors import SetupError, explain
 from tabcap.images import MAX_PIXELS, MAX_SIDE
 from tabcap_training.data.labels.instances import Coordinate, Drawing, Instance, corners
-from tabcap_training.data.labels.listing import IMAGE_SUFFIXES, by_stem, of_type
+from tabcap_training.data.labels.listing import IMAGE_SUFFIXES, by_stem, class_name, of_type
 from tabcap_training.data.labels.notes import Notes
 
 
@@ -60,7 +60,7 @@ def _drawing(root: ElementTree.Element, path: Path, image: Path) -> Drawing:
             rotation = element.findtext("attributes/attribute[name='rotation']/value") or 0
             box = _Box.model_validate(fields | {"rotation": rotation})
             shape = corners(box.xmin, box.ymin, box.xmax - box.xmin, box.ymax - box.ymin, box.rotation)
-            name = element.findtext("name", "").strip().lower()
+            name = class_name(element.findtext("name", ""))
             instances.append(
                 Instance(f"{path.name} object {number}", (name,), shape, False, "" if name else "has no name")
             )

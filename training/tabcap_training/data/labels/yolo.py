@@ -6,7 +6,7 @@ import yaml
 
 from tabcap.errors import SetupError
 from tabcap_training.data.labels.instances import Drawing, Instance, corners
-from tabcap_training.data.labels.listing import IMAGE_SUFFIXES, of_type, read_lines
+from tabcap_training.data.labels.listing import IMAGE_SUFFIXES, class_name, of_type, read_lines
 from tabcap_training.data.labels.notes import Notes
 
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "labels.txt", "_darknet.labels")
@@ -52,10 +52,11 @@ def _read_names(files: list[Path]) -> tuple[dict[str, str], bool]:
             raise SetupError(f"{path} is not YAML: {error}") from error
         if isinstance(settings, dict) and isinstance(names := settings.get("names"), list | dict):
             numbered = names.items() if isinstance(names, dict) else enumerate(names)
-            return {str(number): str(name).strip().lower() for number, name in numbered}, "kpt_shape" in settings
+            return {str(number): class_name(str(name)) for number, name in numbered}, "kpt_shape" in settings
     for path in files:
         if path.name.lower() in _NAME_LISTS:
-            return {str(number): name.lower() for number, name in enumerate(filter(None, read_lines(path)))}, False
+            numbered = enumerate(filter(None, read_lines(path)))
+            return {str(number): class_name(name) for number, name in numbered}, False
     return {}, False
 
 
@@ -69,7 +70,7 @@ def _read_instances(path: Path, folder: Path, names: dict[str, str], has_keypoin
         except ValueError as error:
             raise SetupError(f'{path}, line {number}: "{line[:60]}" {error}') from None
         origin = f"{path.relative_to(folder)} line {number}"
-        if label in names:
+        if names.get(label):
             instances.append(Instance(origin, (names[label], label), shape, in_fractions=True))
         else:
             nameless = f"has class {label}, which no classes.txt, obj.names or data.yaml names"
