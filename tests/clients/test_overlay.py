@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+import needs
 from tabcap import Result
 from tabcap_clients.reports.overlay import draw_heat, draw_overlay
 
@@ -53,3 +54,25 @@ def test_a_change_is_drawn_by_its_outline_rather_than_its_box():
     black = np.zeros((5, 5, 3), np.uint8)
     panel = np.asarray(draw_overlay(black, black, result))[46:606, 20:580, 2]
     assert (panel[250, 250], panel[250, 100], panel[395:405, 395:405].max()) == (255, 255, 0)
+
+
+def tagged(**names):
+    """The two panels of a change with these names."""
+    change = {"caption": "", "box": (100, 100, 400, 400), "score": 1, **names}
+    model = {"name": "tiny", "version": 1}
+    result = Result(changed=True, score=1, caption="", confidence=1, changes=[change], size=(560, 560), model=model)
+    black = np.zeros((5, 5, 3), np.uint8)
+    return np.split(np.asarray(draw_overlay(black, black, result))[46:606, 20:], 2, axis=1)
+
+
+def test_on_land_each_image_is_tagged_with_the_finest_name_of_its_cover():
+    barn, field = (tagged(object=noun)[0] for noun in ("barn", "field"))
+    built = tagged(event="appeared", object="barn", before_object="field", after_object="building")
+    razed = tagged(event="disappeared", object="barn", before_object="building", after_object="field")
+    assert not np.array_equal(barn, field)
+    np.testing.assert_array_equal([*built, *razed], [field, barn, barn, field])
+
+
+def test_letters_with_accents_are_drawn_as_themselves():
+    needs.program("chromium")  # which brings the system's fonts
+    assert not np.array_equal(tagged(object="grün"), tagged(object="grön"))

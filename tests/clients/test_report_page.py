@@ -5,18 +5,31 @@ from datetime import datetime
 
 import numpy as np
 import pytest
+from jinja2 import ChoiceLoader, DictLoader
 from PIL import Image
 from playwright.sync_api import expect
 
 from difference import LEVEL, DifferenceCaptioner, ground, with_block
 from jobs import BLOCK, write_manifest
-from tabcap import Edit
+from tabcap import Change, Edit
+from tabcap_clients import pages
 from tabcap_clients.jobs.job import run_job
 from tabcap_clients.jobs.pairs.batch import BatchSource
 from tabcap_clients.reports import pictures
-from tabcap_clients.reports.page import Entry, Overview, Page, write_page
+from tabcap_clients.reports.page import Comparison, Entry, Overview, Page, facets_of, write_page
 
 MARKUP = "</script><b id=injected>Zoé & co"
+HOUSE = Change(
+    caption="a field has become a barn",
+    box=(8, 8, 40, 40),
+    score=0.9,
+    event="appeared",
+    category="building",
+    object="barn",
+    before_object="field",
+    after_object="building",
+    outline=[[[(8, 8), (40, 8), (8, 40), (8, 8)]]],
+)
 
 
 def report_of(manifest, captioner=None):
@@ -24,10 +37,16 @@ def report_of(manifest, captioner=None):
     return manifest.parent / "out/report.html"
 
 
-def report_with(folder, entries, **fields):
-    page = Page("made up", "Entries", "sample", Overview("batch", {"scores": [], "labels": []}), entries, **fields)
+def report_with(folder, entries, overview=None, **fields):
+    overview = overview or Overview("batch", {"scores": [], "labels": []})
+    page = Page("made up", "Entries", "sample", overview, entries, **fields)
     write_page(page, Counter(), [], DifferenceCaptioner().info(), [], pictures.Pictures(folder))
     return folder / "report.html"
+
+
+def entry_of(change):
+    shown = [Comparison(["a.jpg", "a.jpg"], (64, 64), [change])]
+    return Entry("change", change.event, change.caption, change.score, comparisons=shown, facets=facets_of([change]))
 
 
 def sent_alone(report, folder):
@@ -107,6 +126,21 @@ def test_a_card_shows_the_outline_its_name_and_what_was_ignored(page, yard):
     expect(page.locator(".card").nth(2).locator(".chips .chip")).to_have_text(["vehicle", "car", "appeared"])
     assert came.locator(".area.ignored path").first.evaluate(drawn) == [32, 0, 64, 16]
     assert went.locator(".area.ignored path").first.evaluate(drawn) == [0, 0, 16, 4]
+
+
+def test_without_scripts_a_card_still_has_the_outline_and_the_names(browser, tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.jpg")
+    with browser.new_page(java_script_enabled=False) as page:
+        page.goto(report_with(tmp_path, [entry_of(HOUSE)]).as_uri())
+        expect(page.locator(".card path").first).to_have_attribute("d", "M8.0,8.0 40.0,8.0 8.0,40.0 8.0,8.0Z")
+        expect(page.locator(".card .chip")).to_have_text(["building", "barn", "appeared"])
+
+
+def test_on_land_each_picture_is_tagged_with_the_finest_name_of_its_cover(page, tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.jpg")
+    gone = HOUSE.model_copy(update={"event": "disappeared", "before_object": "building", "after_object": "field"})
+    page.goto(report_with(tmp_path, [entry_of(HOUSE), entry_of(gone)]).as_uri())
+    expect(page.locator(".card .box b")).to_have_text(["field", "barn", "barn", "field"])
 
 
 def test_a_search_matches_from_the_start_of_a_word(page, yard):
@@ -271,3 +305,19 @@ def test_failures_are_on_the_first_screen(page, tmp_path, sound, headline):
     page.click("#failed a")
     expect(page.locator("#failures .row:focus")).to_contain_text("gone.png")
     expect(page.locator("#failures .row").last).to_be_in_viewport()
+
+
+def test_the_keyboard_goes_through_the_overviews_marks_to_a_card_and_back(page, tmp_path, monkeypatch):
+    script = "function drawOverview(data, { entries, mark }) { return entries.map(mark); }"
+    overviews = DictLoader(
+        {"overviews/marks.js": script, "overviews/marks.css": ".mark { position: static; padding: 9px; }"}
+    )
+    monkeypatch.setattr(pages._ENVIRONMENT, "loader", ChoiceLoader([overviews, pages._ENVIRONMENT.loader]))
+    entries = [Entry("change", id, "a change", score) for id, score in (("weak", 0.6), ("strong", 0.9), ("fair", 0.7))]
+    page.goto(report_with(tmp_path, entries, Overview("marks", {}, way_back="Show on the map")).as_uri())
+    for key in ("Tab", "ArrowRight", "Enter"):
+        page.keyboard.press(key)
+    expect(page.locator(".card:focus .dot")).to_have_text("fair")
+    for key in ("Tab", "Enter"):
+        page.keyboard.press(key)
+    expect(page.get_by_role("button", name="fair: a change")).to_be_focused()

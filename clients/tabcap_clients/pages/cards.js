@@ -17,16 +17,18 @@ function image(name, alt, full) {
 function frames({ pictures, size, changes, heat, areas, labels }, { full = false } = {}) {
   return ["before", "after"].map((side, index) => {
     const values = heat[index] && Array.from(atob(heat[index].cells), (cell) => cell.charCodeAt(0) / 255);
-    return element("div", {}, element(
-      "figure", { className: "frame", style: `aspect-ratio:${size[0]}/${size[1]};--ratio:${size[0] / size[1]}` },
+    return element("figure", { className: "side" }, element(
+      "div", { className: "frame", style: `aspect-ratio:${size[0]}/${size[1]};--ratio:${size[0] / size[1]}` },
       image(pictures[index], `${side} image`, full),
       values && drawHeat(element("canvas", { className: "heat" }), values, heat[index].columns),
       ...(areas.length ? drawAreas(areas, size) : []),
       ...drawChanges(changes, side, size),
-      element("figcaption", {}, labels[index]),
-    ));
+    ), element("figcaption", {}, labels[index]));
   });
 }
+
+// Rounded down, so that a score which reads 0.75 passes a filter of 0.75.
+const scoreText = (score) => (Math.floor(100 * score + 1e-9) / 100).toFixed(2);
 
 function facts(entry) {
   return element("dl", { className: "facts" }, ...(entry.facts ?? []).map(([name, value]) =>

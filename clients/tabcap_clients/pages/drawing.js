@@ -53,20 +53,24 @@ function bounds(points) {
   return [Math.min(...xs), Math.min(...ys), Math.max(...xs), Math.max(...ys)];
 }
 
-// Rounded down, so that a score which reads 0.75 passes a filter of 0.75.
-const scoreText = (score) => (Math.floor(100 * score + 1e-9) / 100).toFixed(2);
-
 const MOST_NAMED = 6; // with more changes than this, their names would cover the picture
+
+// `object` is the finest name, and belongs to the image that the change is named after. The other has its own, or none.
+function nounOf(change, side) {
+  const leads = side === (change.event === "disappeared" ? "before" : "after");
+  return leads || !(change.before_object || change.after_object) ? change.object : change[`${side}_object`];
+}
 
 // Each change's outline, or else its box. One that shows in the other image only is dashed here.
 function drawChanges(changes, side, size) {
   const outlines = sheet("outlines", size);
   const boxes = changes.map((change, index) => {
     const [own, other] = [change[`${side}_box`], change[side === "before" ? "after_box" : "before_box"]];
-    const elsewhere = !own && Boolean(other);
+    const named = nounOf(change, side);
+    const elsewhere = !own && !change[`${side}_object`] && Boolean(other || (change.object && !named));
     const box = own || other || change.box;
     if (change.outline) outlines.append(stroked(elsewhere ? "outline elsewhere" : "outline", change.outline.flat()));
-    const noun = changes.length <= MOST_NAMED && (change[`${side}_object`] ?? change.object);
+    const noun = changes.length <= MOST_NAMED && named;
     const words = [changes.length > 1 && index + 1, noun].filter(Boolean).join(" ");
     const tag = words && !elsewhere && element("b", {}, words);
     if (tag) tag.className = `${box[1] < 0.08 * size[1] ? "inside" : ""} ${box[0] > 0.7 * size[0] ? "leftward" : ""}`;

@@ -118,10 +118,10 @@ function draw() {
   $("original").textContent = "";
   if (!result) return;
   $("caption").textContent = result.caption;
-  $("original").textContent = edited ? `Without the edit: ${original.caption} (score ${scoreText(original.score)})` : "The model's own answer. Edit the attention to change it.";
+  $("original").textContent = edited ? `Without the edit: ${original.caption} (score ${original.score.toFixed(2)})` : "The model's own answer. Edit the attention to change it.";
   $("verdict").className = `panel ${result.changed ? "changed" : "unchanged"}`;
   $("changed").textContent = result.changed ? "Changed" : "No change";
-  $("score").textContent = scoreText(result.score);
+  $("score").textContent = result.score.toFixed(2);
   $("meter").style.width = percent(result.score);
 }
 

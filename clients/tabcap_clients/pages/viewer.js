@@ -45,7 +45,6 @@ const viewer = (() => {
     size = comparison.size;
     $("viewer-title").textContent = `${entry.id}: ${comparison.caption || entry.title}`;
     panes.replaceChildren(...frames(comparison, { full: true }));
-    for (const pane of panes.children) pane.append(pane.querySelector("figcaption"));
     lay();
   }
 

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -17,6 +18,7 @@ _NARROWEST = 300  # a panel's room, so that text fits under a tall image
 _MARGIN = 20
 _MOST_NAMED = 6  # with more changes than this, their names would cover the picture
 _LINE, _HEADING_LINE = 30, 36
+_SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf")  # Linux, macOS, Windows
 
 
 def draw_heat(image: Image.Image, grid: Grid, opacity: float = 0.55) -> Image.Image:
@@ -55,7 +57,7 @@ def draw_overlay(before: ImageSource, after: ImageSource, result: Result) -> Ima
         _draw_changes(panel, result.changes, side, scale)
         left = _MARGIN + index * column
         page.paste(panel, (left, top))
-        draw.text((left, top - 10), side.upper(), _MUTED, _font(15), anchor="ls")
+        draw.text((left, top - 10), side.upper(), _MUTED, _font(15, side), anchor="ls")
 
     for index, line in enumerate(reversed(heading)):
         _write(draw, (_MARGIN, text_top - index * _HEADING_LINE), line, _INK, 28, room)
@@ -82,6 +84,13 @@ def _kind(change: Change) -> str:
     return ": ".join(dict.fromkeys(name for name in (change.category, change.object) if name))
 
 
+def _noun(change: Change, side: str) -> str | None:
+    """`object` is the finest name, and belongs to the image that the change is named after."""
+    leads = side == ("before" if change.event == "disappeared" else "after")
+    told_apart = change.before_object or change.after_object
+    return getattr(change, f"{side}_object") if told_apart and not leads else change.object
+
+
 def _draw_changes(panel: Image.Image, changes: Sequence[Change], side: str, scale: float) -> None:
     draw, tags = ImageDraw.Draw(panel), []
     for number, change in enumerate(changes, 1):
@@ -90,7 +99,7 @@ def _draw_changes(panel: Image.Image, changes: Sequence[Change], side: str, scal
             _draw_outline(draw, change.outline, scale)
         else:
             _draw_box(draw, box, scale)
-        noun = len(changes) <= _MOST_NAMED and (getattr(change, f"{side}_object") or change.object)
+        noun = _noun(change, side) if len(changes) <= _MOST_NAMED else None
         tags.append((box, " ".join(str(word) for word in (len(changes) > 1 and number, noun) if word)))
     for (x0, y0, _, _), words in tags:  # last, so that no line runs through one
         if words:
@@ -113,21 +122,26 @@ def _draw_box(draw: ImageDraw.ImageDraw, box: Box, scale: float) -> None:
 
 
 def _tag_width(words: str) -> int:
-    return max(22, round(_font(16).getlength(words)) + 8)
+    return max(22, round(_font(16, words).getlength(words)) + 8)
 
 
 def _draw_tag(draw: ImageDraw.ImageDraw, x: int, y: int, words: str) -> None:
     width = _tag_width(words)
     draw.rectangle((x, y, x + width, y + 22), _BOX)
-    draw.text((x + width / 2, y + 11), words, _PAPER, _font(16), anchor="mm")
+    draw.text((x + width / 2, y + 11), words, _PAPER, _font(16, words), anchor="mm")
 
 
 def _write(draw: ImageDraw.ImageDraw, start: tuple[int, int], text: str, colour: str, size: int, room: int) -> None:
     """One line, in smaller type if it would not fit."""
     text = " ".join(text.split()).replace("×", "x")  # which Pillow's own font lacks
-    fitting = size * min(1, room / max(1, _font(size).getlength(text)))
-    draw.text(start, text, colour, _font(max(6, int(fitting))), anchor="lm")
+    fitting = size * min(1, room / max(1, _font(size, text).getlength(text)))
+    draw.text(start, text, colour, _font(max(6, int(fitting)), text), anchor="lm")
 
 
-def _font(size: int) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
+def _font(size: int, text: str) -> ImageFont.ImageFont | ImageFont.FreeTypeFont:
+    """Pillow's own has no accents and no other alphabets, which a user's classes may have."""
+    if not text.replace("·", "").isascii():
+        for name in _SYSTEM_FONTS:
+            with suppress(OSError):
+                return ImageFont.truetype(name, size)
     return ImageFont.load_default(size)

@@ -21,7 +21,8 @@ from tabcap_clients.pages import template
 from tabcap_clients.reports.pictures import Pictures
 
 PLAIN_ENTRIES = 500  # changes, and failures, that are listed where scripts do not run
-_DRAWN = {"caption", "box", "before_box", "after_box", "category", "object", "before_object", "after_object", "outline"}
+_DRAWN = {"caption", "box", "before_box", "after_box", "outline"}
+_DRAWN |= {"event", "category", "object", "before_object", "after_object"}
 
 
 @dataclass
@@ -78,6 +79,11 @@ class Entry:
     """The words and the path from the report of each file that goes with it, such as a clip."""
     place: Any = None
     """Where it lies, in whatever JSON the overview's script reads."""
+
+    @property
+    def facet_values(self) -> list[str]:
+        values = (value for facet in self.facets for value in facet.values() if value)
+        return list(dict.fromkeys(word for value in values for word in ([value] if isinstance(value, str) else value)))
 
 
 @dataclass
