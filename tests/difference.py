@@ -10,6 +10,7 @@ from tabcap import Change, Edit, InputError, ModelInfo, Result
 from tabcap.edits import complete_edit
 from tabcap.images import read_pair
 from tabcap.results import UNNAMED
+from tabcap.wire import unpack_pixels
 from tabcap.wording import one
 
 SIZE, GRID = 64, 16
@@ -77,7 +78,7 @@ class DifferenceCaptioner:
             self.calls, self.classes = self.calls + 1, classes
         if classes and self.plain:
             raise InputError("this model takes no classes", "invalid_classes")
-        pixels = read_pair(before, after)
+        pixels = read_pair(_unpacked(before), _unpacked(after))
         height, width = pixels[1].shape[:2]
         first, second = (
             np.asarray(Image.fromarray(side).resize((GRID, GRID), Image.Resampling.BOX)) for side in pixels
@@ -124,6 +125,11 @@ class DifferenceCaptioner:
             size=(width, height),
             model={"name": "difference", "version": self.version},
         )
+
+
+def _unpacked(image):
+    packed = isinstance(image, bytes) and unpack_pixels(image)
+    return _stretched(*packed) if packed else image
 
 
 def _stretched(values, size):

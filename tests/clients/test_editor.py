@@ -4,12 +4,14 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
-from difference import DifferenceCaptioner
+from difference import DifferenceCaptioner, ground, with_block
 from jobs import BLOCK, editing, write_manifest
 from tabcap import Edit
 from tabcap.results import Notice
+from tabcap.wire import unpack_pixels
 from tabcap_clients import caption_pairs, read_pairs
 from tabcap_clients.editor.attention import AttentionEditor
 from tabcap_clients.editor.saving import EditFiles
@@ -209,6 +211,19 @@ def test_classes_rename_the_change_and_go_into_the_command(page, start, editor):
     expect(page.locator("#command")).to_contain_text("--classes 'fork lift,pallet'")
     opened(page, start(captioner=DifferenceCaptioner(plain=True)), "an object has appeared on the left")
     expect(page.locator("#classes")).to_have_count(0)
+
+
+def test_a_stroke_sends_no_more_pixels_than_the_model_can_use(start, tmp_path):
+    class Measuring(DifferenceCaptioner):
+        def caption(self, before, after, **options):
+            self.sent = [unpack_pixels(image)[0].shape for image in (before, after)]
+            return super().caption(before, after, **options)
+
+    for name, boxes in (("a.png", ()), ("b.png", [(160, 240, 320, 360)])):
+        Image.fromarray(with_block(ground(480, 640), *boxes)).save(tmp_path / name)
+    answer = start(images=("a.png", "b.png"), captioner=(model := Measuring())).site.actions["/caption"](Edit(), {})
+    assert model.sent == [(128, 128, 3)] * 2 and answer["size"] == [640, 480]
+    assert answer["changes"][0]["box"] == pytest.approx([160, 240, 320, 360], abs=6)
 
 
 def test_a_file_that_cannot_be_written_is_named(page, start):

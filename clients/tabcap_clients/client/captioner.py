@@ -9,10 +9,11 @@ import numpy as np
 from tritonclient.grpc import service_pb2
 
 from tabcap import InputError, ModelInfo, Result
-from tabcap.images import PAIR, ImageSource, image_size, is_plain, read_file, read_image, read_pair, resize
+from tabcap.images import PAIR, ImageSource, image_size, is_plain, read_file, read_image, read_pair
 from tabcap.request import INPUTS, SIDES, RequestOptions, encode_options
-from tabcap.wire import API_KEY_VARIABLE, ENSEMBLE, pack_pixels, raw_contents, read_results
+from tabcap.wire import API_KEY_VARIABLE, ENSEMBLE, raw_contents, read_results, unpack_pixels
 from tabcap_clients.client.channel import Channel
+from tabcap_clients.client.packing import pack_for
 from tabcap_clients.jobs.pairs.pair import ListedPair
 from tabcap_clients.jobs.runner import CONCURRENCY, Failure, caption_pairs
 
@@ -89,7 +90,7 @@ class Client:
     ) -> Result:
         row = {side: np.array([image.payload(info)], object) for side, image in zip(SIDES, pair, strict=True)}
         if options and info:
-            row |= encode_options(options, info, image_size(pair[1].content, pair[1].name))
+            row |= encode_options(options, info, pair[1].size())
         request = service_pb2.ModelInferRequest(model_name=ENSEMBLE)
         request.outputs.add(name="result")
         for name, values in row.items():
@@ -119,10 +120,11 @@ class _Image:
     def payload(self, info: ModelInfo | None) -> bytes:
         if isinstance(self.content, bytes):
             return self.content
-        height, width = self.content.shape[:2]
-        large = info and height * width > info.detail_size**2
-        pixels = resize(self.content, info.detail_size) if info and large else self.content
-        return pack_pixels(pixels, (width, height))
+        return pack_for(info, self.content)
+
+    def size(self) -> tuple[int, int]:
+        packed = isinstance(self.content, bytes) and unpack_pixels(self.content, self.name)
+        return packed[1] if packed else image_size(self.content, self.name)
 
 
 def _ready_to_send(before: ImageSource, after: ImageSource) -> tuple[_Image, _Image]:

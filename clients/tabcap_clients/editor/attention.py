@@ -11,6 +11,7 @@ from tabcap import Captioner, Edit, SetupError, TabcapError
 from tabcap.captioner import RequestOptions
 from tabcap.classes import classes_for, split_names
 from tabcap.images import read_pair
+from tabcap_clients.client.packing import pack_for
 from tabcap_clients.editor.saving import EditFiles
 from tabcap_clients.editor.server import Site, html, identify, jpeg
 from tabcap_clients.editor.zones import zones_page
@@ -36,6 +37,7 @@ class AttentionEditor:
         self._captioner, self._paths, self._files = captioner, (before, after), files
         self._classes, self._options, self._on_save = classes_for(model, classes) or [], options, on_save
         self._pixels = read_pair(before, after)
+        self._packed = [pack_for(model, pixels) for pixels in self._pixels]  # once, since every stroke sends them
         self._size = self._pixels[1].shape[1], self._pixels[1].shape[0]
         self._grids(files.load()[0])  # an edit that does not fit stops the editor before it starts
         # The same work has the same identity, so an open page carries on when its editor is started again.
@@ -48,6 +50,7 @@ class AttentionEditor:
         return Site(pages, {"/caption": self._caption, "/save": self._save}, self._identity)
 
     def _page(self) -> tuple[str, bytes]:
+        start: dict[str, Any]
         try:
             edit, path, revision = self._files.load()
             start = {"edit": self._grids(edit), "revision": revision, "file": path and str(path.absolute())}
@@ -61,7 +64,7 @@ class AttentionEditor:
         options = RequestOptions(edit=edit)
         if classes := self._asked_classes(query):
             options["classes"] = classes
-        return self._captioner.caption(*self._pixels, **options).model_dump(mode="json")
+        return self._captioner.caption(*self._packed, **options).model_dump(mode="json")
 
     def _save(self, edit: Edit, query: Mapping[str, str]) -> dict[str, Any]:
         def keep_boxes(earlier: Edit) -> Edit:

@@ -14,6 +14,7 @@ from served import assert_same_answer, metric, png, tabcap, wait_until
 from tabcap import Edit, InputError, Result, ServiceError, SetupError
 from tabcap.images import read_image, read_pair
 from tabcap_clients import Client
+from tabcap_clients.client.packing import pack_for
 from tabcap_serving import Pipeline
 
 
@@ -39,6 +40,8 @@ def test_paths_bytes_and_arrays_give_one_answer_in_the_originals_pixels(client, 
     assert (expected.id, expected.size) == ("gate", size)
     assert_same_answer(client.caption(*map(read_image, pair), id="gate"), expected)
     assert_same_answer(client.caption(read_image(pair[0]), tmp_path / "after.png", id="gate"), expected)
+    packed, edit = [pack_for(client.info(), read_image(image)) for image in pair], Edit(ignore=[(10, 10, 150, 100)])
+    assert_same_answer(client.caption(*packed, edit=edit), client.caption(*pair, edit=edit))
 
 
 def test_a_deep_pair_is_read_as_a_pair_whether_it_travels_as_files_or_as_pixels(client, files):

@@ -79,8 +79,8 @@ def _check_shared_values(
                 + (" or by its name in labelmap.txt" if names else "")
             )
         if len(colours) > 1 and (noun := classes.get(str(value), classes.get(OTHERS))):
-            for colour in colours:
-                notes.add(f'merged {{}} into "{noun}" as the value {value}', "colour", f"({colour})")
+            for described in colours:
+                notes.add(f'merged {{}} into "{noun}" as the value {value}', "colour", f"({described})")
 
 
 def _read_labelmap(path: Path) -> dict[Colour, str]:
