@@ -27,7 +27,7 @@ def free_port():
         return listener.getsockname()[1]
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
@@ -39,7 +39,7 @@ def _server(command, folder, port):
         subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as run,
     ):
         try:
-            wait_until(lambda: _listens(port))
+            wait_until(lambda: listens(port))
             yield port
         finally:
             run.kill()
