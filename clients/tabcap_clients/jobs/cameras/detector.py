@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 from tabcap import Captioner, Change, Edit, ModelInfo, Result, ServiceError, SetupError
-from tabcap.images import resize
 from tabcap.results import Attention, Box
 from tabcap.wording import label
 from tabcap_clients.jobs.cameras.areas import ignored_pixels
@@ -106,25 +105,23 @@ class Detector:
 
     def _caption(self, before: np.ndarray, after: np.ndarray, window: Box) -> Result:
         # A settled picture is sent as the same pixels each time, so the model encodes it only once.
-        first, second = (resize(self._layout.blanked(pixels, window), self._model.size) for pixels in (before, after))
+        # It is not resized here, since the model needs its true shape to take undistorted close-ups.
+        first, second = (np.ascontiguousarray(self._layout.blanked(pixels, window)) for pixels in (before, after))
         visible = self._layout.visible(window)
         edit = None if visible.all() or not self._model.editable else Edit(visible=visible.tolist())
         result = self._captioner.caption(first, second, edit=edit)
-        origin, scale = np.array(window[:2]), np.subtract(window[2:], window[:2]) / result.size
-        changes = [_placed(change, origin, scale) for change in result.changes]
+        changes = [_placed(change, window[0], window[1]) for change in result.changes]
         return result.model_copy(update={"changes": changes, "size": self._layout.size})
 
 
-def _placed(change: Change, origin: np.ndarray, scale: np.ndarray) -> Change:
+def _placed(change: Change, left: int, top: int) -> Change:
     fields: dict[str, object] = {"label": label(change)}
     for name in BOXES:
         if box := getattr(change, name):
-            fields[name] = tuple(np.rint(origin + scale * np.reshape(box, (2, 2))).astype(int).ravel().tolist())
+            fields[name] = box[0] + left, box[1] + top, box[2] + left, box[3] + top
     if change.outline:
         fields["outline"] = [
-            [[(x, y) for x, y in (origin + scale * ring).round(1).tolist()] for ring in polygon]
+            [[(round(x + left, 1), round(y + top, 1)) for x, y in ring] for ring in polygon]
             for polygon in change.outline
         ]
-    if change.area is not None:
-        fields["area"] = round(change.area * float(scale.prod()))
     return change.model_copy(update=fields)

@@ -115,7 +115,7 @@ function drawOverview(data, report) {
   const bins = Math.min(BARS, Math.max(samples.length, 50));
   const peaks = new Map();
   for (const { at, score } of data.samples) {
-    const bin = Math.min(bins - 1, Math.floor(share(at) * bins));
+    const bin = Math.min(bins - 1, Math.floor(share(at) * bins + 1e-6));
     if (score > (peaks.get(bin) ?? 0)) peaks.set(bin, score);
   }
   const grid = element("div", { className: "timeline" }, element("span", { className: "muted" }, "Activity"),
