@@ -4,7 +4,7 @@ from typing import Literal
 
 from tabcap.results import Event
 
-View = Literal["cameras", "land"]
+Viewpoint = Literal["cameras", "land"]
 """What a pair shows: things before a fixed camera, or ground from above. Each is also the name of a preset of nouns."""
 
 OTHER = "other"

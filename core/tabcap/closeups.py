@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from tabcap.categories import View
+from tabcap.categories import Viewpoint
 from tabcap.wording import one
 
 Window = tuple[float, float, float, float]
@@ -13,13 +13,13 @@ WHOLE: Window = (0, 0, 1, 1)
 MARGIN = 1.6  # a window's side over its change's
 SMALLEST = 0.14  # of the image's longer side: a closer look would show only blur
 
-_PHRASINGS: dict[View, tuple[str, ...]] = {
+_PHRASINGS: dict[Viewpoint, tuple[str, ...]] = {
     "cameras": ("a photo of {}", "a security camera picture of {}"),
     "land": ("an aerial photo of {}", "a satellite image of {}"),
 }
 
 
-def phrasings(noun: str, view: View) -> list[str]:
+def phrasings(noun: str, view: Viewpoint) -> list[str]:
     return [phrasing.format(one(noun.replace("_", " "))) for phrasing in _PHRASINGS[view]]
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from tabcap.categories import View
+from tabcap.categories import Viewpoint
 from tabcap.documents import Document, Strict
 from tabcap.family import BOTTLENECK_GRAPHS, CAPTIONER_GRAPHS, Family, GraphTraits
 
@@ -97,7 +97,7 @@ class CompactSpec(Strict):
 
 class Category(Strict):
     name: str
-    view: View
+    view: Viewpoint
     nouns: tuple[str, ...] = ()
     """Finer names than its own. With those of the other categories of its view, they are that view's preset."""
 

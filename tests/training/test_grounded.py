@@ -16,7 +16,7 @@ from tabcap_serving import Pipeline
 from tabcap_training.checkpoint import load_checkpoint
 from tabcap_training.config import read_config
 from tabcap_training.data.pairs import LabelledChange, Pair, Part
-from tabcap_training.objectives.targets import Truth
+from tabcap_training.objectives.targets import GroundTruth
 
 
 def tabcap(*arguments):
@@ -115,7 +115,7 @@ def test_the_bundled_models_second_run_goes_on_from_its_first():
 
 def test_targets_follow_a_pair_that_is_reversed_and_mirrored():
     change = LabelledChange(event="appeared", object="crate", after=Part(box=(8, 28, 16, 36)))
-    truth = Truth.of(Pair(id="p", before="a", after="b", split="train", size=(64, 64), changes=(change,)), 4)
+    truth = GroundTruth.of(Pair(id="p", before="a", after="b", split="train", size=(64, 64), changes=(change,)), 4)
     assert truth.caption() == "a crate has appeared on the left"
     turned = truth.reversed().mirrored((-1,))
     assert turned.caption() == "a crate has disappeared on the right"

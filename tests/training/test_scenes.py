@@ -13,7 +13,7 @@ from tabcap.errors import SetupError
 from tabcap_training.data.pairs import read_pairs
 from tabcap_training.data.scenes import SceneSettings, generate_scenes
 from tabcap_training.data.scenes.render import outline, render
-from tabcap_training.data.scenes.rules import View, draw_scene
+from tabcap_training.data.scenes.rules import Shot, draw_scene
 
 KINDS = SceneSettings().kinds
 
@@ -49,7 +49,7 @@ def test_the_kinds_of_change_are_equally_common():
 def test_a_box_is_tight_around_the_pixels_of_its_object(seed):
     scene = draw_scene(np.random.default_rng(seed), KINDS, 1)
     solid = replace(scene.views[1].solids[0], color="red", material="rubber")
-    view = View((solid,), scene.views[1].camera)
+    view = Shot((solid,), scene.views[1].camera)
     pixels = np.asarray(render(scene, view, 96)).astype(int)
     rows, columns = np.nonzero(pixels[..., 0] > 2 * pixels[..., 1])
     found = (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)

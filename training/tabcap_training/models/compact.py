@@ -62,7 +62,7 @@ class Grouping(nn.Module):
         return x + self.out(pooled[..., :-2]), centres, torch.stack(gaps, dim=-1), scores
 
 
-class Placing(nn.Module):
+class CentreEncoding(nn.Module):
     """Write each patch's object centre into its token, in terms that survive the bottleneck's averaging.
 
     The mean of a wave fades unless all patches name one centre, which tells one object from several. The mean of the
@@ -106,7 +106,7 @@ class AlignedComparison(nn.Module):
         self.blocks = nn.Sequential(*(LocalBlock(spec.width, grid) for _ in range(spec.blocks)))
         self.grouping = Grouping(spec.width, grid)
         self.last = nn.Sequential(LocalBlock(spec.width, grid), nn.LayerNorm(spec.width))
-        self.placing = Placing(spec.width)
+        self.placing = CentreEncoding(spec.width)
         self.cls = nn.Parameter(torch.randn(spec.width))
         self.appearance = nn.Linear(spec.width, spec.appearance_width)
         cells = torch.cartesian_prod(torch.arange(grid), torch.arange(grid)).float()

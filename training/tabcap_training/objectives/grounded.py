@@ -19,7 +19,7 @@ from tabcap_training.objectives.attention import PARTS, SOLID, appearance_loss, 
 from tabcap_training.objectives.base import Example, Objective, Start, word_model
 from tabcap_training.objectives.calibration import calibrate, observe
 from tabcap_training.objectives.outlining import Outlining
-from tabcap_training.objectives.targets import Truth, draw_readings
+from tabcap_training.objectives.targets import GroundTruth, draw_readings
 
 
 class GroundedConfig(Strict):
@@ -55,11 +55,11 @@ class Grounded(Objective):
         self.config, self.grid = config, self.model.spec.grid
         self.nouns = sorted({noun for noun, _ in kinds})
         self.classifier = nn.Linear(self.model.bottleneck.query.in_features, len(self.nouns) + 1)
-        self.truths: dict[tuple[str, str], Truth] = {}
+        self.truths: dict[tuple[str, str], GroundTruth] = {}
 
-    def truth(self, pair: Pair) -> Truth:
+    def truth(self, pair: Pair) -> GroundTruth:
         if (key := (pair.before, pair.after)) not in self.truths:
-            self.truths[key] = Truth.of(pair, self.grid)
+            self.truths[key] = GroundTruth.of(pair, self.grid)
         return self.truths[key]
 
     def forward(self, examples: Sequence[Example]) -> dict[str, Tensor]:
@@ -95,7 +95,7 @@ class Grounded(Objective):
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, device=self.model.mean.device)
 
-    def _augment(self, examples: Sequence[Example]) -> tuple[list[Truth], dict[str, Tensor]]:
+    def _augment(self, examples: Sequence[Example]) -> tuple[list[GroundTruth], dict[str, Tensor]]:
         """Reverse and mirror pairs whose captions we word ourselves. Cached features are mirrored as a grid."""
         truths, sides, orders = [], [], []
         cells = np.arange(self.grid**2).reshape(self.grid, self.grid)
@@ -115,7 +115,7 @@ class Grounded(Objective):
         return truths, self.model.encode_pair(*features.chunk(2))
 
     def _reading_loss(
-        self, normed: Tensor, own: np.ndarray, examples: Sequence[Example], truths: list[Truth]
+        self, normed: Tensor, own: np.ndarray, examples: Sequence[Example], truths: list[GroundTruth]
     ) -> Tensor:
         maps = np.zeros((len(truths), 2, 1 + self.config.regions, own.shape[-1]), np.float32)
         rows, columns, readings = [], [], []
@@ -129,7 +129,7 @@ class Grounded(Objective):
         inputs, targets = self.teacher_ids([reading.caption for reading in readings])
         return 6 * self.caption_loss(self.model.language(vectors, inputs), targets)
 
-    def _class_loss(self, patches: Tensor, truths: list[Truth]) -> Tensor:
+    def _class_loss(self, patches: Tensor, truths: list[GroundTruth]) -> Tensor:
         """Name the changed object in each patch. The classifier only shapes the tokens; it is not kept."""
         labels = np.zeros(patches.shape[:3], np.int64)
         for row, truth in enumerate(truths):
@@ -142,7 +142,7 @@ class Grounded(Objective):
         losses, named = losses.view_as(target), target > 0
         return 2 * (losses * ~named).mean() + 0.5 * ((losses * named).sum(1) / named.sum(1).clamp(min=1)).mean()
 
-    def _grouping_losses(self, scores: Tensor, centres: Tensor, truths: list[Truth]) -> dict[str, Tensor]:
+    def _grouping_losses(self, scores: Tensor, centres: Tensor, truths: list[GroundTruth]) -> dict[str, Tensor]:
         """A patch of a changed object attends to that object and names its centre; any other names its own."""
         cells = (np.indices((self.grid, self.grid), np.float32)[::-1].reshape(2, -1).T + 0.5) / self.grid
         true = np.broadcast_to(cells, centres.shape).copy()
@@ -167,7 +167,7 @@ class Grounded(Objective):
         }
 
 
-def _largest_parts(truth: Truth) -> np.ndarray:
+def _largest_parts(truth: GroundTruth) -> np.ndarray:
     parts = np.zeros((PARTS, *truth.covers.shape[1:]), np.float32)
     largest = np.argsort(-truth.covers.sum(axis=(1, 2, 3)))[:PARTS]
     parts[: len(largest)] = truth.covers[largest]

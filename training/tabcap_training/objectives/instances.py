@@ -6,7 +6,7 @@ from typing import Self
 import cv2
 import numpy as np
 
-from tabcap.categories import View
+from tabcap.categories import Viewpoint
 from tabcap_training.data.pairs import LabelledChange, Pair
 
 FINE = 4  # shares and borders are measured on a grid this much finer than the masks'
@@ -14,11 +14,11 @@ UNKNOWN = -1
 _FROM_ABOVE = {"land", "aerial", "overhead", "changes", "covers", "settlements"}
 
 
-def view_of(pair: Pair) -> View:
+def view_of(pair: Pair) -> Viewpoint:
     return "land" if pair.domain in _FROM_ABOVE else "cameras"
 
 
-def names_of(change: LabelledChange, view: View) -> tuple[str, str]:
+def names_of(change: LabelledChange, view: Viewpoint) -> tuple[str, str]:
     """What the change is on each date; empty where it is absent or not known."""
     if change.before_object or change.after_object:
         return change.before_object, change.after_object

@@ -14,7 +14,7 @@ FINE = 4  # centres are measured on a grid this much finer than the patches
 
 
 @dataclass(frozen=True)
-class Truth:
+class GroundTruth:
     nouns: tuple[str, ...]
     events: tuple[str, ...]
     covers: np.ndarray  # [changes, 2, grid, grid]
@@ -49,7 +49,7 @@ class Truth:
     def attention(self) -> np.ndarray:
         return focus_map(self.covers.sum(axis=0))
 
-    def region(self, rng: np.random.Generator) -> "Truth":
+    def region(self, rng: np.random.Generator) -> "GroundTruth":
         """One region as serving might pass it: a change, often with those that touch it, on one side or both."""
         first, alone = rng.integers(len(self.nouns)), rng.random() < 0.4
         sides = np.flatnonzero(self.covers[first].any(axis=(1, 2)))
@@ -63,13 +63,13 @@ class Truth:
         members[first, sides] = True
         return self._only(members)
 
-    def some(self, rng: np.random.Generator) -> "Truth":
+    def some(self, rng: np.random.Generator) -> "GroundTruth":
         """A few of the changes, as a patch mask leaves them."""
         members = np.zeros(self.covers.shape[:2], bool)
         members[rng.permutation(len(members))[: rng.integers(2, 4)]] = True
         return self._only(members)
 
-    def _only(self, members: np.ndarray) -> "Truth":
+    def _only(self, members: np.ndarray) -> "GroundTruth":
         covers = self.covers * members[..., None, None]
         shown = covers.any(axis=(2, 3))
         kept = np.flatnonzero(shown.any(axis=1))
@@ -80,7 +80,7 @@ class Truth:
             else self.events[i]
             for i in kept
         ]
-        return Truth(tuple(self.nouns[i] for i in kept), tuple(events), covers[kept], self.centres[kept])
+        return GroundTruth(tuple(self.nouns[i] for i in kept), tuple(events), covers[kept], self.centres[kept])
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Reading:
 
 
 def draw_readings(
-    truth: Truth, captions: tuple[str, ...], own: np.ndarray, regions: int, rng: np.random.Generator
+    truth: GroundTruth, captions: tuple[str, ...], own: np.ndarray, regions: int, rng: np.random.Generator
 ) -> list[Reading]:
     """The whole maps, the model's `own` or the true ones, then some regions.
 

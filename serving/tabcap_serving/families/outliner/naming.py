@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import TypeAdapter
 from tokenizers import Tokenizer
 
-from tabcap.categories import View
+from tabcap.categories import Viewpoint
 from tabcap.closeups import WHOLE, Window, closeup, closeup_map, phrasings, window_around
 from tabcap.request import SIDES
 from tabcap.tensors import Row, Signature, Tensors, row_count, tensor, texts
@@ -67,7 +67,7 @@ class Naming(Stage):
     def _name(self, row: Row) -> list[Names]:
         if not (count := np.count_nonzero(row["region_scores"])):
             return []
-        view: View = "land" if row["on_land"][0] else "cameras"
+        view: Viewpoint = "land" if row["on_land"][0] else "cameras"
         cells = row["region_cells"] == np.arange(1, count + 1)[:, None, None, None]
         vectors = row["region_vectors"].reshape(len(row["region_scores"]), 2, -1)[:count]
         read = self.sessions["naming"].run({"vectors": vectors, "embeddings": self._look(row, cells)})
@@ -93,7 +93,7 @@ class Naming(Stage):
             ][0]
         return embeddings
 
-    def _asked(self, classes: list[str], view: View) -> Nouns | None:
+    def _asked(self, classes: list[str], view: Viewpoint) -> Nouns | None:
         """None if the caller gave no names but presets."""
         vocabulary = self._vocabulary
         own = [name for name in classes if name.casefold() not in vocabulary.views]
@@ -103,7 +103,7 @@ class Naming(Stage):
         names = [*own, *(noun for noun in preset if noun not in map(str.casefold, own))]
         return vocabulary.nouns(names, np.stack([self._embedding(name, view) for name in names]), view)
 
-    def _embedding(self, name: str, view: View) -> np.ndarray:
+    def _embedding(self, name: str, view: Viewpoint) -> np.ndarray:
         if (row := self._vocabulary.stored_row(name, view)) is not None:
             return self._vocabulary.stored.embeddings[row]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from tokenizers import Tokenizer
 
-from tabcap.categories import CLOUD, OTHER, View, lead
+from tabcap.categories import CLOUD, OTHER, Viewpoint, lead
 from tabcap.documents import Strict
 from tabcap.results import UNNAMED, Event
 from tabcap.spec import ModelSpec, OutlinerSpec
@@ -51,10 +51,10 @@ class Vocabulary:
     def preset(self, view: str) -> list[str]:
         return [self.stored.names[row] for row in self._rows(view)]
 
-    def stored_row(self, name: str, view: View) -> int | None:
+    def stored_row(self, name: str, view: Viewpoint) -> int | None:
         return next((row for row in self._rows(view) if self.stored.names[row] == name.casefold()), None)
 
-    def nouns(self, names: list[str], embeddings: np.ndarray, view: View) -> Nouns:
+    def nouns(self, names: list[str], embeddings: np.ndarray, view: Viewpoint) -> Nouns:
         """A caller's names. One that is not stored belongs to the categories of the nouns that it is like."""
         likeness = (embeddings @ self.stored.embeddings.T)[..., None] + np.where(self.stored.categories, 0, -np.inf)
         chances = _softmax(KINSHIP * likeness.max(axis=1) + self._within(view))
@@ -63,7 +63,7 @@ class Vocabulary:
                 chances[index] = self.stored.categories[row]
         return Nouns(names, embeddings, chances)
 
-    def name(self, logits: np.ndarray, seen: np.ndarray, dates: np.ndarray, view: View, asked: Nouns | None) -> Names:
+    def name(self, logits: np.ndarray, seen: np.ndarray, dates: np.ndarray, view: Viewpoint, asked: Nouns | None) -> Names:
         """`logits` [2, categories] and the embeddings `seen` are of both dates; `dates` says which hold the change."""
         chances = _softmax(logits + self._within(view))
         if view == "land":
@@ -108,7 +108,7 @@ class Vocabulary:
             event=event, category=category, object=noun, object_score=score, before_object=before, after_object=after
         )
 
-    def _noun(self, chances: np.ndarray, seen: np.ndarray, view: View, asked: Nouns | None) -> tuple[str, str, float]:
+    def _noun(self, chances: np.ndarray, seen: np.ndarray, view: Viewpoint, asked: Nouns | None) -> tuple[str, str, float]:
         return (
             self._asked(chances, seen, view, asked)
             if asked
@@ -123,7 +123,7 @@ class Vocabulary:
             return name, self.stored.names[rows[best]], round(float(chance * shares[best]), 4)
         return name, name, round(float(chance), 4)
 
-    def _asked(self, chances: np.ndarray, seen: np.ndarray, view: View, asked: Nouns) -> tuple[str, str, float]:
+    def _asked(self, chances: np.ndarray, seen: np.ndarray, view: Viewpoint, asked: Nouns) -> tuple[str, str, float]:
         own, stored = (
             SOFTER * nouns.embeddings @ seen + CATEGORY_WEIGHT * np.log(nouns.categories @ chances + 1e-6)
             for nouns in (asked, self.stored)
@@ -138,7 +138,7 @@ class Vocabulary:
     def _rows(self, view: str) -> list[int]:
         return np.flatnonzero(self.stored.categories[:, self.views == view].any(axis=1)).tolist()
 
-    def _within(self, view: View) -> np.ndarray:
+    def _within(self, view: Viewpoint) -> np.ndarray:
         return np.where(self.views == view, 0, -np.inf)
 
 

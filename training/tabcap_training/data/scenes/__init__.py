@@ -15,7 +15,7 @@ from tabcap.documents import Document
 from tabcap.errors import SetupError
 from tabcap_training.data.pairs import HEADER, LabelledChange, Pair, Part, write_pairs
 from tabcap_training.data.scenes.render import outline, render
-from tabcap_training.data.scenes.rules import Kind, Solid, Step, View, draw_scene
+from tabcap_training.data.scenes.rules import Kind, Solid, Step, Shot, draw_scene
 from tabcap_training.data.templates import CLEVR, EVENTS, SPLITS, five_paragraphs
 from tabcap_training.data.wording import PAPER_TEMPLATES
 
@@ -110,8 +110,8 @@ def _make_scene(folder: Path, settings: SceneSettings, index: int) -> tuple[list
     )
 
 
-def _label(step: Step, before: View, after: View, size: int) -> LabelledChange:
-    def part(solid: Solid | None, view: View) -> Part | None:
+def _label(step: Step, before: Shot, after: Shot, size: int) -> LabelledChange:
+    def part(solid: Solid | None, view: Shot) -> Part | None:
         box = outline(solid, view, size) if solid else None
         return Part(box=box) if box else None
 

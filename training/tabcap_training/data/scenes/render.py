@@ -9,7 +9,7 @@ from embreex.rtcore_scene import EmbreeScene
 from PIL import Image
 
 from tabcap.results import Box
-from tabcap_training.data.scenes.rules import COLORS, RADII, Scene, Solid, View
+from tabcap_training.data.scenes.rules import COLORS, RADII, Storyboard, Solid, Shot
 
 _floats = partial(np.array, dtype=np.float32)  # all that Embree takes
 
@@ -27,7 +27,7 @@ _ROOM = _floats(
 _device = cache(EmbreeDevice)
 
 
-def render(scene: Scene, view: View, size: int) -> Image.Image:
+def render(scene: Storyboard, view: Shot, size: int) -> Image.Image:
     world = _World(scene, view)
     directions = _pixel_directions(size * SAMPLES) @ _camera_axes(view.camera)
     colors = world.trace(np.tile(_floats(view.camera), (len(directions), 1)), directions, bounces=1)
@@ -35,7 +35,7 @@ def render(scene: Scene, view: View, size: int) -> Image.Image:
     return Image.fromarray(pixels).reduce(SAMPLES)
 
 
-def outline(solid: Solid, view: View, size: int) -> Box | None:
+def outline(solid: Solid, view: Shot, size: int) -> Box | None:
     """The box around all of an object, hidden or not; None if it lies outside the picture."""
     seen = (_triangles(solid).reshape(-1, 3) - view.camera) @ _camera_axes(view.camera).T
     points = ((seen[:, :2] / seen[:, 2:] * FOCAL + 1) * size / 2).clip(0, size)
@@ -44,7 +44,7 @@ def outline(solid: Solid, view: View, size: int) -> Box | None:
 
 
 class _World:
-    def __init__(self, scene: Scene, view: View) -> None:
+    def __init__(self, scene: Storyboard, view: Shot) -> None:
         self.geometry = EmbreeScene(_device())
         for triangles in (*_ROOM, *map(_triangles, view.solids)):
             TriangleMesh(self.geometry, np.ascontiguousarray(triangles))

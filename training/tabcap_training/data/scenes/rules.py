@@ -56,16 +56,16 @@ class Step:
 
 
 @dataclass(frozen=True)
-class View:
+class Shot:
     solids: tuple[Solid, ...]
     camera: np.ndarray
 
 
 @dataclass(frozen=True)
-class Scene:
+class Storyboard:
     steps: tuple[Step, ...]
-    views: tuple[View, ...]  # view k shows the first k steps done
-    distractor: View  # nothing done, from another viewpoint
+    views: tuple[Shot, ...]  # view k shows the first k steps done
+    distractor: Shot  # nothing done, from another viewpoint
     lights: np.ndarray
     backdrop: np.ndarray  # the colours of the floor, the two walls and the sky
 
@@ -78,7 +78,7 @@ def pick(rng: np.random.Generator, choices: Sequence[T]) -> T:
     return choices[rng.integers(len(choices))]
 
 
-def draw_scene(rng: np.random.Generator, kinds: Sequence[Kind], changes: int) -> Scene:
+def draw_scene(rng: np.random.Generator, kinds: Sequence[Kind], changes: int) -> Storyboard:
     # These are drawn once, so that retrying a crowded layout does not make adds and moves rarer.
     count, chosen = int(rng.integers(4, 7)), [pick(rng, kinds) for _ in range(changes)]
     while True:
@@ -87,12 +87,12 @@ def draw_scene(rng: np.random.Generator, kinds: Sequence[Kind], changes: int) ->
             break
         except _Crowded:
             continue
-    views = [View(solids, CAMERA)]
+    views = [Shot(solids, CAMERA)]
     for step in steps:
         kept = tuple(solid for solid in views[-1].solids if solid != step.old)
-        views.append(View((*kept, step.new) if step.new else kept, CAMERA + rng.uniform(-1.5, 1.5, 3)))
-    distractor = View(solids, CAMERA + rng.uniform(-1.5, 1.5, 3))
-    return Scene(steps, tuple(views), distractor, LIGHTS + rng.uniform(-1, 1, (3, 3)), rng.permutation(BACKDROPS)[:4])
+        views.append(Shot((*kept, step.new) if step.new else kept, CAMERA + rng.uniform(-1.5, 1.5, 3)))
+    distractor = Shot(solids, CAMERA + rng.uniform(-1.5, 1.5, 3))
+    return Storyboard(steps, tuple(views), distractor, LIGHTS + rng.uniform(-1, 1, (3, 3)), rng.permutation(BACKDROPS)[:4])
 
 
 def _lay_out(rng: np.random.Generator, count: int, kinds: list[Kind]) -> tuple[tuple[Solid, ...], tuple[Step, ...]]:
