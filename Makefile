@@ -1,6 +1,6 @@
 PYTHON ?= python3
 REPOSITORY ?= build/model_repository
-CONFIG ?= compact
+CONFIG ?= bundled
 
 BIN := .venv/bin
 # The last choice stands until another is made.

@@ -15,11 +15,12 @@ import tabcap
 import tabcap_export
 import tabcap_serving
 from tabcap.bundled import BUNDLED_CHECKPOINT, example_pairs
+from tabcap.fingerprints import checkpoint_hash
 from tabcap.spec import Decoding, ModelSpec, Tab4idcSpec
 from tabcap_export.triton_config import TEMPLATES
 from tabcap_serving.repository import Device, Precision, Repository, Runtime
 from tabcap_training import models as networks
-from tabcap_training.checkpoint import Checkpoint, checkpoint_hash, save_checkpoint
+from tabcap_training.checkpoint import Checkpoint, save_checkpoint
 from tabcap_training.models import build_model
 from tabcap_training.models.network import TabNetwork
 

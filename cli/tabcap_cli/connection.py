@@ -1,20 +1,23 @@
 """Where the captioning commands send their pairs: a server, a repository, or the bundled model."""
 
-import hashlib
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tabcap.bundled import BUNDLED_CHECKPOINT
+from tabcap.bundled import BUNDLED_CHECKPOINT, RELEASE_1_CHECKPOINT
 from tabcap.captioner import Captioner
 from tabcap.errors import SetupError
+from tabcap.fingerprints import checkpoint_hash, fingerprint
 from tabcap_cli.console import say
+
+if TYPE_CHECKING:
+    from tabcap_serving.repository import Precision
 
 Url = Annotated[str | None, typer.Option("--url", metavar="HOST:PORT", help="Call this server.")]
 RepositoryOption = Annotated[
@@ -42,15 +45,31 @@ def open_captioner(url: str | None, repository: Path | None, timeout: float = 12
         yield Pipeline(repository or bundled_repository())
 
 
+def earlier_bundled_repository(out: Path) -> Path | None:
+    """The repository of release 1's bundled model, if the job in `out` began with that model."""
+    from tabcap_clients.jobs.journal import Run
+
+    try:
+        used = Run.read(out / "run.json").model.get("fingerprint")
+    except SetupError:  # there is no job yet, or the job will say what is wrong with the folder
+        return None
+    for precision in ("int8", "fp32"):
+        if used == fingerprint(checkpoint_hash(RELEASE_1_CHECKPOINT), precision):
+            say(f"{out} began with release 1's model and goes on with it. For today's model, choose another --out.")
+            return _exported(RELEASE_1_CHECKPOINT, precision)
+    return None
+
+
 def bundled_repository() -> Path:
-    """The bundled model's repository in the user's cache, exported on first use and again if it is damaged."""
+    return _exported(BUNDLED_CHECKPOINT, None)
+
+
+def _exported(checkpoint: Path, precision: "Precision | None") -> Path:
+    """A repository in the user's cache, exported on first use and again if it is damaged."""
     from platformdirs import user_cache_path
 
-    digest = hashlib.sha256()
-    for file in sorted(BUNDLED_CHECKPOINT.iterdir()):
-        digest.update(file.read_bytes())
     cache = Path(os.environ.get("TABCAP_CACHE") or user_cache_path("tabcap"))
-    folder = cache / f"compact-{version('tabcap')}-{digest.hexdigest()[:12]}"
+    folder = cache / f"compact-{version('tabcap')}-{fingerprint(checkpoint_hash(checkpoint), precision or '')[:12]}"
     if not _is_whole(folder):
         say(f"Exporting the bundled model to {folder}; this is done once.")
         from filelock import FileLock
@@ -61,7 +80,7 @@ def bundled_repository() -> Path:
         with FileLock(f"{folder}.lock"):
             if not _is_whole(folder):  # another process may have held the lock to do just this
                 shutil.rmtree(folder, ignore_errors=True)
-                export(BUNDLED_CHECKPOINT, folder, progress=lambda message: say(f"  {message}"))
+                export(checkpoint, folder, precision=precision, progress=lambda message: say(f"  {message}"))
     return folder
 
 

@@ -16,7 +16,7 @@ import typer
 from tabcap.captioner import Captioner
 from tabcap.classes import Only, read_classes
 from tabcap.errors import SetupError
-from tabcap_cli.connection import RepositoryOption, Url, open_captioner
+from tabcap_cli.connection import RepositoryOption, Url, earlier_bundled_repository, open_captioner
 from tabcap_cli.console import console, say
 
 if TYPE_CHECKING:
@@ -69,7 +69,10 @@ class Job:
         return Only.read(self.only or ())
 
     def captioner(self) -> AbstractContextManager[Captioner]:
-        return open_captioner(self.url, self.repository, self.timeout)
+        chosen = self.url or self.repository or self.overwrite
+        return open_captioner(
+            self.url, self.repository if chosen else earlier_bundled_repository(self.out), self.timeout
+        )
 
     def run(
         self, source: "Source[Any]", captioner: Captioner, on_event: Callable[[Any], None] = lambda event: None

@@ -7,7 +7,7 @@ from tabcap_cli.console import say
 
 def train(
     configs: Annotated[
-        list[str], typer.Argument(metavar="CONFIG...", help='TOML files or bundled names such as "compact", in order.')
+        list[str], typer.Argument(metavar="CONFIG...", help='TOML files or bundled names such as "finetune", in order.')
     ],
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one key, e.g. optimizer.rate=1e-3.")

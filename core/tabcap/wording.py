@@ -32,13 +32,16 @@ def several(noun: str) -> str:
     if noun in _UNCOUNTED:
         return f"patches of {noun}"
     first, space, last = ("object" if noun == UNNAMED else noun).rpartition(" ")
-    if last in _IRREGULAR:
-        last = _IRREGULAR[last]
-    elif last.endswith("y") and last[-2:-1] not in "aeiou":
-        last = last[:-1] + "ies"
-    else:
-        last += "es" if last.endswith(("s", "x", "ch", "sh")) else "s"
-    return first + space + last
+    return first + space + _IRREGULAR.get(last, trained_plural(last))
+
+
+def trained_plural(noun: str) -> str:
+    """As it stands in the vocabulary of a model that learns its nouns. Stored checkpoints depend on this rule."""
+    if noun == "person":
+        return "people"
+    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
+        return noun[:-1] + "ies"
+    return noun + ("es" if noun.endswith(("s", "x", "ch", "sh")) else "s")
 
 
 def label(change: Change) -> str:

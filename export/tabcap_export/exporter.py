@@ -1,6 +1,5 @@
 """A checkpoint in, the next version of a model repository out."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
@@ -13,6 +12,7 @@ import torch
 from tabcap.bundled import BUNDLED_CHECKPOINT, example_pairs
 from tabcap.errors import InputError, SetupError
 from tabcap.files import file_hash
+from tabcap.fingerprints import checkpoint_hash, fingerprint
 from tabcap.images import image_size
 from tabcap_export import triton_config
 from tabcap_export.engines import EngineBuilder
@@ -38,7 +38,7 @@ from tabcap_serving.repository import (
 )
 from tabcap_serving.runtimes.gpu import gpu_name
 from tabcap_serving.runtimes.onnx import CUDA
-from tabcap_training.checkpoint import Checkpoint, checkpoint_hash, load_checkpoint, locate
+from tabcap_training.checkpoint import Checkpoint, load_checkpoint, locate
 
 Progress = Callable[[str], None]
 
@@ -111,7 +111,7 @@ def _write_version(
             builder.build(draft.path / f"{name}.onnx", graph)
     model = ServedModel(
         version=version,
-        fingerprint=hashlib.sha256(f"{source} {target.precision}".encode()).hexdigest()[:16],
+        fingerprint=fingerprint(source, target.precision),
         spec=checkpoint.spec,
         graphs=signatures,
         engines=builder.record if builder else None,

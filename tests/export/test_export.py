@@ -11,10 +11,10 @@ import pytest
 import torch
 
 from tabcap import SetupError
+from tabcap.fingerprints import checkpoint_hash
 from tabcap_export import export, exporter, graphs
 from tabcap_serving import Pipeline
 from tabcap_serving.repository import Repository
-from tabcap_training.checkpoint import checkpoint_hash
 
 
 @pytest.fixture

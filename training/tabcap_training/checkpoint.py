@@ -1,6 +1,5 @@
 """A checkpoint is a folder: `spec.json`, `weights.safetensors` and `tokenizer.json`. Nothing in it is a pickle."""
 
-import hashlib
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,14 +8,15 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from tokenizers import Tokenizer
 
-from tabcap.bundled import BUNDLED_CHECKPOINT
+from tabcap.bundled import BUNDLED_CHECKPOINT, RELEASE_1_CHECKPOINT
 from tabcap.errors import SetupError
-from tabcap.files import file_hash
+from tabcap.fingerprints import CHECKPOINT_FILES
 from tabcap.spec import ModelSpec
 from tabcap_training.models import build_model
 from tabcap_training.models.network import Network
 
-SPEC, WEIGHTS, TOKENIZER = FILES = ("spec.json", "weights.safetensors", "tokenizer.json")
+SPEC, WEIGHTS, TOKENIZER = FILES = CHECKPOINT_FILES
+_BUNDLED = {folder.name: folder for folder in (BUNDLED_CHECKPOINT, RELEASE_1_CHECKPOINT)}
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Checkpoint:
 
 
 def locate(name: str | Path) -> Path:
-    """A checkpoint's folder; "compact" names the bundled one."""
-    folder = BUNDLED_CHECKPOINT if str(name) == "compact" and not Path(name).exists() else Path(name)
+    """A checkpoint's folder; "compact" names the bundled one, and "compact-1" release 1's."""
+    folder = Path(name) if Path(name).exists() else _BUNDLED.get(str(name), Path(name))
     if folder.is_file():
         raise SetupError(
             f"{folder} is a file, but a checkpoint is a folder; `tabcap import` converts the authors' files"
@@ -92,10 +92,6 @@ def recover_checkpoint(folder: Path) -> None:
     folder = folder.resolve()
     if not folder.exists() and (previous := _beside(folder, "previous")).exists():
         previous.rename(folder)
-
-
-def checkpoint_hash(folder: Path) -> str:
-    return hashlib.sha256(b"".join(bytes.fromhex(file_hash(folder / name)) for name in FILES)).hexdigest()
 
 
 def _beside(folder: Path, suffix: str) -> Path:

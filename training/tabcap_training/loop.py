@@ -19,13 +19,14 @@ from tabcap_training.config import OptimizerConfig, TrainConfig
 from tabcap_training.data.pairs import Pair, read_pairs
 from tabcap_training.data.recipe import is_made, make_set
 from tabcap_training.objectives.base import Example, Objective, Start
-from tabcap_training.run_state import RunState
+from tabcap_training.run_state import RunState, as_it_began
 
 REPORT_EVERY = 25
 
 
 def train(config: TrainConfig, report: Callable[[str], None]) -> Path:
     """Train, or go on where `config.out` was left, and return the folder of the best checkpoint."""
+    config = as_it_began(config)
     # The other processes wait while the first one fills the feature cache or validates.
     patience = InitProcessGroupKwargs(timeout=timedelta(hours=12))
     # Unless told `cpu`, accelerate lets torchrun's processes on a machine with no GPU each train alone.

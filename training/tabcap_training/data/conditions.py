@@ -35,7 +35,7 @@ def weathered(views: list[View], rng: np.random.Generator) -> list[View]:
             x = _lit(x, rng)
         if wet and rng.random() < 0.8:
             x = _rained(x, rng)
-        pixels = (x * 255).clip(0, 255).astype(np.uint8)
+        pixels: np.ndarray = (x * 255).clip(0, 255).astype(np.uint8)
         warp = shake(size, 5 if shaky else 0.3, rng)
         pixels = cv2.warpAffine(pixels, warp, (size, size), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
         if stamped:

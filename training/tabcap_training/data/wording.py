@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tabcap.findings import ONE, OTHER_COVER, SEVERAL, Findings
+from tabcap.wording import trained_plural
 
 NO_CHANGE = "there is no change"
 PLACES = (
@@ -45,14 +46,6 @@ class Fact:
     y: float
 
 
-def plural(noun: str) -> str:
-    if noun == "person":
-        return "people"
-    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
-        return noun[:-1] + "ies"
-    return noun + ("es" if noun.endswith(("s", "x", "ch", "sh")) else "s")
-
-
 def place(x: float, y: float) -> str:
     return PLACES[min(2, int(3 * y))][min(2, int(3 * x))]
 
@@ -76,7 +69,7 @@ def describe(facts: Sequence[Fact]) -> str:
         return NO_CHANGE
     main, count = main_change(facts)
     noun = main.object or "object"
-    subject = f"{plural(noun)} have" if count > 1 else f"{'an' if noun[0] in 'aeiou' else 'a'} {noun} has"
+    subject = f"{trained_plural(noun)} have" if count > 1 else f"{'an' if noun[0] in 'aeiou' else 'a'} {noun} has"
     return f"{subject} {main.event} {place(main.x, main.y)}"
 
 

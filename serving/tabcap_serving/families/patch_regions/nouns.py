@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from tabcap.results import UNNAMED
 from tabcap.spec import ModelSpec
-from tabcap.wording import several
+from tabcap.wording import trained_plural
 from tabcap_serving.stages.decoder import Sentence
 
 _ARTICLES, _VERBS = ("a", "an"), ("has", "have")
@@ -30,7 +30,7 @@ class NounReader:
         vocabulary = tokenizer.get_vocab()
         grammar = {*_ARTICLES, *_VERBS, *_OTHER_WORDS.split()}
         words = [word for word in sorted(vocabulary) if word not in grammar and word[0].isalnum()]
-        singular = {several(word): word for word in words}
+        singular = {trained_plural(word): word for word in words}
         self._nouns = {vocabulary[word]: singular.get(word, word) for word in words}
         self._articles, self._verbs = ({vocabulary.get(word) for word in kind} for kind in (_ARTICLES, _VERBS))
 
