@@ -70,9 +70,8 @@ class Job:
 
     def captioner(self) -> AbstractContextManager[Captioner]:
         chosen = self.url or self.repository or self.overwrite
-        return open_captioner(
-            self.url, self.repository if chosen else earlier_bundled_repository(self.out), self.timeout
-        )
+        repository = self.repository if chosen else earlier_bundled_repository(self.out)
+        return open_captioner(self.url, repository, self.timeout)
 
     def run(
         self, source: "Source[Any]", captioner: Captioner, on_event: Callable[[Any], None] = lambda event: None

@@ -1,5 +1,7 @@
 """A change in words, from its fields. Nothing goes the other way: no code reads a caption to learn a fact."""
 
+import unicodedata
+
 from tabcap.results import UNNAMED, Change
 
 _UNCOUNTED = {
@@ -23,7 +25,8 @@ def one(noun: str) -> str:
     """With its article: a bus, an animal, water."""
     if noun in _UNCOUNTED or noun.lower().startswith(("a ", "an ", "the ")):
         return noun
-    vowel = noun.lower().startswith(tuple("aeiou")) and not noun.lower().startswith(_CONSONANT_SOUNDS)
+    letters = unicodedata.normalize("NFD", noun.lower())
+    vowel = letters.startswith(tuple("aeiou")) and not letters.startswith(_CONSONANT_SOUNDS)
     return f"{'an' if vowel else 'a'} {noun}"
 
 

@@ -140,7 +140,7 @@ def test_a_map_forced_where_nothing_changed_makes_those_patches_the_change(pipel
 
 def test_the_decoder_says_a_noun_that_it_never_learnt(pipeline, pair):
     result = pipeline.caption(*pair, edit=Edit(focus=(RIGHT,)), classes=["Öl_drum"])
-    assert (result.changes[0].object, result.caption) == ("Öl_drum", "a Öl_drum has appeared on the right")
+    assert (result.changes[0].object, result.caption) == ("Öl_drum", "an Öl_drum has appeared on the right")
 
 
 def test_the_land_preset_gives_a_cover_for_both_dates(pipeline, pair):

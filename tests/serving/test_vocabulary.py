@@ -1,0 +1,57 @@
+"""Choosing a change's names. Each noun's embedding here is an axis of its own, so the right answer is plain."""
+
+import numpy as np
+import pytest
+
+from tabcap.spec import Category, OutlinerSpec
+from tabcap_serving.families.outliner.vocabulary import Vocabulary
+
+SIZES = OutlinerSpec(
+    categories=(
+        Category(name="person", view="cameras"),
+        Category(name="vehicle", view="cameras", nouns=("car", "truck")),
+        *(Category(name=name, view="land") for name in ("cloud", "building", "water", "vegetation", "field")),
+    )
+)
+CATEGORIES = [category.name for category in SIZES.categories]
+NOUNS = [*(noun for noun, _ in SIZES.nouns), "forklift", "pallet"]
+AXES = dict(zip(NOUNS, np.eye(len(NOUNS)), strict=True))
+VOCABULARY = Vocabulary(SIZES, np.eye(len(NOUNS))[:-2])
+
+
+def names(before, after, looks_like=(), view="cameras", classes=None):
+    logits = np.array([[12.0 * (name == shown) for name in CATEGORIES] for shown in (before, after)])
+    seen = np.zeros((2, len(NOUNS))) + sum(20 * AXES[noun] for noun in looks_like)
+    asked = classes and VOCABULARY.nouns(classes, np.array([AXES[name] for name in classes]), view)
+    found = VOCABULARY.name(logits, seen, np.array([bool(before), bool(after)]), view, asked)
+    return found.event, found.category, found.object, found.before_object, found.after_object
+
+
+def test_the_finest_sure_noun_is_said_and_otherwise_the_category():
+    assert names(None, "vehicle", ["truck"]) == ("appeared", "vehicle", "truck", None, "truck")
+    assert names("vehicle", None, ["truck", "car"]) == ("disappeared", "vehicle", "vehicle", "vehicle", None)
+
+
+def test_one_kind_on_both_dates_has_moved_and_two_kinds_have_changed():
+    assert names("person", "person") == ("moved", "person", "person", "person", "person")
+    assert names("person", "vehicle", ["car"]) == ("changed", "vehicle", "car", "person", "car")
+
+
+def test_a_callers_name_is_chosen_unless_none_fits():
+    assert names(None, "vehicle", ["forklift"], classes=["pallet", "forklift"])[1:3] == ("vehicle", "forklift")
+    assert names(None, "person", ["person"], classes=["pallet", "forklift"])[1:3] == ("other", "an object")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "event", "category"),
+    [
+        ("field", "building", "appeared", "building"),
+        ("building", "field", "disappeared", "building"),
+        ("field", "water", "appeared", "water"),
+        ("vegetation", "field", "disappeared", "vegetation"),
+        ("building", "cloud", "appeared", "other"),
+    ],
+)
+def test_land_is_named_after_the_leading_cover_and_tells_both(before, after, event, category):
+    found = names(before, after, view="land")
+    assert (*found[:2], *found[3:]) == (event, category, before, after)
