@@ -62,7 +62,7 @@ _EXTRAS = {
         "tensorboard",
         "yaml",
     ),
-    "geo": ("rasterio",),
+    "geo": ("rasterio", "pyogrio", "scipy", "shapely"),
     "video": ("av", "paho", "requests"),
 }
 

@@ -1,3 +1,5 @@
+"""Rasters as people have them: other grids, types, bands, gaps and damage."""
+
 import json
 import os
 
@@ -5,48 +7,25 @@ import numpy as np
 import pytest
 import rasterio
 import rasterio.shutil
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from PIL import Image
 from rasterio import warp
 from rasterio.control import GroundControlPoint
 
 import needs
-from difference import DifferenceCaptioner, ground, with_block
+from difference import ground, with_block
 from jobs import NORTH, UTM, WEST, rows, table, write_raster
+from rasters import BUILT, HOUSE, LAND, codes, compare, features, properties, summary_of
 from tabcap import SetupError
-from tabcap_clients.jobs.job import run_job
-from tabcap_clients.jobs.land import open_rasters
 
-LAND = ground(448, 640)
-HOUSE = (208, 208, 240, 240)  # where four tiles overlap
-BUILT = with_block(LAND, HOUSE)
 HOUSE_IN_UTM = (WEST + 104, NORTH - 120, WEST + 120, NORTH - 104)
-PATCH = 8.1  # metres
-
-
-def compare(folder, before, after, **options):
-    """Arrays are written on the usual grid. The captioner heeds no mask, as the encoder does not."""
-    paths = [
-        write_raster(folder / name, given) if isinstance(given, np.ndarray) else given
-        for name, given in (("before.tif", before), ("after.tif", after))
-    ]
-    captioner = DifferenceCaptioner(heedless=True)
-    with open_rasters(*map(str, paths), captioner.info(), **options) as source:
-        return run_job(source, captioner, folder / "out")
-
-
-def features(folder):
-    collection = json.loads((folder / "out/changes.geojson").read_text())
-    assert collection["type"] == "FeatureCollection"
-    return collection["features"]
+BLUR = 2.1  # metres, by which resampling widens a white roof
 
 
 def assert_only_the_house_is_found(folder):
     (feature,) = features(folder)
     xs, ys = warp.transform("EPSG:4326", UTM, *zip(*feature["geometry"]["coordinates"][0], strict=True))
-    assert (min(xs), min(ys), max(xs), max(ys)) == pytest.approx(HOUSE_IN_UTM, abs=PATCH)
-    assert feature["properties"]["label"] == "an object has appeared"
+    assert (min(xs), min(ys), max(xs), max(ys)) == pytest.approx(HOUSE_IN_UTM, abs=BLUR)
+    assert feature["properties"]["label"] == "a field has become a building"
     with rasterio.open(folder / "out/attention.tif") as attention:
         points = warp.transform(UTM, attention.crs, [WEST + 112, WEST + 150], [NORTH - 112, NORTH - 112])
         on_it, beside_it = attention.sample(zip(*points, strict=True))
@@ -61,14 +40,6 @@ def test_a_change_that_four_tiles_see_is_reported_once_in_its_place(tmp_path):
     assert np.sum((x[1:] - x[:-1]) * (y[1:] + y[:-1])) < 0, "RFC 7946 wants the outer ring anticlockwise"
     with rasterio.open(tmp_path / "out/attention.tif") as attention, rasterio.open(tmp_path / "after.tif") as after:
         assert (attention.crs, attention.transform, attention.shape) == (after.crs, after.transform, after.shape)
-
-
-@settings(max_examples=12)
-@given(st.integers(0, 560), st.integers(0, 400), st.integers(32, 500), st.integers(32, 300))
-def test_one_block_anywhere_is_one_change(tmp_path_factory, x, y, width, height):
-    folder, block = tmp_path_factory.mktemp("block"), (x, y, min(640, x + width), min(448, y + height))
-    compare(folder, LAND, with_block(LAND, block))
-    assert [feature["properties"]["box"] for feature in features(folder)] == [pytest.approx(block, abs=16)]
 
 
 def test_a_second_run_reuses_every_tile_and_gives_the_same_files(tmp_path):
@@ -255,18 +226,16 @@ def test_rasters_that_cannot_be_compared_are_refused_with_the_cause(tmp_path):
 def test_very_fine_imagery_gets_larger_tiles(tmp_path):
     fine = write_raster(tmp_path / "fine.tif", ground(200, 3000), resolution=0.1)
     assert compare(tmp_path, fine, fine).warnings == []
-    assert 1.5 <= rows(tmp_path / "out")[0]["size"][0] * 0.1 / 64 <= 3
+    assert 0.375 <= rows(tmp_path / "out")[0]["size"][0] * 0.1 / 256 <= 0.75
 
 
 @pytest.mark.parametrize(
-    ("names", "bands", "metres"),
-    [
-        (("sentinel2-bercy/2016-11-30", "sentinel2-bercy/2017-08-29"), "B04, B03, B02", "10.5"),
-        (("landsat-taizhou/2000TM", "landsat-taizhou/2003TM"), "3, 2, 1", "30"),
-    ],
+    ("name", "bands", "metres"),
+    [("sentinel2-bercy/2016-11-30", "B04, B03, B02", "10.5"), ("landsat-taizhou/2000TM", "3, 2, 1", "30")],
 )
-def test_satellite_scenes_open_in_true_colour_with_a_warning_of_their_resolution(tmp_path, names, bands, metres):
-    (warning,) = compare(tmp_path, *(needs.shared(f"data/rasters/{name}") for name in names)).warnings
+def test_satellite_scenes_open_in_true_colour_with_a_warning_of_their_resolution(tmp_path, name, bands, metres):
+    scene = needs.shared(f"data/rasters/{name}")
+    (warning,) = compare(tmp_path, scene, scene, method="model").warnings
     assert f"ground resolution is {metres} m" in warning
     assert json.loads((tmp_path / "out/run.json").read_text())["settings"]["bands"] == bands
 
@@ -288,3 +257,33 @@ def test_new_pixels_behind_a_vrt_are_captioned_again(tmp_path):
     assert compare(tmp_path, before, tmp_path / "mosaic.vrt").counts == {"unchanged": 6}
     os.utime(write_raster(tmp_path / "tile.tif", BUILT), (1e9, 1e9))  # some file systems count whole seconds
     assert compare(tmp_path, before, tmp_path / "mosaic.vrt").counts["changed"] == 4
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_rows_that_run_northward_are_compared_north_up(tmp_path, side):
+    dates, south_up = [LAND, BUILT], rasterio.Affine(0.5, 0, WEST, 0, 0.5, NORTH - 224)
+    dates[side] = write_raster(tmp_path / "south-up.tif", dates[side][::-1], transform=south_up)
+    compare(tmp_path, *dates)
+    assert properties(tmp_path, "box") == [list(HOUSE)]
+    with rasterio.open(tmp_path / "out/changes.tif") as raster:
+        assert raster.transform == rasterio.Affine(0.5, 0, WEST, 0, -0.5, NORTH)
+
+
+@pytest.mark.parametrize(
+    "border",
+    [np.add.outer(np.arange(448), np.arange(640)) < 300, np.tile(np.arange(640) >= 635, (448, 1))],
+    ids=["a slanted corner", "a thin strip"],
+)
+def test_an_undeclared_white_border_is_no_data_but_a_white_roof_is_a_change(tmp_path, border):
+    (warning,) = compare(tmp_path, LAND, np.where(border[..., None], 255, BUILT).astype(np.uint8)).warnings
+    assert "white border" in warning
+    assert "--nodata" in warning
+    assert properties(tmp_path, "box") == [list(HOUSE)]
+    assert np.array_equal(codes(tmp_path) == 255, border)
+    assert summary_of(tmp_path)["no_data_share"] == pytest.approx(border.mean(), abs=1e-4)
+
+
+def test_a_white_rectangle_in_a_corner_may_be_a_roof_and_is_kept_with_a_warning(tmp_path):
+    (warning,) = compare(tmp_path, LAND, with_block(LAND, (0, 0, 60, 40))).warnings
+    assert "--nodata 255" in warning
+    assert properties(tmp_path, "box") == [[0, 0, 60, 40]]

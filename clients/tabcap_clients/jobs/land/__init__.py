@@ -1,4 +1,4 @@
-"""Two rasters of one area. Needs rasterio."""
+"""Two or more dates of one area. Needs the `geo` extra."""
 
 from tabcap_clients.jobs.land.source import RasterSource, open_rasters
 

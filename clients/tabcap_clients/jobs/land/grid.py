@@ -1,8 +1,9 @@
-"""The one pixel grid on which two rasters are compared."""
+"""The one pixel grid on which the dates are compared."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from rasterio import Affine, warp
@@ -11,6 +12,7 @@ from rasterio.crs import CRS
 from rasterio.io import DatasetReader
 
 from tabcap import SetupError
+from tabcap.results import Box
 
 WGS84 = CRS.from_epsg(4326)
 METRES_PER_DEGREE = 111_320
@@ -31,6 +33,20 @@ class Grid:
         if self.crs and crs and crs is not self.crs:
             xs, ys = warp.transform(self.crs, crs, xs, ys)
         return np.column_stack([xs, ys])
+
+    @property
+    def box(self) -> Box:
+        return 0, 0, self.width, self.height
+
+    def cut(self, box: Box) -> Self:
+        x0, y0, x1, y1 = box
+        return type(self)(self.crs, self.transform @ Affine.translation(x0, y0), x1 - x0, y1 - y0)
+
+    def north_up(self) -> Self:
+        """The same pixels as a map shows them, which is how the model knows the ground and words its places."""
+        westward, northward = (bool(self.crs and wrong) for wrong in (self.transform.a < 0, self.transform.e > 0))
+        mirror = Affine(1 - 2 * westward, 0, westward * self.width, 0, 1 - 2 * northward, northward * self.height)
+        return type(self)(self.crs, self.transform @ mirror, self.width, self.height)
 
     def is_on_earth(self) -> bool:
         try:
@@ -58,8 +74,34 @@ def outline(box: Sequence[float], steps: int = 4) -> np.ndarray:
     return np.column_stack([xs.ravel(), ys.ravel()])
 
 
-def common_grid(before: Grid, after: Grid, names: Sequence[str]) -> Grid:
-    """The after raster's own pixels, cut to the overlap and enlarged to those of the coarser raster."""
+def common_grid(grids: Sequence[Grid], names: Sequence[str], slack: Sequence[Sequence[float]] = ()) -> Grid:
+    """The last raster's own pixels, north up, cut to the overlap and enlarged to those of the coarsest raster.
+
+    `slack` gives, in the result's pixels, how far each raster's ground lies from where it says. Its overlap grows so.
+    """
+    for grid, name in zip(grids[:-1], names, strict=False):
+        _check_comparable(grid, grids[-1], (name, names[-1]))
+    # Pixels that are square in degrees are not square on the ground.
+    base = next((grid for grid in reversed(grids) if grid.crs and grid.crs.is_projected), grids[-1]).north_up()
+    if base.crs:
+        ratio = max(grid.ground_resolution() or 1 for grid in grids) / (base.ground_resolution() or 1)
+    else:
+        ratio = math.sqrt(max(abs(grid.transform.determinant / base.transform.determinant) for grid in grids))
+    ratio = ratio if ratio >= COARSER else 1
+
+    x0, y0, x1, y1 = base.box
+    for grid, shift in zip(grids, slack or [(0, 0)] * len(grids), strict=True):
+        left, top, right, bottom = _overlap(base, grid, ratio * np.array(shift)) or (0, 0, 0, 0)
+        x0, y0, x1, y1 = max(x0, left), max(y0, top), min(x1, right), min(y1, bottom)
+    if x0 >= x1 or y0 >= y1:
+        places = " and ".join(_whereabouts(grid) for grid in grids)
+        raise SetupError(f"{' and '.join(names)} do not overlap: their centres are at {places}; check each CRS")
+    width, height = (max(1, round(length / ratio)) for length in (x1 - x0, y1 - y0))
+    transform = base.transform @ Affine.translation(x0, y0) @ Affine.scale((x1 - x0) / width, (y1 - y0) / height)
+    return Grid(base.crs, transform, width, height)
+
+
+def _check_comparable(before: Grid, after: Grid, names: Sequence[str]) -> None:
     for has, lacks, (with_it, without) in ((before, after, names), (after, before, names[::-1])):
         if has.crs and not lacks.crs:
             raise SetupError(
@@ -77,25 +119,8 @@ def common_grid(before: Grid, after: Grid, names: Sequence[str]) -> Grid:
                 "images without a georeference must be of equal size"
             )
 
-    # Pixels that are square in degrees are not square on the ground.
-    only_before_is_projected = before.crs and after.crs and before.crs.is_projected and not after.crs.is_projected
-    base, other = (before, after) if only_before_is_projected else (after, before)
-    overlap = _overlap(base, other)
-    if overlap is None:
-        places = " and ".join(_whereabouts(grid) for grid in (before, after))
-        raise SetupError(f"{names[0]} and {names[1]} do not overlap: their centres are at {places}; check each CRS")
-    x0, y0, x1, y1 = overlap
 
-    if base.crs:
-        ratio = (other.ground_resolution() or 1) / (base.ground_resolution() or 1)
-    else:
-        ratio = math.sqrt(abs(other.transform.determinant / base.transform.determinant))
-    width, height = (max(1, round(length / (ratio if ratio >= COARSER else 1))) for length in (x1 - x0, y1 - y0))
-    transform = base.transform @ Affine.translation(x0, y0) @ Affine.scale((x1 - x0) / width, (y1 - y0) / height)
-    return Grid(base.crs, transform, width, height)
-
-
-def _overlap(base: Grid, other: Grid) -> tuple[int, int, int, int] | None:
+def _overlap(base: Grid, other: Grid, shift: np.ndarray) -> Box | None:
     """In the pixels of `base`."""
     bounds = _bounds(other)
     if base.crs and base.crs != other.crs:
@@ -109,6 +134,7 @@ def _overlap(base: Grid, other: Grid) -> tuple[int, int, int, int] | None:
         if not np.isfinite(bounds).all():
             return None
     xs, ys = ~base.transform @ tuple(outline(bounds.tolist(), 1).T)
+    xs, ys = np.append(xs, xs - shift[0]), np.append(ys, ys - shift[1])
     x0, y0 = max(0, round(xs.min())), max(0, round(ys.min()))
     x1, y1 = min(base.width, round(xs.max())), min(base.height, round(ys.max()))
     return (x0, y0, x1, y1) if x0 < x1 and y0 < y1 else None
@@ -122,6 +148,37 @@ def _bounds(grid: Grid) -> np.ndarray:
 def _whereabouts(grid: Grid) -> str:
     x, y = grid.locate(np.array([(grid.width / 2, grid.height / 2)]))[0]
     return format_position(x, y) if grid.crs else f"{x:g}, {y:g}"
+
+
+def clip(box: Sequence[float], limits: Box) -> Box:
+    """The whole pixels that `box` reaches within `limits`; empty if there are none."""
+    x0, y0 = (min(max(math.floor(box[axis]), limits[axis]), limits[axis + 2]) for axis in (0, 1))
+    return x0, y0, max(x0, min(math.ceil(box[2]), limits[2])), max(y0, min(math.ceil(box[3]), limits[3]))
+
+
+def shape_of(box: Box) -> tuple[int, int]:
+    return box[3] - box[1], box[2] - box[0]
+
+
+def slices(part: Box, whole: Box) -> tuple[slice, slice]:
+    """Where a part lies in an array that shows the whole."""
+    return slice(part[1] - whole[1], part[3] - whole[1]), slice(part[0] - whole[0], part[2] - whole[0])
+
+
+def centres(box: Sequence[float], shape: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The x of each column and the y of each row of an array that shows `box`."""
+    xs, ys = (
+        box[axis] + (np.arange(count) + 0.5) * (box[axis + 2] - box[axis]) / count
+        for axis, count in ((0, shape[1]), (1, shape[0]))
+    )
+    return xs, ys
+
+
+def look_up(coarse: np.ndarray, size: Sequence[int], box: Sequence[float], shape: Sequence[int]) -> np.ndarray:
+    """Part of a small array that shows a whole raster of this width and height, enlarged to `shape`."""
+    xs, ys = centres(box, shape)
+    rows, columns = (ys * len(coarse) / size[1]).astype(int), (xs * coarse.shape[1] / size[0]).astype(int)
+    return coarse.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip")
 
 
 def format_position(longitude: float, latitude: float) -> str:

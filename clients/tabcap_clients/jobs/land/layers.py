@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 from rasterio import Affine, warp
@@ -13,9 +14,10 @@ from rasterio.windows import Window
 from tabcap import InputError
 from tabcap.results import Box
 from tabcap_clients.jobs.land.bands import Band
+from tabcap_clients.jobs.land.borders import find_border
 from tabcap_clients.jobs.land.grid import Grid, grid_of, outline
 
-USUAL_FILLS = (0, -9999, -32768, 65535)
+SMALL_BLOCK = 512  # rows; such blocks are cheap to decode twice, and JPEG 2000's larger ones are not
 _ANY_CRS = CRS.from_epsg(3857)  # the warper insists on one, even where only the transforms differ
 
 
@@ -28,11 +30,11 @@ class Layer:
         own = grid_of(dataset)
         # Comparing two CRSs is slow, so it is done once, and from here on an equal one is the same object.
         self._own = replace(own, crs=grid.crs) if own.crs == grid.crs else own
+        self._to_own = ~own.transform @ grid.transform
         self.dtype = dataset.dtypes[indexes[0] - 1]
-        self._scales, self._offsets = (
-            np.array([values[index - 1] for index in indexes], np.float32)[:, None, None]
-            for values in (dataset.scales, dataset.offsets)
-        )
+        self._scales, self._offsets = np.array([(band.scale, band.offset) for band in bands], np.float32).T[
+            ..., None, None
+        ]
         self.is_scaled = bool((self._scales != 1).any() or self._offsets.any())
         # GDAL marks the fourth of four 8-bit bands as alpha even if it is near infrared: so only 0 hides a pixel,
         # and --nodata overrules it.
@@ -41,19 +43,16 @@ class Layer:
         self._palette = None
         if bands[0].colour == ColorInterp.palette:
             self._palette = np.array(list(dataset.colormap(indexes[0]).values()), np.float32)[:, :3]
-        declared = dataset.nodatavals[indexes[0] - 1] if nodata is None else nodata
-        self.assumed_nodata = self._collar() if declared is None and own.crs and not self._has_mask else None
-        self._nodata = self.assumed_nodata if declared is None else declared
+        self._nodata = bands[0].nodata if nodata is None else nodata
+        is_silent = self._nodata is None and own.crs and not self._has_mask and self._palette is None
+        self.border = find_border(dataset, indexes) if is_silent else None
+        if self.border and self.border.region is None:
+            self._nodata = self.border.value
 
     def read(self, box: Box, shape: tuple[int, int], quick: bool = False) -> np.ndarray:
-        """Physical values [3 or 1, *shape] over a box of the grid. `quick` samples pixels instead of averaging."""
-        xs, ys = ~self._own.transform @ tuple(self._grid.locate(outline(box), self._own.crs).T)
+        """Physical values [bands, *shape] over a box of the grid. `quick` samples pixels instead of averaging."""
+        (x0, y0, x1, y1), on_own_pixels = self._find(box)
         width, height = self._own.width, self._own.height
-        edges = np.array([xs.min(), ys.min(), xs.max(), ys.max()])
-        x0, y0, x1, y1 = np.rint(edges).astype(int).tolist()
-        on_own_pixels = self._own.crs is self._grid.crs and np.allclose(
-            np.column_stack([xs, ys]), outline((x0, y0, x1, y1)), rtol=0, atol=0.01
-        )
         if on_own_pixels and x0 >= 0 and y0 >= 0 and x1 <= width and y1 <= height:
             return self._pixels(Window(x0, y0, x1 - x0, y1 - y0), shape, quick)
 
@@ -78,13 +77,23 @@ class Layer:
         return values
 
     def row_bytes(self, rows: float) -> int:
-        """What must stay cached for tiles this high, side by side, to decode each strip of the file once."""
+        """What must stay cached for tiles this high, side by side, to decode each strip or large block once."""
         block_height, block_width = self.dataset.block_shapes[self._indexes[0] - 1]
-        if block_width < self.dataset.width:
+        if block_width < self.dataset.width and block_height <= SMALL_BLOCK:
             return 0
         scale = (self._grid.ground_resolution() or 1) / (self._own.ground_resolution() or 1)
         height = min(self.dataset.height, rows * scale + 2 * block_height)
-        return int(height * block_width * self.dataset.count * np.dtype(self.dtype).itemsize)
+        width = max(block_width, min(self.dataset.width, self._grid.width * scale))
+        return int(height * width * self.dataset.count * np.dtype(self.dtype).itemsize)
+
+    def _find(self, box: Box) -> tuple[Box, bool]:
+        """The file's pixels under a box of the grid, and whether the box is exactly those, the same way up."""
+        if self._own.crs is not self._grid.crs:
+            xs, ys = ~self._own.transform @ tuple(self._grid.locate(outline(box), self._own.crs).T)
+            return (round(xs.min()), round(ys.min()), round(xs.max()), round(ys.max())), False
+        xs, ys = zip(*(self._to_own @ corner for corner in product(box[::2], box[1::2])), strict=True)
+        x0, y0, x1, y1 = found = round(min(xs)), round(min(ys)), round(max(xs)), round(max(ys))
+        return found, math.dist((*xs, *ys), (x0, x0, x1, x1, y0, y1, y0, y1)) < 0.02
 
     def _pixels(self, window: Window, shape: tuple[int, int], quick: bool) -> np.ndarray:
         # GDAL's average leaves out only the no-data that the file itself declares.
@@ -103,6 +112,8 @@ class Layer:
                 missing |= raw == (raw.dtype.type(self._nodata) if raw.dtype.kind == "f" else self._nodata)
         # In 8-bit colour one band at the no-data value is a deep shadow; elsewhere it is a band that ends early.
         invalid = (missing.all(axis=0) if self.dtype == "uint8" else missing.any(axis=0)) | (mask == 0)
+        if self.border:
+            invalid |= self.border.covers(raw, window, self.dataset)
         raw[:, invalid] = 0
         if self._palette is None:
             values = np.abs(raw) if raw.dtype.kind == "c" else raw.astype(np.float32)
@@ -111,20 +122,6 @@ class Layer:
             values = self._palette.take(raw[0], axis=0, mode="clip").transpose(2, 0, 1).copy()
         values[:, invalid] = np.nan
         return values
-
-    def _collar(self) -> float | None:
-        """Many scenes are padded with a value that they do not declare. Such padding reaches a corner."""
-        side = min(8, self.dataset.width, self.dataset.height)
-        for y in (0, self.dataset.height - side):
-            for x in (0, self.dataset.width - side):
-                try:
-                    corner = self.dataset.read(self._indexes, window=Window(x, y, side, side))
-                except RasterioIOError:
-                    continue  # the tile that holds it will report the damage
-                value = corner.flat[0].real
-                if self._palette is None and (value in USUAL_FILLS or value < -1e30) and (corner == value).all():
-                    return float(value)
-        return None
 
 
 def _transform(grid: Grid, box: Box, shape: tuple[int, int]) -> Affine:

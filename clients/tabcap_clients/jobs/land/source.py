@@ -1,118 +1,107 @@
-"""`tabcap raster`: the tiles of a scene."""
+"""`tabcap raster`: the tiles of two or more dates."""
 
 import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import rasterio
-from PIL import Image, ImageFilter
+import shapely
 
 from tabcap import Captioner, ModelInfo, SetupError
-from tabcap.images import resize
-from tabcap.results import Box
-from tabcap_clients.jobs.job import Task
-from tabcap_clients.jobs.journal import Journal
-from tabcap_clients.jobs.land.outputs import RasterOutputs, Tiles
-from tabcap_clients.jobs.land.scene import Scene
-from tabcap_clients.jobs.rows import Record, file_stamp
-from tabcap_clients.jobs.tiling import FILL, OVERLAP, caption_tile, tile_starts, visible_patches
+from tabcap_clients.jobs.job import Source, Task, Workspace
+from tabcap_clients.jobs.land.aoi import AreaOfInterest
+from tabcap_clients.jobs.land.categories import Legend
+from tabcap_clients.jobs.land.detectors import ModelDetector, SpectralDetector
+from tabcap_clients.jobs.land.findings import Filters, gather
+from tabcap_clients.jobs.land.rasters import write_attention, write_categories
+from tabcap_clients.jobs.land.report import RasterReport
+from tabcap_clients.jobs.land.stack import Method, Stack
+from tabcap_clients.jobs.land.summary import write_summary
+from tabcap_clients.jobs.land.tiles import TileRow, Tiles
+from tabcap_clients.jobs.land.vectors import write_geojson, write_geopackage
+from tabcap_clients.jobs.rows import digest, file_stamp
+from tabcap_clients.jobs.tiling import OVERLAP, tile_starts
 from tabcap_clients.reports.page import Page
 from tabcap_clients.reports.pictures import Pictures
 
 TILE = 256
 SMALLEST_TILE, LARGEST_TILE = 32, 8192
+MOST_DATES = 64
 FAR = 2  # the factor beyond the trained range of ground resolution that earns a warning
-MOSTLY = 0.5  # a tile that lacks more than this share can show a change, but cannot vouch for "no change"
-NO_DATA: Record = {"status": "no_data", "changed": None, "caption": "no data", "changes": ()}
-CACHE_BYTES, MOST_CACHE_BYTES = 32 * 2**20, 2**30
+CACHE_BYTES, MOST_CACHE_BYTES = 32 * 2**20, 640 * 2**20
 
 
-class RasterSource:
-    command = "raster"
-    files: Sequence[str] = ("changes.geojson", "attention.tif")
+class RasterSource(Source[TileRow]):
+    command, row_type, preset = "raster", TileRow, "land"
+    files = ("changes.gpkg", "changes.geojson", "changes.tif", "attention.tif", "summary.csv", "summary.json")
 
-    def __init__(self, scene: Scene, names: Sequence[str], model: ModelInfo, tile: int | None, overlap: float) -> None:
-        self._scene, self._names, self._model = scene, names, model
-        grid = scene.grid
-        resolution = grid.ground_resolution()
-        self.tile = min(tile or _fitting_tile(resolution, model), max(grid.width, grid.height, SMALLEST_TILE))
-        self._tiles = Tiles(
-            tile_starts(grid.width, self.tile, overlap), tile_starts(grid.height, self.tile, overlap), self.tile
-        )
-        self.total: int | None = len(self._tiles.xs) * len(self._tiles.ys)
-        self.warnings = [*scene.warnings, *_resolution_warnings(resolution, self.tile, model)]
-        if not scene.coverage:
+    def __init__(self, stack: Stack, model: ModelInfo, tile: int | None, overlap: float, filters: Filters) -> None:
+        self._stack, self._model, self._filters = stack, model, filters
+        grid = stack.grid
+        if filters.min_area and not grid.crs:
+            raise SetupError("--min-area is in square metres, and the images have no CRS to measure them by")
+        self.tile = min(tile or _fitting_tile(stack.resolution, model), max(grid.width, grid.height, SMALLEST_TILE))
+        xs, ys = (tile_starts(length, self.tile, overlap) for length in (grid.width, grid.height))
+        self._tiles = Tiles(xs, ys, self.tile)
+        self.total = sum(1 for _ in self._rows(""))
+
+        self.warnings = [*stack.warnings, *_resolution_warnings(stack, self.tile, model)]
+        if not stack.coverage:
             self.warnings.append("the rasters have no data in common")
         if not grid.crs:
-            self.warnings.append("the images have no CRS, so changes.geojson holds their own coordinates, not WGS84")
-        self._inputs = _files_behind(scene)
+            self.warnings.append(
+                "the images have no CRS, so the polygons are in their own coordinates, with no area_m2"
+            )
         self.settings = {
-            "before": _identity(names[0]),
-            "after": _identity(names[1]),
-            "bands": scene.bands,
+            "before": _identity(stack.names[0]),
+            "after": _identity(stack.names[1]),
+            "later": [_identity(name) for name in stack.names[2:]] or None,
+            "bands": stack.bands,
             "tile": self.tile,
             "overlap": overlap,
-            "size": [grid.width, grid.height],
-            "stretch": scene.stretch,
         }
+        self.output_settings = {"min_area": filters.min_area, "threshold": filters.threshold}
 
-    def tasks(self) -> Iterator[Task]:
-        key = file_stamp(*self._inputs)
-        for id, window in self._tiles.within((0, 0, self._scene.grid.width, self._scene.grid.height)):
-            yield Task(id, {"window": list(window)}, partial(self._caption, window), key)
+        is_spectral = stack.method == "spectral"
+        # A higher threshold only filters the polygons, but a lower one has to find more.
+        lower = filters.threshold is not None and filters.threshold < (0.5 if is_spectral else model.threshold)
+        self._threshold = filters.threshold if lower else None
+        self._detector = (SpectralDetector if is_spectral else ModelDetector)(stack, model, self._threshold)
 
-    def conclude(self, journal: Journal, pictures: Pictures) -> Page:
-        outputs = RasterOutputs(self._scene, self._tiles, journal, pictures, file_stamp(*self._inputs), self.settings)
-        return outputs.write(" → ".join(Path(name.split(",")[0]).name for name in self._names))
+    def tasks(self, workspace: Workspace[TileRow]) -> Iterator[Task[TileRow]]:
+        return (Task(row, self._answer) for row in self._rows(self._key()))
 
-    def _caption(self, window: Box, captioner: Captioner, pictures: Pictures) -> Record:
-        before, after, hidden = self._read(window)
-        inside = self._inside(window)
-        share = 1 - (~hidden).sum() / (hidden.size * inside) if hidden.any() else 0
-        visible = None
-        if hidden.any():
-            # The last valid pixels of a scene are often blended with its padding. Lone missing pixels, such as deep
-            # shadow at the no-data value, get no such margin: a few in a hundred would blank the tile.
-            padding = Image.fromarray(hidden.astype(np.uint8)).filter(ImageFilter.MinFilter(3))
-            hidden |= np.asarray(padding.filter(ImageFilter.MaxFilter(7))) > 0
-            visible = visible_patches(hidden, self._model.grid)
-            if not visible.any():
-                return NO_DATA | {"no_data": 1.0}
-            before[hidden] = after[hidden] = FILL
-        pixels = resize(before, self._model.size), resize(after, self._model.size)
-        record = caption_tile(captioner, *pixels, window, visible if self._model.editable else None)
-        limits = [self._scene.grid.width, self._scene.grid.height] * 2
-        for change in record["changes"]:
-            change |= {name: list(map(min, box, limits)) for name, box in change.items() if name.endswith("box")}
-        record["no_data"] = round(max(0.0, float(share)), 4)
-        if record["no_data"] >= 0.01:
-            message = f"{record['no_data']:.0%} of this tile has no data; the result holds for the rest"
-            record["warnings"].append({"code": "partly_no_data", "message": message})
-        if record["no_data"] > MOSTLY and not record["changed"]:
-            record |= NO_DATA
-        return record
+    def conclude(self, workspace: Workspace[TileRow]) -> Page:
+        stack, journal, folder = self._stack, workspace.journal, workspace.journal.folder
+        findings = gather(stack, self._tiles, journal, replace(self._filters, only=workspace.only))
+        legend = Legend([*self._model.categories, *sorted({one.change.category or "" for one in findings.changes})])
+        notes = list(self.warnings)
+        if failed := sum(row.status == "error" for row in journal):
+            notes.append(f"{failed:,} of {self.total:,} tiles failed, and count as no data; run again to retry them")
+        write_geojson(findings.changes, stack.grid, stack.labels, notes, folder / "changes.geojson")
+        write_geopackage(findings.changes, stack.grid, stack.labels, notes, folder / "changes.gpkg")
+        write_categories(findings, stack, legend, notes, folder / "changes.tif")
+        write_attention(findings, stack, self._tiles, journal, folder / "attention.tif")
+        write_summary(findings, stack, legend, notes, folder)
+        return RasterReport(stack, self._tiles, findings, legend, workspace, (self._key(), self.settings)).page()
 
-    def _read(self, window: Box) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A square, even where the scene is narrower than a tile: squeezing would change the scale of things."""
-        side = min(self.tile, 2 * self._model.size)
-        box = self._clip(window)
-        rows, columns = (max(1, round(length * side / self.tile)) for length in (box[3] - box[1], box[2] - box[0]))
-        before, after, valid = self._scene.read(box, (rows, columns))
-        if rows == columns == side:
-            return before, after, ~valid
-        padding = ((0, side - rows), (0, side - columns))
-        return np.pad(before, (*padding, (0, 0))), np.pad(after, (*padding, (0, 0))), ~np.pad(valid, padding)
+    def _rows(self, key: str) -> Iterator[TileRow]:
+        """One tile's intervals follow each other, so that a middle date is still in the encoder's cache."""
+        stack = self._stack
+        for tile in zip(*(self._tiles.within(stack.grid.box, interval) for interval in stack.intervals), strict=True):
+            if stack.area.relate_pattern(shapely.box(*tile[0][1]), "T********"):  # more than their edges meet
+                yield from (TileRow(id=id, window=window, interval=at, key=key) for at, (id, window) in enumerate(tile))
 
-    def _clip(self, window: Box) -> Box:
-        return window[0], window[1], min(window[2], self._scene.grid.width), min(window[3], self._scene.grid.height)
+    def _answer(self, row: TileRow, captioner: Captioner, pictures: Pictures) -> TileRow:
+        return self._detector.answer(row, captioner)
 
-    def _inside(self, window: Box) -> float:
-        x0, y0, x1, y1 = self._clip(window)
-        return (x1 - x0) * (y1 - y0) / self.tile**2
+    def _key(self) -> str:
+        """The files, and all that was done to their pixels. With nothing done, it is release 1's key."""
+        stamp, treatment = file_stamp(*_files_behind(self._stack)), self._stack.treatment()
+        return digest(stamp, treatment, self._threshold) if treatment or self._threshold is not None else stamp
 
 
 @contextmanager
@@ -121,22 +110,41 @@ def open_rasters(
     after: str,
     model: ModelInfo,
     *,
+    later: Sequence[str] = (),
     tile: int | None = None,
     overlap: float = OVERLAP,
     bands: Sequence[str] = (),
     nodata: float | None = None,
+    aoi: Path | None = None,
+    align: bool = True,
+    method: Method | None = None,
+    min_area: float | None = None,
+    threshold: float | None = None,
 ) -> Iterator[RasterSource]:
+    names = before, after, *later
     if tile is not None and not SMALLEST_TILE <= tile <= LARGEST_TILE:
         raise SetupError(f"--tile is {tile}; give {SMALLEST_TILE} to {LARGEST_TILE} pixels")
+    if len(names) > MOST_DATES:
+        raise SetupError(f"{len(names)} dates were given, and the limit is {MOST_DATES}")
     with ExitStack() as files:
         # GDAL's own default is 5% of the machine's memory, which a large raster fills.
         files.enter_context(rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES))
-        scene = Scene((before, after), bands, nodata, files)
-        source = RasterSource(scene, (before, after), model, tile, overlap)
-        source.settings["nodata"] = None if nodata is None else str(nodata)
-        strips = sum(layer.row_bytes(2 * source.tile) for layers in scene.dates for layer in layers)
-        with rasterio.Env(GDAL_CACHEMAX=min(max(CACHE_BYTES, strips), MOST_CACHE_BYTES)):
-            yield source
+        area = AreaOfInterest(aoi) if aoi else None
+        stack = Stack(names, files, bands=bands, nodata=nodata, aoi=area, align=align, method=method)
+        source = RasterSource(stack, model, tile, overlap, Filters(min_area, threshold))
+        source.settings |= {
+            "nodata": None if nodata is None else str(nodata),
+            "aoi": aoi and _identity(str(aoi)),
+            "align": None if align else False,
+            "method": method,
+        }
+        files.enter_context(rasterio.Env(GDAL_CACHEMAX=_cache_bytes(stack, source.tile)))
+        yield source
+
+
+def _cache_bytes(stack: Stack, tile: int) -> int:
+    strips = {layer.dataset.name: layer.row_bytes(2 * tile) for date in stack.dates for layer in date.layers}
+    return min(max(CACHE_BYTES, sum(strips.values())), MOST_CACHE_BYTES)
 
 
 def _fitting_tile(resolution: float | None, model: ModelInfo) -> int:
@@ -149,22 +157,25 @@ def _fitting_tile(resolution: float | None, model: ModelInfo) -> int:
     return min(LARGEST_TILE, 32 * round(math.sqrt(finest * coarsest) * model.size / resolution / 32))
 
 
-def _resolution_warnings(resolution: float | None, tile: int, model: ModelInfo) -> Iterator[str]:
+def _resolution_warnings(stack: Stack, tile: int, model: ModelInfo) -> Iterator[str]:
+    resolution = stack.resolution
     if resolution is None or model.ground_resolution is None:
         return
     (finest, coarsest), seen = model.ground_resolution, resolution * tile / model.size
     if not finest / FAR <= seen <= coarsest * FAR:
         fitting = round(min(max(seen, finest), coarsest) * model.size / resolution)
         advice = f"try --tile {fitting}" if TILE // 2 <= fitting <= LARGEST_TILE else "its captions are unreliable here"
+        if stack.method == "spectral":
+            advice = "the changes are found from the spectrum, but check the names that the model gives them"
         yield (
             f"the ground resolution is {resolution:.3g} m, so the model sees {seen:.3g} m per pixel, but it was "
             f"trained on {finest:g} to {coarsest:g} m: {advice}"
         )
 
 
-def _files_behind(scene: Scene) -> list[Path]:
+def _files_behind(stack: Stack) -> list[Path]:
     """What the pixels come from: a VRT's sources too, and the archive of a path into one, but not a GIS's sidecars."""
-    names = {name for layers in scene.dates for layer in layers for name in layer.dataset.files}
+    names = {name for date in stack.dates for layer in date.layers for name in layer.dataset.files}
     paths = (Path(re.sub(r"^(/vsi\w+/)+|[{}]", "", name)) for name in names if not name.endswith((".aux.xml", ".ovr")))
     return sorted({next(filter(Path.is_file, (path, *path.parents)), path) for path in paths})
 

@@ -1,0 +1,82 @@
+"""Reading one date on the common grid, moved to where it agrees with the others."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from itertools import groupby
+
+import cv2
+import numpy as np
+
+from tabcap.results import Box
+from tabcap_clients.jobs.land.acquisition import Acquisition
+from tabcap_clients.jobs.land.bands import Band
+from tabcap_clients.jobs.land.grid import Grid, centres, shape_of
+from tabcap_clients.jobs.land.layers import Layer
+from tabcap_clients.jobs.land.products import CLOUD_MASKS, Masks
+from tabcap_clients.jobs.land.registration import Shift
+
+CLOUD_MARGIN = 3  # pixels; masks stop short of a cloud's fringe, and resampling spreads its light
+Shape = tuple[int, int]
+
+
+class DateReader:
+    """Not safe to read from several threads."""
+
+    def __init__(
+        self, acquisition: Acquisition, picture: list[Band], spectrum: list[Band], grid: Grid, nodata: float | None
+    ) -> None:
+        self.picture_layers, self._spectrum_layers = (
+            [Layer(list(group), grid, nodata) for _, group in groupby(bands, lambda band: band.dataset)]
+            for bands in (picture, spectrum)
+        )
+        self.mask_kind, mask_bands = acquisition.cloud_mask or ("", [])
+        self._mask_layers = [Layer(mask_bands, grid, math.nan)] if mask_bands else []
+        self.layers = [*self.picture_layers, *self._spectrum_layers, *self._mask_layers]
+        self.shift: Shift | None = None
+
+    def picture(self, box: Box, shape: Shape, quick: bool = False) -> np.ndarray:
+        return self._moved(partial(_read, self.picture_layers, quick), box, shape, quick)
+
+    def spectrum(self, box: Box) -> np.ndarray:
+        return self._moved(partial(_read, self._spectrum_layers, False), box, shape_of(box), False)
+
+    def masks(self, box: Box, shape: Shape) -> Masks:
+        """By the product's own mask; all clear if it has none."""
+        if not self._mask_layers:
+            return np.zeros(shape, bool), np.zeros(shape, bool)
+        margin = CLOUD_MARGIN if shape == shape_of(box) else 0
+        wider = box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin
+        values = self._moved(
+            partial(_read, self._mask_layers, True), wider, (shape[0] + 2 * margin, shape[1] + 2 * margin), True
+        )
+        missing, clouded = CLOUD_MASKS[self.mask_kind](np.nan_to_num(values).astype(np.uint16))
+        clouded = cv2.dilate(clouded.astype(np.uint8), np.ones((2 * margin + 1,) * 2, np.uint8)) > 0
+        inner = slice(margin, margin + shape[0]), slice(margin, margin + shape[1])
+        return missing[inner], clouded[inner]
+
+    def _moved(self, read: Callable[[Box, Shape], np.ndarray], box: Box, shape: Shape, quick: bool) -> np.ndarray:
+        if self.shift is None:
+            return read(box, shape)
+        if whole := self.shift.whole_pixels:
+            return read((box[0] + whole[0], box[1] + whole[1], box[2] + whole[0], box[3] + whole[1]), shape)
+        xs, ys = centres(box, shape)
+        places = self.shift.at(xs, ys) + np.stack(np.meshgrid(xs, ys), axis=-1)
+        step = np.divide(shape_of(box), shape)[::-1]
+        low, high = np.floor(places.min(axis=(0, 1)) - 3 * step), np.ceil(places.max(axis=(0, 1)) + 3 * step)
+        columns, rows = np.rint((high - low) / step).astype(int).tolist()
+        values = read((int(low[0]), int(low[1]), int(high[0]), int(high[1])), (rows, columns))
+        table = ((places - low) * (columns, rows) / (high - low) - 0.5).astype(np.float32)
+        nearest = np.stack([cv2.remap(band, table, None, cv2.INTER_NEAREST) for band in values])  # type: ignore[call-overload]
+        if quick:
+            return nearest
+        cubic = np.stack([cv2.remap(band, table, None, cv2.INTER_CUBIC) for band in values])  # type: ignore[call-overload]
+        return np.where(np.isnan(cubic), nearest, cubic)  # a cubic kernel would widen every gap
+
+
+def _read(layers: list[Layer], quick: bool, box: Box, shape: Shape) -> np.ndarray:
+    if len(layers) == 1:
+        return layers[0].read(box, shape, quick)
+    values = np.concatenate([layer.read(box, shape, quick) for layer in layers])
+    values[:, np.isnan(values).any(axis=0)] = np.nan
+    return values

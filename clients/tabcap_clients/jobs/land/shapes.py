@@ -1,0 +1,49 @@
+"""Between outlines, geometries and masks, all in pixels."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import shapely
+from rasterio import Affine, features
+
+from tabcap import Change
+from tabcap.results import Box, Outline
+from tabcap_clients.jobs.land.grid import shape_of
+
+
+def polygons_of(geometries: Iterable[shapely.Geometry | None]) -> shapely.MultiPolygon:
+    """All the area that they cover, mended where a ring crosses itself, and without points or lines."""
+    mended = shapely.make_valid(np.array(list(geometries), object), method="structure", keep_collapsed=False)
+    parts = shapely.get_parts(shapely.get_parts(mended))
+    parts = parts[shapely.area(parts) > 0]
+    return shapely.MultiPolygon(list(parts if len(parts) < 2 else shapely.get_parts(shapely.union_all(parts))))
+
+
+def geometry_of(change: Change) -> shapely.MultiPolygon:
+    """A model that gives no outline gives a box."""
+    if not change.outline:
+        return polygons_of([shapely.box(*change.box)])
+    return polygons_of(shapely.Polygon(outer, holes) for outer, *holes in change.outline if len(outer) >= 4)
+
+
+def outline_of(geometry: shapely.Geometry) -> Outline:
+    return [
+        [[(round(x, 2), round(y, 2)) for x, y in ring.coords] for ring in (part.exterior, *part.interiors)]
+        for part in shapely.get_parts(geometry)
+    ]
+
+
+def burn(shapes: Iterable[tuple[shapely.Geometry, int]], box: Box, shape: tuple[int, int] | None = None) -> np.ndarray:
+    """Each geometry's value, on the pixels whose centres it covers."""
+    (height, width), (rows, columns) = shape_of(box), shape or shape_of(box)
+    shapes = [(geometry, value) for geometry, value in shapes if not geometry.is_empty]
+    if not shapes:
+        return np.zeros((rows, columns), np.uint8)
+    transform = Affine.translation(*box[:2]) @ Affine.scale(width / columns, height / rows)
+    return features.rasterize(shapes, (rows, columns), transform=transform, dtype="uint8")
+
+
+def trace(labels: np.ndarray, box: Box) -> Iterator[tuple[shapely.Polygon, int]]:
+    """Each patch of one label other than 0, along the edges of its pixels."""
+    for shape, label in features.shapes(labels, labels > 0, transform=Affine.translation(*box[:2])):
+        yield shapely.geometry.shape(shape), int(label)

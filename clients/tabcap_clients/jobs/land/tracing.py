@@ -1,0 +1,175 @@
+"""From what overlapping tiles saw to one polygon for each change: match the sightings, blend them, trace once."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from tabcap.results import Box
+from tabcap_clients.jobs.land.grid import Grid, centres, clip, shape_of, slices
+from tabcap_clients.jobs.land.shapes import burn, polygons_of, trace
+from tabcap_clients.jobs.land.tiles import TileChange
+from tabcap_clients.jobs.land.visibility import CLOUDED, SEEN, Visibility, blocks
+
+SAME_KIND, SAME_SHAPE = 0.4, 0.5
+"""On the ground that two tiles share: how much of the smaller sighting, or of both if their categories differ."""
+LEAST_SUPPORT = 0.3  # of the weight of all the tiles that had a change in view
+SLIVER = 1.5  # pixels; half the width of what is left over where two tiles drew one edge differently
+SMOOTHING = 1.0  # pixels
+
+
+@dataclass(frozen=True)
+class Sighting:
+    tile: str
+    place: int
+    """Among its tile's changes."""
+    window: Box
+    change: TileChange
+    geometry: shapely.MultiPolygon
+
+
+@dataclass(frozen=True)
+class Traced:
+    sightings: list[Sighting]
+    """The first had the best view, and its words stand for all."""
+    geometry: shapely.MultiPolygon
+
+
+def trace_changes(
+    sightings: Sequence[Sighting], windows: Sequence[Box], grid: Grid, visibility: Visibility, smooth: bool
+) -> list[Traced]:
+    """No two of the polygons overlap. `windows` are those of all the tiles that answered."""
+    tiles = shapely.STRtree([shapely.box(*window) for window in windows])
+    groups = [sorted(group, key=_view, reverse=True) for group in _group(sightings, grid)]
+    groups = [group for group in groups if _support(group, windows, tiles) >= LEAST_SUPPORT]
+    groups.sort(key=lambda group: -max(one.change.score for one in group))
+    bounds = [shapely.total_bounds([one.geometry for one in group]) for group in groups]
+    places = shapely.STRtree([shapely.box(*box) for box in bounds])
+
+    pieces, clouded = defaultdict[int, list[shapely.Polygon]](list), np.zeros(len(groups) + 1)
+    for block in blocks(grid):
+        if not (near := np.sort(places.query(shapely.box(*block)))).size:
+            continue
+        labels, claims = np.zeros(shape_of(block), np.int32), np.zeros(shape_of(block), np.float32)
+        for index in near:
+            part = clip(bounds[index], block)
+            agreement, where = _blend(groups[index], part), slices(part, block)
+            wins = (agreement >= 0.5) & (agreement > claims[where])
+            labels[where][wins], claims[where][wins] = index + 1, agreement[wins]
+        states = visibility.of(block)
+        clouded += np.bincount(labels[states == CLOUDED], minlength=len(clouded))
+        for polygon, label in trace(np.where(states == SEEN, labels, 0), block):
+            pieces[label].append(polygon)
+
+    whole = {label: polygons_of(parts) for label, parts in sorted(pieces.items())}
+    # What lies mostly under a cloud is the cloud's own fringe.
+    whole = {label: geometry for label, geometry in whole.items() if geometry.area > clouded[label]}
+    geometries = _as_coverage([_without_slivers(one) if smooth else one for one in whole.values()])
+    if smooth and len(geometries):
+        geometries = shapely.coverage_simplify(geometries, SMOOTHING)
+    return [Traced(groups[label - 1], geometry) for label, geometry in zip(whole, geometries, strict=True)]
+
+
+def _group(sightings: Sequence[Sighting], grid: Grid) -> list[list[Sighting]]:
+    groups = [[index] for index in range(len(sightings))]
+
+    def may_join(first: int, second: int, in_pieces: bool) -> bool:
+        # What one tile tells apart stays apart, or a street of new houses would be chained into one change...
+        if {sightings[at].tile for at in groups[first]}.isdisjoint(sightings[at].tile for at in groups[second]):
+            return True
+        # ...unless it was the tile's edge that parted it, as it does the arms of a bay.
+        pair = sightings[first], sightings[second]
+        return in_pieces and _alike(*pair) and _is_cut(min(pair, key=lambda one: one.geometry.area), grid)
+
+    matches = sorted(_matches(sightings), reverse=True)
+    for in_pieces in (False, True):
+        for _, first, second in matches:
+            if groups[first] is not groups[second] and may_join(first, second, in_pieces):
+                smaller, larger = sorted((groups[first], groups[second]), key=len)
+                larger += smaller
+                for index in smaller:
+                    groups[index] = larger
+    return [[sightings[at] for at in group] for index, group in enumerate(groups) if group[0] == index]
+
+
+def _matches(sightings: Sequence[Sighting]) -> Iterator[tuple[float, int, int]]:
+    """Sightings of two tiles that may be one change, with how well they agree on the ground that both tiles see."""
+    geometries = np.array([one.geometry for one in sightings], object)
+    for first, second in shapely.STRtree(geometries).query(geometries, "intersects").T.tolist():
+        one, other = sightings[first], sightings[second]
+        if first < second and one.tile != other.tile:
+            shared = shapely.box(*clip(one.window, other.window))
+            both, areas = (one.geometry & other.geometry).area, [(each.geometry & shared).area for each in (one, other)]
+            overlap = both / max(sum(areas) - both, 1e-9)
+            if overlap >= SAME_SHAPE or (_alike(one, other) and both > SAME_KIND * min(areas)):
+                yield overlap, first, second
+
+
+def _alike(first: Sighting, second: Sighting) -> bool:
+    return first.change.category == second.change.category
+
+
+def _is_cut(sighting: Sighting, grid: Grid) -> bool:
+    window = np.array(sighting.window)
+    gaps, is_inner = np.abs(sighting.geometry.bounds - window), window != np.array(grid.box)
+    return bool((is_inner & (gaps <= np.ptp(window[::2]) / 64)).any())
+
+
+def _weights(window: Box, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
+    """How far inside a tile each place lies: the model is surest where it sees all around."""
+    x0, y0, x1, y1 = window
+    return np.minimum(xs - x0, x1 - xs).clip(0) * np.minimum(ys - y0, y1 - ys).clip(0) / (x1 - x0) ** 2
+
+
+def _view(sighting: Sighting) -> tuple[float, float]:
+    centre = sighting.geometry.centroid
+    weight = _weights(sighting.window, np.array(centre.x), np.array(centre.y))
+    return float(sighting.geometry.area * np.sqrt(weight)), sighting.change.score
+
+
+def _support(group: Sequence[Sighting], windows: Sequence[Box], tiles: shapely.STRtree) -> float:
+    """Low for what one tile saw at its very edge, and another had in plain view and did not see."""
+    witnesses, shares = {one.window for one in group}, []
+    for one in group:
+        centre = one.geometry.centroid
+        weights = {
+            windows[at]: float(_weights(windows[at], np.array(centre.x), np.array(centre.y)))
+            for at in tiles.query(centre)
+        }
+        shares.append(sum(weights[window] for window in witnesses & weights.keys()) / max(sum(weights.values()), 1e-9))
+    return max(shares)
+
+
+def _blend(group: Sequence[Sighting], part: Box) -> np.ndarray:
+    """For each pixel, the weighted share of the tiles that saw this change which have the pixel in it."""
+    votes, total = np.zeros((2, *shape_of(part)), np.float32)
+    by_window = defaultdict[Box, list[tuple[shapely.Geometry, int]]](list)
+    for one in group:
+        by_window[one.window].append((one.geometry, 1))
+    for window, shapes in by_window.items():
+        if all(shape_of(shown := clip(window, part))):
+            xs, ys = centres(shown, shape_of(shown))
+            weights = _weights(window, xs[None], ys[:, None]).astype(np.float32)
+            votes[slices(shown, part)] += weights * burn(shapes, shown)
+            total[slices(shown, part)] += weights
+    return votes / np.maximum(total, 1e-12)
+
+
+def _without_slivers(geometry: shapely.MultiPolygon) -> shapely.MultiPolygon:
+    parts = shapely.get_parts(geometry)
+    if len(parts) > 1:
+        is_solid = ~shapely.is_empty(shapely.buffer(parts, -SLIVER, join_style="mitre"))
+        parts = parts[is_solid] if is_solid.any() else parts
+    return shapely.MultiPolygon(list(parts))
+
+
+def _as_coverage(geometries: Sequence[shapely.MultiPolygon]) -> np.ndarray:
+    """Neighbours get each other's corners, so that a shared edge stays shared when it is smoothed or reprojected."""
+    found = np.array(geometries, object)
+    noded = found.copy()
+    for first, second in shapely.STRtree(found).query(found, "intersects").T.tolist():
+        if first != second:
+            noded[first] = shapely.snap(noded[first], found[second], 1e-6)
+    return noded

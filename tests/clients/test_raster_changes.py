@@ -1,0 +1,336 @@
+"""What `raster` makes of the tiles: polygons, figures and files, across shifts, clouds, filters and dates."""
+
+import json
+import os
+import shutil
+import subprocess
+from itertools import combinations
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pyogrio
+import pytest
+import rasterio
+import shapely
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from rasterio import warp
+
+import needs
+from difference import LEVEL, DifferenceCaptioner, ground, with_block
+from jobs import NORTH, UTM, WEST, rows, table, write_raster
+from rasters import BUILT, HOUSE, LAND, TileSized, codes, compare, features, polygons, properties, summary_of
+from tabcap import SetupError
+from tabcap.classes import Only
+
+ROAD, POND = (40, 240, 600, 256), (500, 40, 564, 104)
+TOWN = with_block(with_block(BUILT, ROAD, level=(90, 0, 0)), POND, level=LEVEL["cyan"])  # the road touches the house
+TOWN[TOWN[..., 1] == 0] = (255, 130, 130)
+YS, XS = np.indices(LAND.shape[:2])
+
+
+class Painted(TileSized):
+    """It parts touching changes by their colours, as a model with instances does."""
+
+    def caption(self, before, after, **options):
+        road = (after == (255, 130, 130)).all(axis=2)[..., None]
+        rest = super().caption(before, np.where(road, before, after), **options)
+        roads = super().caption(before * ~road, np.where(road, LEVEL["red"], before).astype(np.uint8), **options)
+        return (rest if rest.changed else roads).model_copy(update={"changes": [*rest.changes, *roads.changes]})
+
+
+@pytest.fixture(scope="module")
+def town(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("town")
+    paths = [write_raster(folder / f"ortho_{day}.tif", one) for day, one in (("20230501", LAND), ("2024-06-02", TOWN))]
+    return folder, compare(folder, *paths, captioner=Painted())
+
+
+def test_each_change_is_one_polygon_of_its_own_category_and_none_overlap(town):
+    folder, summary = town
+    assert properties(folder, "category", "box", "area") == [
+        ("road", list(ROAD), 560 * 16), ("building", list(HOUSE), 32 * 32), ("water", list(POND), 64 * 64),
+    ]  # fmt: skip
+    written = [shapely.geometry.shape(feature["geometry"]) for feature in features(folder)]
+    assert [(first & second).area for first, second in combinations(written, 2)] == [0, 0, 0]
+    assert summary.headline == "3 changes found, 3,522 m² in all. The largest, 2,241 m²: a field has become a road"
+
+
+def test_the_summary_adds_up_the_polygons(town):
+    found = [{**row, "area_m2": round(float(row["area_m2"]))} for row in table(town[0] / "out", "summary.csv")]
+    dates = {"from_date": "2023-05-01", "to_date": "2024-06-02", "event": "appeared", "count": "1"}
+    # On the ground a metre of UTM is 1.0003 metres here.
+    expected = (("road", 2241), ("water", 1025), ("building", 256))
+    assert found == [{**dates, "category": category, "area_m2": area} for category, area in expected]
+    assert [(row["status"], row["caption"] == "there is no change") for row in rows(town[0] / "out")] == [
+        ("changed", False)
+    ] * 6
+
+
+def test_the_raster_of_categories_is_a_cog_that_agrees_with_the_polygons(town):
+    expected = np.zeros(LAND.shape[:2], np.uint8)
+    for box, category in ((ROAD, "road"), (HOUSE, "building"), (POND, "water")):
+        expected = with_block(expected, box, level=summary_of(town[0])["codes"][category])
+    assert np.array_equal(codes(town[0]), expected)
+    with rasterio.open(town[0] / "out/changes.tif") as raster:
+        assert (raster.tags(ns="IMAGE_STRUCTURE")["LAYOUT"], raster.nodata, raster.crs) == ("COG", 255, UTM)
+        assert raster.tags()["CODE_1"] == "building"
+
+
+def test_every_attribute_of_the_geopackage_survives_as_a_shapefile(town, tmp_path):
+    package = town[0] / "out/changes.gpkg"
+    done = subprocess.run([needs.program("ogr2ogr"), tmp_path / "a.shp", package], capture_output=True, text=True)
+    assert (done.returncode, "ERROR" in done.stderr) == (0, False)
+    (about, _, shapes, columns), (_, _, _, converted) = map(pyogrio.raw.read, (package, tmp_path / "a.shp"))
+    assert [column.tolist() for column in converted] == [pytest.approx(column.tolist()) for column in columns]
+    assert set(about["fields"]) == set(features(town[0])[0]["properties"]) - {"tiles"}
+    assert (WEST + 104, NORTH - 120, WEST + 120, NORTH - 104) in [one.bounds for one in shapely.from_wkb(shapes)]
+
+
+@settings(max_examples=8)
+@given(st.integers(1, 560), st.integers(1, 400), st.integers(32, 500), st.integers(32, 300))
+def test_one_block_anywhere_is_one_polygon(tmp_path_factory, x, y, width, height):
+    folder, block = tmp_path_factory.mktemp("block"), (x, y, min(639, x + width), min(447, y + height))
+    compare(folder, LAND, with_block(LAND, block), align=False)
+    (found,) = polygons(folder)
+    assert (found ^ shapely.box(*block)).area < 0.01 * found.area
+
+
+def test_a_shape_that_a_seam_cuts_into_arms_is_one_polygon_with_its_hole(tmp_path):
+    ring = with_block(LAND, (100, 60, 500, 150))
+    ring[90:120, 130:470] = LAND[90:120, 130:470]
+    compare(tmp_path, LAND, ring)
+    assert [(round(one.area), len(one.interiors)) for one in polygons(tmp_path)] == [(400 * 90 - 340 * 30, 1)]
+
+
+def test_what_one_tile_sees_only_at_its_edge_yields_to_the_tile_that_has_it_in_full_view(tmp_path):
+    class Jumpy(TileSized):
+        def caption(self, before, after, **options):
+            is_first = np.array_equal(before, LAND[:256, :256])
+            return super().caption(before, with_block(after, (240, 64, 256, 96)) if is_first else after, **options)
+
+    assert compare(tmp_path, LAND, LAND, captioner=Jumpy()).counts == {"unchanged": 6}
+    assert (features(tmp_path), len(rows(tmp_path / "out")[0]["set_aside"])) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("place", "expected"),
+    [
+        ({"crs": "EPSG:3857", "corner": (0, 8_399_738), "resolution": 1}, 256.9),  # at 60°N a metre there is half one
+        ({"crs": "EPSG:4326", "corner": (10, 60), "resolution": 5e-6}, 159.2),  # 55,800 and 111,412 m to a degree
+        ({"crs": "EPSG:2263", "corner": (1e6, 2e5), "resolution": 2}, 380.5),  # US feet
+    ],
+)
+def test_areas_are_square_metres_on_the_ground_in_any_crs(tmp_path, place, expected):
+    paths = [
+        write_raster(tmp_path / name, one[192:, 192:448], **place) for name, one in (("a.tif", LAND), ("b.tif", BUILT))
+    ]
+    compare(tmp_path, *paths)
+    assert properties(tmp_path, "area_m2") == [pytest.approx(expected, rel=0.002)]
+
+
+def test_warnings_are_in_every_data_file(tmp_path):
+    (warning,) = compare(tmp_path, LAND, LAND.astype(np.uint16) * 8).warnings
+    with rasterio.open(tmp_path / "out/changes.tif") as raster:
+        tagged = raster.tags()["WARNINGS"]
+    packaged = pyogrio.read_info(tmp_path / "out/changes.gpkg")["layer_metadata"]["WARNINGS"]
+    collection = json.loads((tmp_path / "out/changes.geojson").read_text())
+    assert json.loads(tagged) == json.loads(packaged) == collection["warnings"] == [warning]
+    assert summary_of(tmp_path)["warnings"] == [warning]
+
+
+def test_a_model_without_outlines_or_categories_gives_its_boxes(tmp_path):
+    class Denying(DifferenceCaptioner):
+        def caption(self, before, after, **options):
+            result, words = super().caption(before, after, **options), {"caption": "there is no change"}
+            return result.model_copy(
+                update=words | {"changes": [one.model_copy(update=words) for one in result.changes]}
+            )
+
+    compare(tmp_path, LAND, BUILT, captioner=Denying(plain=True))
+    assert properties(tmp_path, "box", "category", "label") == [(list(HOUSE), None, "something has changed")]
+    assert {row["caption"] for row in rows(tmp_path / "out") if row["status"] == "changed"} == {"something has changed"}
+
+
+# Shifts
+
+WIDE = cv2.addWeighted(ground(528, 720), 0.7, cv2.resize(ground(1584, 2160, seed=1), (720, 528)), 0.6, -20)
+
+
+def seen_from(dx, dy):
+    """The ground that lies at x, y of the grid is found at x + dx, y + dy."""
+    return cv2.remap(WIDE, np.float32(XS + 40 - dx), np.float32(YS + 40 - dy), cv2.INTER_CUBIC)
+
+
+@pytest.mark.parametrize(("dx", "dy"), [(20, 0), (-32, 32), (2.5, -7.5)])
+def test_a_shift_is_measured_corrected_and_reported(tmp_path, dx, dy):
+    assert compare(tmp_path, seen_from(dx, dy), with_block(seen_from(0, 0), HOUSE)).warnings == []
+    assert properties(tmp_path, "box") == [pytest.approx(HOUSE, abs=3)]
+    shift = summary_of(tmp_path)["shift"]
+    assert (shift["state"], shift["x_pixels"], shift["y_pixels"], shift["metres"]) == (
+        "corrected", *(pytest.approx(length, abs=0.3) for length in (dx, dy, np.hypot(dx, dy) / 2)),
+    )  # fmt: skip
+
+
+def test_a_shift_that_varies_across_the_scene_is_corrected_where_it_is(tmp_path):
+    dates = seen_from(XS / 32 - 5, -XS / 64), with_block(seen_from(0, 0), HOUSE)
+    compare(tmp_path, *dates)
+    assert properties(tmp_path, "box") == [pytest.approx(HOUSE, abs=3)]
+    compare(tmp_path, *dates, align=False, out="unaligned")
+    assert len(features(tmp_path, "unaligned")) > 1
+
+
+def test_a_georeference_that_is_off_costs_no_ground(tmp_path):
+    compare(tmp_path, write_raster(tmp_path / "off.tif", LAND, corner=(WEST + 10, NORTH + 5)), BUILT)
+    assert (properties(tmp_path, "box"), codes(tmp_path).shape) == ([list(HOUSE)], LAND.shape[:2])
+    assert summary_of(tmp_path)["no_data_share"] == 0
+
+
+@pytest.mark.parametrize(
+    ("before", "state", "words"),
+    [
+        (np.full((256, 256, 3), 80, np.uint8), "not measurable", "could not be measured"),
+        (WIDE[:256, 44:300], "too large", "by 44 pixels, and at most 32 are corrected"),
+    ],
+)
+def test_a_shift_that_cannot_be_corrected_earns_a_warning(tmp_path, before, state, words):
+    (warning,) = compare(tmp_path, before, WIDE[:256, :256]).warnings
+    assert (summary_of(tmp_path)["shift"]["state"], words in warning) == (state, True)
+
+
+# Clouds
+
+
+def cloud_at(x, y):
+    return np.clip((1.1 - np.hypot((XS - x) / 110, (YS - y) / 83)) * 5, 0, 1)[..., None]
+
+
+@pytest.mark.parametrize("side", [0, 1])
+def test_a_cloud_and_its_shadow_are_not_seen_and_their_share_is_reported(tmp_path, side):
+    cloud, shadow = cloud_at(400, 110), cloud_at(500, 320)
+    dates = [LAND, BUILT]
+    dates[side] = (dates[side] * (1 - 0.6 * shadow) * (1 - cloud) + 245 * cloud).astype(np.uint8)
+    summary = compare(tmp_path, *dates)
+    covered = np.maximum(cloud, shadow)[..., 0] > 0.5
+    assert properties(tmp_path, "box") == [list(HOUSE)]
+    assert (codes(tmp_path)[covered] == 255).all()
+    assert summary_of(tmp_path)["cloud_share"] == pytest.approx(covered.mean(), rel=0.33)
+    assert "that could be seen" in summary.headline
+
+
+def test_a_white_roof_as_large_as_a_cloud_is_a_change(tmp_path):
+    roof = cv2.fillPoly(LAND.copy(), [cv2.boxPoints(((320, 224), (300, 150), 25)).astype(int)], (250, 250, 250))
+    compare(tmp_path, LAND, roof)
+    assert (properties(tmp_path, "category"), summary_of(tmp_path)["cloud_share"]) == (["building"], 0)
+
+
+def test_what_the_model_calls_a_cloud_is_not_seen_and_its_tile_vouches_for_nothing(tmp_path):
+    compare(tmp_path, LAND, with_block(BUILT, (420, 10, 630, 230), level=LEVEL["magenta"]))
+    assert properties(tmp_path, "box") == [list(HOUSE)]
+    assert (codes(tmp_path)[6:234, 416:634] == 255).all()
+    tile = rows(tmp_path / "out")[2]
+    assert (tile["status"], tile["caption"], tile["changes"]) == ("no_data", "hidden by cloud", [])
+
+
+# Controls and dates
+
+
+def test_filters_need_no_second_look_and_can_be_lifted_again(tmp_path):
+    faint = with_block(with_block(BUILT, POND, level=LEVEL["cyan"]), (40, 360, 88, 408), level=150)
+    paths = write_raster(tmp_path / "a.tif", LAND), write_raster(tmp_path / "b.tif", faint)
+    captioner = TileSized()
+    for options, expected in [
+        ({}, [40, 208, 500]),
+        ({"min_area": 300}, [40, 500]),
+        ({"threshold": 0.75}, [40, 208]),  # this captioner scores a tile by its brightest change
+        ({"only": Only(("water",))}, [500]),
+        ({}, [40, 208, 500]),
+    ]:
+        summary = compare(tmp_path, *paths, captioner=captioner, **options)
+        assert [box[0] for box in properties(tmp_path, "box")] == expected
+        assert sum(int(row["count"]) for row in table(tmp_path / "out", "summary.csv")) == len(expected)
+        assert sum(len(row["changes"]) for row in rows(tmp_path / "out")) == len(expected)
+        assert (codes(tmp_path)[220, 220] > 0, summary.counts["changed"] >= 4) == (208 in expected,) * 2
+    assert captioner.calls == 6
+
+
+def test_a_threshold_below_the_models_own_finds_more(tmp_path):
+    class Doubting(TileSized):
+        def caption(self, before, after, *, edit=None, **options):
+            result = super().caption(before, after, edit=edit, **options)
+            doubt = {"changed": False, "changes": [], "score": 0.3 * result.changed}
+            return result if edit else result.model_copy(update=doubt)
+
+    paths = write_raster(tmp_path / "a.tif", LAND), write_raster(tmp_path / "b.tif", BUILT)
+    for threshold, expected in ((None, []), (0.4, []), (0.25, [(list(HOUSE), 0.3)])):
+        compare(tmp_path, *paths, captioner=Doubting(), threshold=threshold)
+        assert properties(tmp_path, "box", "score") == expected
+
+
+def write_area(path, geometry, crs="EPSG:4326"):
+    """From pixels of the usual grid."""
+    moved = shapely.transform(
+        geometry, lambda at: np.column_stack(warp.transform(UTM, crs, *(at * (0.5, -0.5) + (WEST, NORTH)).T))
+    )
+    pyogrio.raw.write(path, shapely.to_wkb([moved]), [], [], geometry_type=geometry.geom_type, crs=crs)
+    return path
+
+
+@pytest.mark.parametrize(("name", "crs"), [("a.geojson", "EPSG:4326"), ("a.shp", "EPSG:3857"), ("a.gpkg", UTM)])
+def test_an_area_of_interest_cuts_the_changes_and_tiles_outside_it_cost_nothing(tmp_path, name, crs):
+    area, captioner = write_area(tmp_path / name, shapely.box(10, 10, 100, 100), crs), TileSized()
+    compare(tmp_path, LAND, with_block(BUILT, (80, 40, 120, 80)), captioner=captioner, aoi=area)
+    assert ([one.bounds for one in polygons(tmp_path)], captioner.calls) == (
+        [pytest.approx((80, 40, 100, 80), abs=0.01)],
+        1,
+    )
+    assert (np.count_nonzero(codes(tmp_path) != 255), summary_of(tmp_path)["no_data_share"]) == (90 * 90, 0)
+
+
+def test_an_area_of_interest_that_cannot_serve_is_refused_with_the_cause(tmp_path):
+    for area, cause in [
+        (write_area(tmp_path / "far.geojson", shapely.box(9000, 0, 9100, 100)), "does not overlap"),
+        (write_area(tmp_path / "point.geojson", shapely.Point(9, 9)), "holds no polygon"),
+        (tmp_path / "gone.shp", "cannot be read"),
+    ]:
+        with pytest.raises(SetupError, match=cause):
+            compare(tmp_path, LAND, BUILT, aoi=area)
+
+
+def test_three_dates_tell_when_each_change_happened_and_show_the_model_each_picture_alike(tmp_path):
+    class Remembering(TileSized):
+        seen = set()
+
+        def caption(self, before, after, **options):
+            self.seen |= {before.tobytes(), after.tobytes()}
+            return super().caption(before, after, **options)
+
+    marked = [with_block(one, (0, 0, 0, 0)) ^ np.uint8(bit) for one, bit in ((LAND, 0), (BUILT, 1))]
+    compare(tmp_path, *marked, with_block(LAND, POND, level=LEVEL["cyan"]) ^ np.uint8(2), captioner=Remembering())
+    assert sorted(properties(tmp_path, "from_date", "to_date", "category", "event")) == [
+        ("after.tif", "later.tif", "building", "disappeared"),
+        ("after.tif", "later.tif", "water", "appeared"),
+        ("before.tif", "after.tif", "building", "appeared"),
+    ]
+    assert len(Remembering.seen) == 3 * 6, "the encoder's cache goes by content"
+    assert [codes(tmp_path, band)[60, 520] for band in (1, 2, 3)] == [3, 0, 3]
+
+
+def test_a_job_folder_of_release_1_opens_whole_and_resumes(tmp_path):
+    """Release 1 wrote it from these two rasters, and its last two rows were then cut off."""
+    folder = Path(shutil.copytree(Path(__file__).with_name("release1-raster"), tmp_path / "job"))
+    for name in ("before.tif", "after.tif"):
+        os.utime(folder / name, (1e9, 1e9))
+    description = folder / "out/run.json"
+    description.write_text(description.read_text().replace("FOLDER", str(folder.resolve())))
+    earlier, captioner = rows(folder / "out"), DifferenceCaptioner(plain=True)
+
+    summary = compare(folder, folder / "before.tif", folder / "after.tif", captioner=captioner, tile=128)
+    assert (summary.reused, captioner.calls) == (4, 2)
+    assert properties(folder, "box") == [[104, 40, 120, 56], [280, 176, 304, 200]]
+    assert properties(folder, "label")[0] == "an object has appeared"
+    for then, now in zip(earlier, rows(folder / "out"), strict=False):
+        assert [now[name] for name in ("id", "status", "score", "caption", "window")] == [
+            then[name] for name in ("id", "status", "score", "caption", "window")
+        ]

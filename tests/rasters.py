@@ -1,0 +1,69 @@
+"""Running `raster` on arrays with the pixel-difference captioner, and reading what it writes."""
+
+import json
+
+import numpy as np
+import rasterio
+import shapely
+from rasterio import warp
+
+from difference import DifferenceCaptioner, ground, with_block
+from jobs import NORTH, UTM, WEST, write_raster
+from tabcap_clients.jobs.job import run_job
+from tabcap_clients.jobs.land import open_rasters
+
+LAND = ground(448, 640)
+HOUSE = (208, 208, 240, 240)  # where four tiles overlap
+BUILT = with_block(LAND, HOUSE)
+
+
+class TileSized(DifferenceCaptioner):
+    """It takes a tile as it is, so that its outlines are exact. It heeds no mask, as an encoder does not."""
+
+    def __init__(self, **options):
+        super().__init__(heedless=True, **options)
+
+    def info(self):
+        return super().info().model_copy(update={"size": 256, "ground_resolution": (0.375, 0.75)})
+
+
+def compare(folder, *dates, captioner=None, only=None, out="out", **options):
+    """Arrays are written on the usual grid, as before.tif, after.tif and later.tif."""
+    before, after, *later = (
+        str(write_raster(folder / name, given) if isinstance(given, np.ndarray) else given)
+        for name, given in zip(("before.tif", "after.tif", "later.tif"), dates, strict=False)
+    )
+    captioner = captioner or TileSized()
+    with open_rasters(before, after, captioner.info(), later=later, **options) as source:
+        return run_job(source, captioner, folder / out, only=only, concurrency=2)
+
+
+def features(folder, out="out"):
+    collection = json.loads((folder / out / "changes.geojson").read_text())
+    assert collection["type"] == "FeatureCollection"
+    return collection["features"]
+
+
+def properties(folder, *names):
+    """Of each change, from left to right."""
+    found = sorted((feature["properties"] for feature in features(folder)), key=lambda one: one["box"])
+    return [one[names[0]] if len(names) == 1 else tuple(one[name] for name in names) for one in found]
+
+
+def polygons(folder, resolution=0.5):
+    """From the GeoJSON's longitudes and latitudes back to pixels of the usual grid."""
+
+    def to_pixels(points):
+        xs, ys = warp.transform("EPSG:4326", UTM, *points.T)
+        return np.column_stack([np.subtract(xs, WEST), np.subtract(NORTH, ys)]) / resolution
+
+    return [shapely.transform(shapely.geometry.shape(one["geometry"]), to_pixels) for one in features(folder)]
+
+
+def summary_of(folder):
+    return json.loads((folder / "out/summary.json").read_text())
+
+
+def codes(folder, band=1):
+    with rasterio.open(folder / "out/changes.tif") as raster:
+        return raster.read(band)
