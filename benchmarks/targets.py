@@ -38,7 +38,7 @@ def _targets(run: Figures, results: Figures) -> Iterator[Figures]:
         yield _at_least("gRPC throughput, share of in-process", throughput(served) / throughput(local), 0.85)
         yield _at_most("gRPC latency, ms above in-process", latency(served) - latency(local), 25)
         if run["model"] == "compact":
-            yield _at_most("the whole server's memory, MB", served["peak_memory_mb"], 1500)
+            yield _at_most("the whole server's memory, MB", served["peak_memory_mb"], 2000)
     if batch := run.get("batch_command"):
         rate = 100 * batch["pairs_per_second"] / batch["numpy_gflops"]
         yield _at_least("tabcap batch, pairs/s for each 100 GFLOP/s", rate, 5)

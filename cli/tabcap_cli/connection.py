@@ -56,15 +56,15 @@ def earlier_bundled_repository(out: Path) -> Path | None:
     for precision in ("int8", "fp32"):
         if used == fingerprint(checkpoint_hash(RELEASE_1_CHECKPOINT), precision):
             say(f"{out} began with release 1's model and goes on with it. For today's model, choose another --out.")
-            return _exported(RELEASE_1_CHECKPOINT, precision)
+            return cached_repository(RELEASE_1_CHECKPOINT, precision)
     return None
 
 
 def bundled_repository() -> Path:
-    return _exported(BUNDLED_CHECKPOINT, None)
+    return cached_repository(BUNDLED_CHECKPOINT, None)
 
 
-def _exported(checkpoint: Path, precision: "Precision | None") -> Path:
+def cached_repository(checkpoint: Path, precision: "Precision | None") -> Path:
     """A repository in the user's cache, exported on first use and again if it is damaged."""
     from platformdirs import user_cache_path
 

@@ -46,7 +46,7 @@ def _add_source(kind: str, summary: str) -> None:
 
         named = (tidy_name(text).lower().rpartition("=") for text in classes or ())
         nouns = {label.strip() or OTHERS: noun.strip() for label, _, noun in named}
-        max_side = None if kind in ("changes", "overhead") else 4 * size  # those two are cut at their own resolution
+        max_side = None if kind in ("changes", "land", "overhead") else 4 * size  # those keep their own resolution
         recipe = Recipe(
             folders={str(path): Folder(path=path, classes=nouns, max_side=max_side) for path in folders},
             sources=[Ingredient(kind=kind, folders=[str(path) for path in folders], scenes=scenes)],
@@ -64,6 +64,8 @@ _add_source(
 _add_source("groups", "As objects, but one, two or three of a kind, to teach singular and plural.")
 _add_source("companions", "As groups, but look-alikes side by side.")
 _add_source("camera", "From a fixed camera's images/ in time order, with masks/ of what moves.")
+_add_source("surveillance", "From cameras and photographs together, with night, infrared, rain and shake added.")
+_add_source("land", "From A/, B/ and label/ seen from above, with each date's covers in cover_a/ and cover_b/.")
 _add_source("overhead", "From overhead images/ with masks/ of buildings, by building on and clearing land.")
 
 
