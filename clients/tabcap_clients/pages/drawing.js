@@ -71,9 +71,9 @@ function drawChanges(changes, side, size) {
     const box = own || other || change.box;
     if (change.outline) outlines.append(stroked(elsewhere ? "outline elsewhere" : "outline", change.outline.flat()));
     const noun = changes.length <= MOST_NAMED && named;
-    const words = [changes.length > 1 && index + 1, noun].filter(Boolean).join(" ");
-    const tag = words && !elsewhere && element("b", {}, words);
-    if (tag) tag.className = `${box[1] < 0.08 * size[1] ? "inside" : ""} ${box[0] > 0.7 * size[0] ? "leftward" : ""}`;
+    const words = changes.length > 1 ? [index + 1, noun && element("span", {}, ` ${noun}`)].filter(Boolean) : [noun];
+    const tag = words[0] && !elsewhere && element("b", {}, ...words);
+    if (tag) tag.className = `${box[1] < 0.08 * size[1] ? "inside" : ""} ${box[0] > 0.6 * size[0] ? "leftward" : ""}`;
     return place(element("div", { className: `box${elsewhere ? " elsewhere" : ""}${change.outline ? " outlined" : ""}` }, tag || null), box, size);
   });
   return [outlines, ...boxes];

@@ -30,7 +30,7 @@ async function post(path, state, query = {}) {
   const address = `${path}?${new URLSearchParams({ identity: START.identity, classes, ...query })}`;
   const [response, answer] = await fetch(address, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(savedForm(state)) })
     .then(async (response) => [response, await response.json()])
-    .catch(() => { throw new Error("the editor has stopped. Run tabcap inspect again with the same --port, or download the edit"); });
+    .catch(() => { throw new Error(`the editor has stopped. Run tabcap inspect again with --port ${location.port}, or download the edit`); });
   if (!response.ok) throw new Error(answer.error.message);
   return answer;
 }
