@@ -136,6 +136,14 @@ def test_without_scripts_a_card_still_has_the_outline_and_the_names(browser, tmp
         expect(page.locator(".card .chip")).to_have_text(["building", "barn", "appeared"])
 
 
+def test_a_tag_stands_on_its_outline_and_not_on_the_corner_of_its_box(page, tmp_path):
+    Image.new("RGB", (64, 64)).save(tmp_path / "a.jpg")
+    tent = HOUSE.model_copy(update={"outline": [[[(30, 8), (40, 40), (8, 40), (30, 8)]]]})
+    page.goto(report_with(tmp_path, [entry_of(tent)]).as_uri())
+    left, _, _, bottom = position(page.locator(".card .box b").last, page.locator(".card .frame").last)
+    assert (left, bottom) == pytest.approx((30, 8), abs=1)
+
+
 def test_on_land_each_picture_is_tagged_with_the_finest_name_of_its_cover(page, tmp_path):
     Image.new("RGB", (64, 64)).save(tmp_path / "a.jpg")
     gone = HOUSE.model_copy(update={"event": "disappeared", "before_object": "building", "after_object": "field"})

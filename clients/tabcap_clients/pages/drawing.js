@@ -61,6 +61,15 @@ function nounOf(change, side) {
   return leads || !(change.before_object || change.after_object) ? change.object : change[`${side}_object`];
 }
 
+// At an outline's highest point, since the corner of its box may lie on a neighbour.
+function placeTag(tag, [x0, y0, x1, y1], outline, [width, height]) {
+  const [top] = (outline?.flat(2) ?? []).filter(([x, y]) => x >= x0 && x <= x1 && y >= y0 && y <= y1).sort((a, b) => a[1] - b[1] || a[0] - b[0]);
+  const x = top?.[0] ?? x0;
+  const leftward = x > 0.6 * width;
+  tag.className = `${y0 < 0.08 * height ? "inside" : ""} ${leftward ? "leftward" : ""}`;
+  if (top) tag.style[leftward ? "right" : "left"] = percent((leftward ? x1 - x : x - x0) / (x1 - x0));
+}
+
 // Each change's outline, or else its box. One that shows in the other image only is dashed here.
 function drawChanges(changes, side, size) {
   const outlines = sheet("outlines", size);
@@ -73,7 +82,7 @@ function drawChanges(changes, side, size) {
     const noun = changes.length <= MOST_NAMED && named;
     const words = changes.length > 1 ? [index + 1, noun && element("span", {}, ` ${noun}`)].filter(Boolean) : [noun];
     const tag = words[0] && !elsewhere && element("b", {}, ...words);
-    if (tag) tag.className = `${box[1] < 0.08 * size[1] ? "inside" : ""} ${box[0] > 0.6 * size[0] ? "leftward" : ""}`;
+    if (tag) placeTag(tag, box, change.outline, size);
     return place(element("div", { className: `box${elsewhere ? " elsewhere" : ""}${change.outline ? " outlined" : ""}` }, tag || null), box, size);
   });
   return [outlines, ...boxes];

@@ -13,6 +13,7 @@ from tabcap.results import Box, Change, Grid, Outline, Result
 _PAPER, _INK, _MUTED = "#12161d", "#f4f6f8", "#9aa5b1"
 _CHANGED, _UNCHANGED, _BOX = "#ffb224", "#4cc38a", "#5ce1ff"
 _HEAT = np.array([(120, 28, 160), (235, 60, 80), (255, 150, 30), (255, 235, 110)])  # weak to strong
+_STRONG, _FAINT = 0.55, 0.3  # the heat's opacity; outlines say more than it does, and must not be drowned
 _PANEL = (560, 560)
 _NARROWEST = 300  # a panel's room, so that text fits under a tall image
 _MARGIN = 20
@@ -21,7 +22,7 @@ _LINE, _HEADING_LINE = 30, 36
 _SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf")  # Linux, macOS, Windows
 
 
-def draw_heat(image: Image.Image, grid: Grid, opacity: float = 0.55) -> Image.Image:
+def draw_heat(image: Image.Image, grid: Grid, opacity: float = _STRONG) -> Image.Image:
     """Tint each patch by its share of the map's peak, with no smoothing: the model knows nothing finer.
 
     The tint fades with the map's sum, so that a map resting on CLS leaves the image as it is.
@@ -48,12 +49,12 @@ def draw_overlay(before: ImageSource, after: ImageSource, result: Result) -> Ima
     text_top = top + height + _MARGIN + 14 + (len(heading) - 1) * _HEADING_LINE  # of the heading's last line
     lines = len(listed) + len(result.warnings)
     page = Image.new("RGB", (2 * column + _MARGIN, text_top + 44 + lines * _LINE + _MARGIN), _PAPER)
-    draw = ImageDraw.Draw(page)
+    draw, outlined = ImageDraw.Draw(page), any(change.outline for change in result.changes)
 
     for index, (side, pixels) in enumerate(zip(("before", "after"), read_pair(before, after), strict=True)):
         panel = Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS)
         if result.attention:
-            panel = draw_heat(panel, getattr(result.attention, side))
+            panel = draw_heat(panel, getattr(result.attention, side), _FAINT if outlined else _STRONG)
         _draw_changes(panel, result.changes, side, scale)
         left = _MARGIN + index * column
         page.paste(panel, (left, top))
@@ -100,11 +101,20 @@ def _draw_changes(panel: Image.Image, changes: Sequence[Change], side: str, scal
         else:
             _draw_box(draw, box, scale)
         noun = _noun(change, side) if len(changes) <= _MOST_NAMED else None
-        tags.append((box, " ".join(str(word) for word in (len(changes) > 1 and number, noun) if word)))
-    for (x0, y0, _, _), words in tags:  # last, so that no line runs through one
+        tags.append(
+            (_tag_point(change, box), " ".join(str(word) for word in (len(changes) > 1 and number, noun) if word))
+        )
+    for (x0, y0), words in tags:  # last, so that no line runs through one
         if words:
             x = min(round(x0 * scale), panel.width - _tag_width(words))
             _draw_tag(draw, max(0, x), max(0, round(y0 * scale) - 23), words)
+
+
+def _tag_point(change: Change, box: Box) -> tuple[float, float]:
+    """An outline's highest point, since the corner of its box may lie on a neighbour."""
+    x0, y0, x1, y1 = box
+    points = ((x, y) for polygon in change.outline or () for x, y in polygon[0] if x0 <= x <= x1 and y0 <= y <= y1)
+    return min(points, key=lambda point: point[::-1], default=(x0, y0))
 
 
 def _draw_outline(draw: ImageDraw.ImageDraw, outline: Outline, scale: float) -> None:
