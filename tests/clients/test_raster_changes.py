@@ -114,6 +114,18 @@ def test_what_one_tile_sees_only_at_its_edge_yields_to_the_tile_that_has_it_in_f
     assert (features(tmp_path), len(rows(tmp_path / "out")[0]["set_aside"])) == ([], 1)
 
 
+def test_a_change_is_named_by_most_of_the_tiles_and_not_by_the_one_that_saw_most_of_it(tmp_path):
+    class Erring(TileSized):
+        def caption(self, before, after, **options):
+            result = super().caption(before, after, **options)
+            if np.array_equal(before, LAND[:256, 192:448]):
+                result.changes[0].category = "water"
+            return result
+
+    compare(tmp_path, LAND, with_block(LAND, (20, 60, 620, 90)), captioner=Erring())
+    assert properties(tmp_path, "box", "category") == [([20, 60, 620, 90], "building")]
+
+
 @pytest.mark.parametrize(
     ("place", "expected"),
     [

@@ -1,7 +1,6 @@
 """One date's imagery, opened: a raster, a file for each band, or a satellite product."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import rasterio
 from rasterio.enums import ColorInterp
-from rasterio.errors import NotGeoreferencedWarning, RasterioIOError
+from rasterio.errors import RasterioIOError
 from rasterio.io import DatasetReader
 from rasterio.vrt import WarpedVRT
 
@@ -139,8 +138,7 @@ def _bands_of(dataset: DatasetReader, name: str = "") -> list[Band]:
 
 def _open(name: str, files: ExitStack) -> DatasetReader:
     try:
-        with warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
-            dataset = files.enter_context(rasterio.open(name))
+        dataset = files.enter_context(rasterio.open(name))
     except RasterioIOError as error:
         raise SetupError(f'raster "{name}" cannot be opened: {error}') from error
     if not dataset.count:

@@ -1,9 +1,7 @@
 """The changes as rasters on the grid of the comparison: changes.tif by category, and attention.tif."""
 
 import json
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +10,6 @@ import rasterio
 import rasterio.shutil
 import shapely
 from PIL import ImageColor
-from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetWriter
 from rasterio.windows import Window
 
@@ -69,16 +66,9 @@ def write_attention(findings: Findings, stack: Stack, tiles: Tiles, journal: Jou
                 raster.write(values, interval + 1, window=_window(block))
 
 
-@contextmanager
-def _created(path: Path, grid: Grid, bands: int, dtype: str, nodata: int, **options: Any) -> Iterator[DatasetWriter]:
+def _created(path: Path, grid: Grid, bands: int, dtype: str, nodata: int, **options: Any) -> DatasetWriter:
     layout = {"tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"} | options
-    with (
-        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
-        rasterio.open(
-            path, "w", "GTiff", grid.width, grid.height, bands, grid.crs, grid.transform, dtype, nodata, **layout
-        ) as raster,
-    ):
-        yield raster
+    return rasterio.open(path, "w", "GTiff", *grid.box[2:], bands, grid.crs, grid.transform, dtype, nodata, **layout)
 
 
 def _window(block: Box) -> Window:

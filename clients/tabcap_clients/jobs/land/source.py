@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import rasterio
 import shapely
+from rasterio.errors import NotGeoreferencedWarning
 
 from tabcap import Captioner, ModelInfo, SetupError
 from tabcap_clients.jobs.job import Source, Task, Workspace
@@ -129,6 +131,8 @@ def open_rasters(
     with ExitStack() as files:
         # GDAL's own default is 5% of the machine's memory, which a large raster fills.
         files.enter_context(rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES))
+        # For the whole job, since rasterio's own silencing of its scratch rasters is not safe among threads.
+        files.enter_context(warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning))
         area = AreaOfInterest(aoi) if aoi else None
         stack = Stack(names, files, bands=bands, nodata=nodata, aoi=area, align=align, method=method)
         source = RasterSource(stack, model, tile, overlap, Filters(min_area, threshold))

@@ -14,7 +14,7 @@ from tabcap_clients.jobs.land.tiles import TileChange
 from tabcap_clients.jobs.land.visibility import CLOUDED, SEEN, Visibility, blocks
 
 SAME_KIND, SAME_SHAPE = 0.4, 0.5
-"""On the ground that two tiles share: how much of the smaller sighting, or of both if their categories differ."""
+"""On the ground that two tiles share: how much of the smaller sighting, or of both if their kinds differ."""
 LEAST_SUPPORT = 0.3  # of the weight of all the tiles that had a change in view
 SLIVER = 1.5  # pixels; half the width of what is left over where two tiles drew one edge differently
 SMOOTHING = 1.0  # pixels
@@ -29,11 +29,15 @@ class Sighting:
     change: TileChange
     geometry: shapely.MultiPolygon
 
+    @property
+    def kind(self) -> tuple[str | None, str | None]:
+        return self.change.category, self.change.event
+
 
 @dataclass(frozen=True)
 class Traced:
     sightings: list[Sighting]
-    """The first had the best view, and its words stand for all."""
+    """The first had the best view among the majority, and its words stand for all."""
     geometry: shapely.MultiPolygon
 
 
@@ -42,7 +46,7 @@ def trace_changes(
 ) -> list[Traced]:
     """No two of the polygons overlap. `windows` are those of all the tiles that answered."""
     tiles = shapely.STRtree([shapely.box(*window) for window in windows])
-    groups = [sorted(group, key=_view, reverse=True) for group in _group(sightings, grid)]
+    groups = [_ranked(group) for group in _group(sightings, grid)]
     groups = [group for group in groups if _support(group, windows, tiles) >= LEAST_SUPPORT]
     groups.sort(key=lambda group: -max(one.change.score for one in group))
     bounds = [shapely.total_bounds([one.geometry for one in group]) for group in groups]
@@ -55,9 +59,9 @@ def trace_changes(
         labels, claims = np.zeros(shape_of(block), np.int32), np.zeros(shape_of(block), np.float32)
         for index in near:
             part = clip(bounds[index], block)
-            agreement, where = _blend(groups[index], part), slices(part, block)
-            wins = (agreement >= 0.5) & (agreement > claims[where])
-            labels[where][wins], claims[where][wins] = index + 1, agreement[wins]
+            votes, where = _blend(groups[index], part), slices(part, block)
+            wins = votes > claims[where]
+            labels[where][wins], claims[where][wins] = index + 1, votes[wins]
         states = visibility.of(block)
         clouded += np.bincount(labels[states == CLOUDED], minlength=len(clouded))
         for polygon, label in trace(np.where(states == SEEN, labels, 0), block):
@@ -81,11 +85,13 @@ def _group(sightings: Sequence[Sighting], grid: Grid) -> list[list[Sighting]]:
             return True
         # ...unless it was the tile's edge that parted it, as it does the arms of a bay.
         pair = sightings[first], sightings[second]
-        return in_pieces and _alike(*pair) and _is_cut(min(pair, key=lambda one: one.geometry.area), grid)
+        return in_pieces and _is_cut(min(pair, key=lambda one: one.geometry.area), grid)
 
     matches = sorted(_matches(sightings), reverse=True)
-    for in_pieces in (False, True):
-        for _, first, second in matches:
+    alike = [match for match in matches if _alike(sightings[match[1]], sightings[match[2]])]
+    # Unlike ones come last, or one tile that misnames a district would join everything in it.
+    for candidates, in_pieces in ((alike, False), (alike, True), (matches, False)):
+        for _, first, second in candidates:
             if groups[first] is not groups[second] and may_join(first, second, in_pieces):
                 smaller, larger = sorted((groups[first], groups[second]), key=len)
                 larger += smaller
@@ -108,7 +114,7 @@ def _matches(sightings: Sequence[Sighting]) -> Iterator[tuple[float, int, int]]:
 
 
 def _alike(first: Sighting, second: Sighting) -> bool:
-    return first.change.category == second.change.category
+    return first.kind == second.kind
 
 
 def _is_cut(sighting: Sighting, grid: Grid) -> bool:
@@ -123,10 +129,18 @@ def _weights(window: Box, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
     return np.minimum(xs - x0, x1 - xs).clip(0) * np.minimum(ys - y0, y1 - ys).clip(0) / (x1 - x0) ** 2
 
 
-def _view(sighting: Sighting) -> tuple[float, float]:
+def _ranked(group: Sequence[Sighting]) -> list[Sighting]:
+    """The tiles vote on the kind of change, each with as much as it saw of it."""
+    votes = defaultdict[object, float](float)
+    for one in group:
+        votes[one.kind] += _view(one)
+    return sorted(group, key=lambda one: (votes[one.kind], _view(one), one.change.score), reverse=True)
+
+
+def _view(sighting: Sighting) -> float:
     centre = sighting.geometry.centroid
     weight = _weights(sighting.window, np.array(centre.x), np.array(centre.y))
-    return float(sighting.geometry.area * np.sqrt(weight)), sighting.change.score
+    return float(sighting.geometry.area * np.sqrt(weight))
 
 
 def _support(group: Sequence[Sighting], windows: Sequence[Box], tiles: shapely.STRtree) -> float:
@@ -143,7 +157,7 @@ def _support(group: Sequence[Sighting], windows: Sequence[Box], tiles: shapely.S
 
 
 def _blend(group: Sequence[Sighting], part: Box) -> np.ndarray:
-    """For each pixel, the weighted share of the tiles that saw this change which have the pixel in it."""
+    """The weight of the tiles that have a pixel in this change; 0 if most of those that saw the change do not."""
     votes, total = np.zeros((2, *shape_of(part)), np.float32)
     by_window = defaultdict[Box, list[tuple[shapely.Geometry, int]]](list)
     for one in group:
@@ -154,7 +168,7 @@ def _blend(group: Sequence[Sighting], part: Box) -> np.ndarray:
             weights = _weights(window, xs[None], ys[:, None]).astype(np.float32)
             votes[slices(shown, part)] += weights * burn(shapes, shown)
             total[slices(shown, part)] += weights
-    return votes / np.maximum(total, 1e-12)
+    return votes * (votes >= total / 2)
 
 
 def _without_slivers(geometry: shapely.MultiPolygon) -> shapely.MultiPolygon:
