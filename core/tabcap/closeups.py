@@ -10,11 +10,11 @@ Window = tuple[float, float, float, float]
 """x0, y0, x1, y1 as shares of the image."""
 
 WHOLE: Window = (0, 0, 1, 1)
-MARGIN = 1.6  # a window's side over its change's
+MARGIN = 1.25  # a window's side over its change's
 SMALLEST = 0.14  # of the image's longer side: a closer look would show only blur
 
 _PHRASINGS: dict[Viewpoint, tuple[str, ...]] = {
-    "cameras": ("a photo of {}", "a security camera picture of {}"),
+    "cameras": ("a photo of {}", "{}"),
     "land": ("an aerial photo of {}", "a satellite image of {}"),
 }
 

@@ -15,7 +15,7 @@ SURE = 0.6  # the share of its category's chance from which a finer noun is said
 SAME_COVER = 0.05  # the odds that a change of land leaves the cover as it was
 KINSHIP = 40  # how sharply a caller's name is put in the category of the stored nouns that are most like it
 CATEGORY_WEIGHT = 0.5  # of the category's log-probability, in choosing among a caller's names
-NONE_FITS = 4.0  # the logits by which a stored noun must beat all of a caller's names
+NONE_FITS = 3.0  # the logits by which a stored noun must beat all of a caller's names
 
 
 class Names(Strict):
