@@ -291,8 +291,9 @@ class EventFinder:
         event.zones = self._rules.zones.along(seen.box, seen.box)
         event.samples, event.things = max(1, story.samples), list(story.things)
         if shot:
-            event.peak, event.picture, event.changes = shot.id, shot.picture, [shot.change]
-            event.score, event.caption = shot.change.score, shot.change.caption
+            change = _renamed(shot.change, seen) if shot.change.category != seen.category else shot.change
+            event.peak, event.picture, event.changes = shot.id, shot.picture, [change]
+            event.score, event.caption = change.score, change.caption
         return event
 
     def _whole(self, kind: str, words: str, first: Mark, last: Mark) -> Event:
@@ -305,6 +306,13 @@ class EventFinder:
         if event.last != now.id:
             event.last, event.end, event.samples = now.id, now.time if self._timed else None, event.samples + 1
             event.stamp(self._rules.start)
+
+
+def _renamed(change: Change, seen: Observation) -> Change:
+    """Under the name that the thing's whole track has earned."""
+    names = {name: getattr(change, name) and seen.object for name in ("object", "before_object", "after_object")}
+    renamed = change.model_copy(update=names | {"category": seen.category, "object_score": None, "label": None})
+    return renamed.model_copy(update=dict.fromkeys(("caption", "label"), label(renamed)))
 
 
 def _subject(seen: Observation) -> str:

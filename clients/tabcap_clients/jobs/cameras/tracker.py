@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from tabcap import Change
 from tabcap.results import Box
 from tabcap_clients.jobs.cameras.background import Background
-from tabcap_clients.jobs.cameras.boxes import distance, iou, padded, share_inside, size_ratio, span
+from tabcap_clients.jobs.cameras.boxes import area, distance, iou, padded, share_inside, size_ratio, span
 from tabcap_clients.jobs.cameras.samples import LIVING, Observation
 from tabcap_clients.jobs.cameras.tracks import FAR_APART, SELF_MOVING, Detection, Track, assign, unlikeness
 
@@ -25,6 +25,8 @@ PATIENCE, COVERED_PATIENCE = 3.0, 10.0  # seconds that a track outlives its last
 CLOSER_LOOKS = 4  # in one sample, at most
 INSPECTIONS = 2  # closer looks at one still patch, each at another scale, before it is left alone
 MOST_RESTING = 256
+SURE, VERY_SURE = 0.65, 0.9  # the certainty from which a name counts against a thing's behaviour
+OWNER_SECONDS = 10.0  # for which it is remembered where people stood
 
 CloserLook = Callable[[Box, float], list[Change]]
 """The changes in a crop that is this many times as large as the box."""
@@ -34,6 +36,8 @@ class Tracks(BaseModel):
     """All that a tracker remembers, apart from the pixels."""
 
     tracks: list[Track] = []
+    people: list[tuple[float, Box]] = []
+    """When and where people were seen lately."""
     started: int = 0
     epoch: float = 0
     """When the settled picture was first taken."""
@@ -75,7 +79,8 @@ class Tracker:
             if track in self._memory.tracks and track.last_seen == self._time and self._holds_still(track):
                 self._examine(track)
         for track in [track for track in self._resting() if track.bare_samples >= (1 if self._tick.sparse else 2)]:
-            self._remove(track)
+            if not any(self._may_be_shifted(track, one) for one in self._in_view(but=track)):
+                self._remove(track)
         for track in self._resting()[:-MOST_RESTING]:
             self._end(track, credible=False)
 
@@ -139,13 +144,14 @@ class Tracker:
 
     def _match(self, detections: list[Detection]) -> None:
         matches = assign(self._moving(), detections, self._time)
-        people = [one for one in detections if one.change.category in LIVING and not one.missing]
+        people = [one.box for one in detections if one.change.category == "person" and not one.missing]
+        lately = [one for one in self._memory.people if one[0] >= self._time - OWNER_SECONDS]
+        self._memory.people = lately + [(self._time, box) for box in people]
         for index, detection in enumerate(detections):
             track = matches.get(index) or self._start(detection)
             track.see(detection, self._time)
-            track.accompanied += any(
-                share_inside(detection.box, padded(one.box, 0.15)) > 0.3 for one in people if one is not detection
-            )
+            track.filled = self._background.share_differing(track.box)
+            track.accompanied += any(_could_hold(person, detection.box) for person in people)
             self._seen_as[track.id] = detection
             if index not in matches and not track.confirmed and self._looks_left > 1:
                 self._second_opinion(track)
@@ -177,7 +183,8 @@ class Tracker:
 
     def _is_unmoved(self, track: Track) -> bool:
         background = self._background
-        return background.supports(track.box) and background.still_from(track.box, 0.7) <= track.last_seen
+        is_whole = background.supports(track.box) and background.share_differing(track.box) >= 0.6 * track.filled
+        return is_whole and background.still_from(track.box, 0.7) <= track.last_seen
 
     def _miss(self, track: Track) -> None:
         if self._is_unmoved(track):  # the model was not asked, or has overlooked it
@@ -205,14 +212,27 @@ class Tracker:
             if self._looks_left <= 0:
                 return
             track.examined, closer = True, self._second_opinion(track)
-            if closer and track.living and track.votes_at_rest.category not in LIVING and track.travelled:
-                track = self._part_from_owner(track, closer)
+            if self._was_put_down(track):
+                track.votes_at_rest.overrule("item")
+                track.votes = track.votes if track.travelled else track.votes_at_rest.model_copy(deep=True)
+            detection = closer or Detection(track.change, track.box, track.missing, track.colour)
+            if track.living and track.votes_at_rest.category not in LIVING and track.travelled:
+                track = self._part_from_owner(track, detection)
         others = self._in_view(but=track)
         if track.missing:
             if not any(share_inside(track.box, one.box) > 0.2 for one in others):
                 self._vacate(track)
         elif not track.living and not any(one.living and share_inside(track.box, one.box) > 0.5 for one in others):
             self._settle(track)
+
+    def _was_put_down(self, track: Track) -> bool:
+        """Whether it is an item, whatever an unsure model calls it: what moves by itself is seen to come."""
+        votes = track.votes_at_rest
+        if track.missing or votes.category not in SELF_MOVING or self._tick.sparse:
+            return False
+        if any(_could_hold(person, track.box) for _, person in self._memory.people):
+            return votes.certainty < VERY_SURE and (not track.travelled or track.votes.category == "person")
+        return votes.certainty < SURE and not track.travelled
 
     def _part_from_owner(self, track: Track, detection: Detection) -> Track:
         """The track of a person has stayed behind on what they put down."""
@@ -232,6 +252,14 @@ class Tracker:
             return
         spared, is_light = [one.box for one in self._in_view(but=track)], background.is_only_light(track.box)
         track.since = min(track.since, background.still_from(track.box, 0.7))
+        if known := next((one for one in self._resting() if self._may_be_shifted(one, track)), None):
+            both = span([known.box, track.box])
+            known.box, known.bare_samples = track.box if known.bare_samples else both, 0
+            background.absorb(both, spared)
+            self._end(track, credible=False)
+            self._drop_echoes(both)
+            self._observe(known, known.state)
+            return
         if known := self._known_in_its_place(track):
             replaces = known.state == "hidden" and iou(known.box, track.box) > 0.5
             if is_light or not replaces or unlikeness(known.colour, track.colour) < 0.6:
@@ -248,6 +276,15 @@ class Tracker:
         else:
             track.state = "resting"
             self._observe(track, "resting")
+
+    def _may_be_shifted(self, known: Track, track: Track) -> bool:
+        """Whether the track is the resting thing itself, which has fallen over or was pushed aside."""
+        is_beside = share_inside(track.box, padded(known.box, 0.5)) > 0.7 and size_ratio(track.box, known.box) < 4
+        looks_alike = unlikeness(known.colour, track.colour) < 0.6 and (
+            not track.living or track.votes.certainty < SURE
+        )
+        is_new = not track.travelled and self._time - track.first_seen < COVERED_PATIENCE
+        return known.state == "hidden" and is_new and is_beside and looks_alike and not self._tick.sparse
 
     def _known_in_its_place(self, track: Track) -> Track | None:
         if track.travelled:
@@ -278,9 +315,13 @@ class Tracker:
         self._memory.tracks.remove(track)
         self._observe(track, "gone", since=background.still_from(track.box, 0.5), successor=self._successor(track))
         background.uncover(track.box, [one.box for one in self._resting()])
+        self._drop_echoes(track.box)
+
+    def _drop_echoes(self, place: Box) -> None:
+        """The tracks that only told of a change which the settled picture has now taken in."""
         for other in self._moving():
-            is_its_place = not other.travelled and share_inside(other.box, padded(track.box, 0.3)) > 0.5
-            if is_its_place and (other.missing or not background.supports(other.box)):
+            is_there = not other.travelled and share_inside(other.box, padded(place, 0.3)) > 0.5
+            if is_there and (other.missing or not self._background.supports(other.box)):
                 self._end(other, credible=False)
 
     def _vacate(self, place: Track) -> None:
@@ -309,7 +350,7 @@ class Tracker:
                 since=min(place.first_seen, background.still_from(place.box, 0.5)),
                 present_from=epoch if rested else None,
                 successor=self._successor(place),
-                credible=rested or self._is_credible(place),
+                credible=rested or (place.votes.category != "item" and self._is_credible(place)),
             )
         background.absorb(place.box, spared, as_ground=True)
 
@@ -337,8 +378,11 @@ class Tracker:
     def _is_credible(self, track: Track) -> bool:
         if not (track.confirmed or track.sightings > 1):
             return False
-        if track.votes.category in (*SELF_MOVING, None) or self._tick.sparse:
+        if track.votes.category is None or self._tick.sparse:
             return True
+        if track.votes.category in SELF_MOVING:  # a glimpse of a hand or of a head may be called anything
+            is_sure = track.votes.certainty >= (SURE if track.sightings > 1 else VERY_SURE)
+            return track.travelled or (is_sure and track.accompanied < track.sightings)
         # An item gets about only with someone, and what flutters in one place is a flag or a branch.
         held_still = track.last_seen > track.since and track.examined
         return 2 * track.accompanied < track.sightings and (held_still or (track.travelled and track.sightings > 2))
@@ -366,3 +410,7 @@ class Tracker:
             "missing": track.missing,
         }
         self.observations.append(Observation.model_validate(known | fields))
+
+
+def _could_hold(person: Box, thing: Box) -> bool:
+    return area(person) > 2 * area(thing) and share_inside(thing, padded(person, 0.15)) > 0.3

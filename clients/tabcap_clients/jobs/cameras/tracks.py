@@ -39,12 +39,26 @@ class Votes(BaseModel):
     """What a thing was called. The category flickers from sample to sample, and the majority does not."""
 
     tally: dict[str, dict[str, float]] = {}
+    weight: float = 0
+    """What the tally would add up to if the model had always been sure."""
 
     def add(self, detection: Detection) -> None:
         change = detection.change
         side = change.before_object if detection.missing else change.after_object
         names, name = self.tally.setdefault(change.category or "", {}), side or change.object or ""
-        names[name] = names.get(name, 0) + (3 if detection.close else 1) * (0.5 + (change.object_score or 0.5))
+        # The model gives a finer noun than the category's own only when it is sure of the category.
+        chance = change.object_score if name == change.category and change.object_score else 1
+        weight = 3 if detection.close else 1
+        names[name], self.weight = names.get(name, 0) + weight * chance, self.weight + weight
+
+    def overrule(self, category: str) -> None:
+        names = self.tally.get(category) or {category: 1}
+        self.tally = {category: {max(names, key=names.__getitem__): self.weight}}
+
+    @property
+    def certainty(self) -> float:
+        """Of the category, from 0 to 1."""
+        return sum(self.tally.get(self.category or "", {}).values()) / self.weight if self.weight else 0
 
     @property
     def category(self) -> str | None:
@@ -70,6 +84,8 @@ class Track(BaseModel):
     colour: Colour
     change: Change
     """As the model last saw it."""
+    filled: float = 0
+    """The share of its box that differed then."""
     velocity: tuple[float, float] | None = None
     first_box: Box
     first_seen: float
@@ -77,7 +93,7 @@ class Track(BaseModel):
     misses: int = 0
     sightings: int = 0
     accompanied: int = 0
-    """Sightings in which it touched a person."""
+    """Sightings in which it touched a larger person."""
     travelled: bool = False
     confirmed: bool = False
     """A closer look has seen it too."""
