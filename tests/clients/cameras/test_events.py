@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from difference import DifferenceCaptioner, ground, with_block
-from footage import BAG, DARK, SPOT, YARD, bag, car, events, person, run, scene, stage, walk
+from footage import BAG, CAR, DARK, SPOT, YARD, bag, car, events, person, run, scene, stage, walk
 from jobs import rows, table, write_stills, write_video
 from tabcap_clients.jobs.cameras.events import Event
 from tabcap_clients.jobs.cameras.options import CameraOptions
@@ -122,6 +122,28 @@ def test_tiles_find_a_small_moving_thing_and_report_it_once(tmp_path):
     folder = write_stills(tmp_path / "stills", [YARD, with_block(YARD, small)])
     assert not run(folder)[0]["changed"]
     assert [one["box"] for one in run(folder, tiles=4, overwrite=True)[0]["changes"]] == [pytest.approx(small, abs=3)]
+
+
+def test_a_thing_too_small_to_be_the_vehicle_that_the_model_calls_it_is_an_item(tmp_path):
+    film(tmp_path, stage(22, (1, walk()), (13, [(CAR, SPOT)] * 9), (13, [car(150, 120)] * 9)), dwell=5)
+    assert sorted(events(tmp_path, "event", "category")[1:]) == [("left", "item"), ("parked", "vehicle")]
+    assert {one["category"] for (changes,) in events(tmp_path, "changes") for one in changes} >= {"item"}
+
+
+def test_a_bag_that_falls_over_has_been_left_since_it_was_put_down(tmp_path):
+    film(tmp_path, stage(22, (2, [bag((112, 120, 128, 156))] * 5 + [bag((122, 140, 146, 156))] * 10)), dwell=10)
+    assert events(tmp_path, "event", "start") == [("left", 2), ("removed", 17)]
+
+
+def test_uncovered_ground_that_the_model_takes_for_an_arrival_has_not_been_left(tmp_path):
+    film(tmp_path, [scene(((0, 0, 0), SPOT))] * 3 + [YARD] * 9, dwell=5)  # to this model, what gets brighter has come
+    assert "left" not in [event for (event,) in events(tmp_path, "event")]
+    assert any(row["changed"] for row in rows(tmp_path / "out"))
+
+
+def test_whoever_covers_the_lens_is_told_of_while_it_is_still_covered(tmp_path):
+    film(tmp_path, stage(6, (1, walk())) + [DARK] * 8)
+    assert events(tmp_path, "event", "label", "ongoing")[0] == ("passed", "a person has passed", False)
 
 
 def test_a_model_without_categories_still_tells_what_was_left(tmp_path):

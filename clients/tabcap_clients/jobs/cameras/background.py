@@ -116,6 +116,22 @@ class Background:
     def is_only_light(self, box: Box) -> bool:
         return self._correlation(self._settled, box) > SAME_TEXTURE
 
+    def outline_gain(self, box: Box) -> float:
+        """How much sharper the rim of what differs is in the frame than in the settled picture.
+
+        A thing has an outline, and the ground that it uncovers has none.
+        """
+        region = self._region(padded(box, 0.2))
+        differs = ndimage.binary_fill_holes(self.foreground[region])
+        rim = differs & ~ndimage.binary_erosion(differs, iterations=2, border_value=1)
+        if min(rim.shape) < 2 or not rim.any():
+            return 1
+        then, now = (
+            np.hypot(*np.gradient(one[:, *region], axis=(1, 2))).max(axis=0)[rim].mean()
+            for one in (self._settled, self._cells)
+        )
+        return float((now + 1) / (then + 1))
+
     def colour(self, box: Box, settled: bool = False) -> tuple[float, float, float]:
         """The mean colour of what differs in the box, in the frame or in the settled picture."""
         region = self._region(box)

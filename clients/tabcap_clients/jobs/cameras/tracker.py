@@ -15,9 +15,9 @@ from pydantic import BaseModel
 from tabcap import Change
 from tabcap.results import Box
 from tabcap_clients.jobs.cameras.background import Background
-from tabcap_clients.jobs.cameras.boxes import area, distance, iou, padded, share_inside, size_ratio, span
+from tabcap_clients.jobs.cameras.boxes import area, distance, iou, longer_side, padded, share_inside, size_ratio, span
 from tabcap_clients.jobs.cameras.samples import LIVING, Observation
-from tabcap_clients.jobs.cameras.tracks import FAR_APART, SELF_MOVING, Detection, Track, assign, unlikeness
+from tabcap_clients.jobs.cameras.tracks import FAR_APART, SELF_MOVING, Detection, Track, assign, height_at, unlikeness
 
 SETTLE = 2.0  # seconds of stillness after which a thing settles
 SPARSE = 5.0  # seconds between samples from which one sample must be enough to go by
@@ -26,7 +26,9 @@ CLOSER_LOOKS = 4  # in one sample, at most
 INSPECTIONS = 2  # closer looks at one still patch, each at another scale, before it is left alone
 MOST_RESTING = 256
 SURE, VERY_SURE = 0.65, 0.9  # the certainty from which a name counts against a thing's behaviour
-OWNER_SECONDS = 10.0  # for which it is remembered where people stood
+LARGEST_ITEM = 0.45  # of a walker's height; someone who crouches is larger, and so is a bicycle
+MOST_WALKERS = 200
+FAINT_OUTLINE = 0.8  # an outline gain below it is of something that went, whatever the model says
 
 CloserLook = Callable[[Box, float], list[Change]]
 """The changes in a crop that is this many times as large as the box."""
@@ -36,8 +38,8 @@ class Tracks(BaseModel):
     """All that a tracker remembers, apart from the pixels."""
 
     tracks: list[Track] = []
-    people: list[tuple[float, Box]] = []
-    """When and where people were seen lately."""
+    walkers: list[Box] = []
+    """Where people were last seen walking, which gives the scale of each part of the picture."""
     started: int = 0
     epoch: float = 0
     """When the settled picture was first taken."""
@@ -75,7 +77,7 @@ class Tracker:
             else:
                 self._miss(track)
         # Arrivals first: a place is not judged empty while something stands in front of it.
-        for track in sorted(self._moving(), key=lambda track: track.missing):
+        for track in sorted(self._moving(), key=lambda track: (track.missing, -area(track.box))):
             if track in self._memory.tracks and track.last_seen == self._time and self._holds_still(track):
                 self._examine(track)
         for track in [track for track in self._resting() if track.bare_samples >= (1 if self._tick.sparse else 2)]:
@@ -145,10 +147,11 @@ class Tracker:
     def _match(self, detections: list[Detection]) -> None:
         matches = assign(self._moving(), detections, self._time)
         people = [one.box for one in detections if one.change.category == "person" and not one.missing]
-        lately = [one for one in self._memory.people if one[0] >= self._time - OWNER_SECONDS]
-        self._memory.people = lately + [(self._time, box) for box in people]
         for index, detection in enumerate(detections):
             track = matches.get(index) or self._start(detection)
+            is_walking = distance(track.box, detection.box) > 0.2 and size_ratio(track.box, detection.box) < 2.5
+            if is_walking and detection.box in people:
+                self._memory.walkers = [*self._memory.walkers[1 - MOST_WALKERS :], detection.box]
             track.see(detection, self._time)
             track.filled = self._background.share_differing(track.box)
             track.accompanied += any(_could_hold(person, detection.box) for person in people)
@@ -184,7 +187,8 @@ class Tracker:
     def _is_unmoved(self, track: Track) -> bool:
         background = self._background
         is_whole = background.supports(track.box) and background.share_differing(track.box) >= 0.6 * track.filled
-        return is_whole and background.still_from(track.box, 0.7) <= track.last_seen
+        is_still = is_whole and background.still_from(track.box, 0.7) <= track.last_seen
+        return is_still and (track.missing or background.outline_gain(track.box) > FAINT_OUTLINE)
 
     def _miss(self, track: Track) -> None:
         if self._is_unmoved(track):  # the model was not asked, or has overlooked it
@@ -212,7 +216,7 @@ class Tracker:
             if self._looks_left <= 0:
                 return
             track.examined, closer = True, self._second_opinion(track)
-            if self._was_put_down(track):
+            if self._is_an_item(track):
                 track.votes_at_rest.overrule("item")
                 track.votes = track.votes if track.travelled else track.votes_at_rest.model_copy(deep=True)
             detection = closer or Detection(track.change, track.box, track.missing, track.colour)
@@ -225,14 +229,15 @@ class Tracker:
         elif not track.living and not any(one.living and share_inside(track.box, one.box) > 0.5 for one in others):
             self._settle(track)
 
-    def _was_put_down(self, track: Track) -> bool:
-        """Whether it is an item, whatever an unsure model calls it: what moves by itself is seen to come."""
-        votes = track.votes_at_rest
-        if track.missing or votes.category not in SELF_MOVING or self._tick.sparse:
+    def _is_an_item(self, track: Track) -> bool:
+        """Whatever the model calls it: people and vehicles have a size, and what moves by itself is seen to come."""
+        votes, box = track.votes_at_rest, track.box
+        if votes.category not in SELF_MOVING or (track.travelled and track.votes.category != "person"):
             return False
-        if any(_could_hold(person, track.box) for _, person in self._memory.people):
-            return votes.certainty < VERY_SURE and (not track.travelled or track.votes.category == "person")
-        return votes.certainty < SURE and not track.travelled
+        is_small = longer_side(box) < LARGEST_ITEM * height_at(box[3], self._memory.walkers)
+        if is_small and (votes.category != "animal" or votes.certainty < VERY_SURE):
+            return True
+        return votes.certainty < SURE and not (track.travelled or track.missing or self._tick.sparse)
 
     def _part_from_owner(self, track: Track, detection: Detection) -> Track:
         """The track of a person has stayed behind on what they put down."""
@@ -270,8 +275,9 @@ class Tracker:
                 self._observe(known, known.state)
                 return
             self._remove(known)
-        background.absorb(track.box, spared, as_ground=is_light)
-        if is_light:
+        is_ground = is_light or (not track.travelled and background.outline_gain(track.box) < FAINT_OUTLINE)
+        background.absorb(track.box, spared, as_ground=is_ground)
+        if is_ground:
             self._end(track, credible=track.travelled)
         else:
             track.state = "resting"
@@ -292,6 +298,9 @@ class Tracker:
         gradual = self._background.came_gradually(track.box)
 
         def share(known: Track) -> float:
+            came_with_it = abs(track.since - known.since) <= SETTLE and not self._tick.sparse
+            if came_with_it and area(known.box) > 8 * area(track.box):  # a strap, a mirror or a shadow
+                return share_inside(track.box, padded(known.box, 0.5))
             same_kind = gradual or known.votes.category == track.votes.category
             return same_kind * share_inside(track.box, padded(known.box, 1 if gradual else 0.1))
 
@@ -333,12 +342,13 @@ class Tracker:
         known = max(self._resting(), key=lambda one: iou(place.box, one.box), default=None)
         if known and known.bare_samples and share_inside(place.box, padded(known.box, 0.3)) > 0.5:
             return  # the next sample will tell
+        is_part_of_known = known and share_inside(place.box, padded(known.box, 0.2)) > 0.6
         if background.is_only_light(place.box):
             self._end(place, credible=False)
         elif known and known.state == "hidden" and iou(place.box, known.box) > 0.3:
             self._end(place, credible=False)
             self._remove(known)
-        elif known and share_inside(place.box, padded(known.box, 0.2)) > 0.6:
+        elif is_part_of_known or background.outline_gain(place.box) > FAINT_OUTLINE:
             self._end(place, credible=False)
         else:
             epoch = self._memory.epoch

@@ -144,6 +144,17 @@ def assign(tracks: Sequence[Track], detections: Sequence[Detection], time: float
     }
 
 
+def height_at(row: int, walkers: Sequence[Box]) -> float:
+    """About how tall someone would be who stood on this row of the picture; 0 if it cannot be told.
+
+    Lower in the picture is nearer. Upwards the height is taken to shrink as fast as any camera makes it, so that a
+    distant car never seems small.
+    """
+    nearest = sorted(walkers, key=lambda box: abs(box[3] - row))[:9]
+    heights = [(y1 - y0) * min(2, row / y1) if row > y1 else row - y0 for _, y0, _, y1 in nearest]
+    return float(np.median(heights)) if len(heights) > 1 else 0
+
+
 def unlikeness(first: Colour, second: Colour) -> float:
     """0 for the same colour, and 1 from `OTHER_COLOUR`."""
     return min(1, math.dist(first, second) / OTHER_COLOUR)
