@@ -10,10 +10,12 @@ import pytest
 from PIL import Image
 
 import needs
+from jobs import rows, table
 from tabcap import Edit
 from tabcap.bundled import example_pairs
 from tabcap.images import read_image
 from tabcap_cli.connection import open_captioner
+from tabcap_clients.jobs.cameras.boxes import iou
 
 EXAMPLES = example_pairs()
 NO_CHANGE = "there is no change"
@@ -94,3 +96,24 @@ def test_accuracy_on_the_real_test_pairs():
         assert figures[domain]["balanced_accuracy"]["value"] >= detection
         assert figures[domain]["object_and_event"]["value"] >= wording
         assert figures[domain]["zeroed_says_no_change"]["value"] == 100
+
+
+def camera_events(video, out, *options):
+    tabcap("camera", video, "--out", out, *options)
+    return rows(out, "events.jsonl")
+
+
+@pytest.mark.parametrize("clip", ["lobby.mp4", "tunnel.mp4"])
+def test_through_camera_what_comes_to_rest_is_told_once_in_its_place_and_time(tmp_path, clip):
+    folder = needs.shared("data/test-cameras/clips")
+    (listed,) = (row for row in table(folder, "events.csv") if row["clip"] == clip)
+    (told,) = (one for one in camera_events(folder / clip, tmp_path, "--dwell", 10) if one["event"] != "passed")
+    assert (told["event"], told["category"]) == (listed["event"], listed["category"])
+    assert float(listed["start_s"]) - 5 <= told["start"] <= float(listed["end_s"]) + 5
+    assert iou(told["box"], tuple(map(int, listed["box"].split()))) > 0.5
+
+
+def test_through_camera_a_busy_path_is_people_who_pass(tmp_path):
+    told = camera_events(needs.shared("data/video/vtest.avi"), tmp_path)
+    assert {(one["event"], one["category"]) for one in told} == {("passed", "person")}
+    assert 12 <= len(told) <= 30  # its published tracks have 19 people

@@ -125,9 +125,9 @@ def test_tiles_find_a_small_moving_thing_and_report_it_once(tmp_path):
 
 
 def test_a_thing_too_small_to_be_the_vehicle_that_the_model_calls_it_is_an_item(tmp_path):
-    film(tmp_path, stage(22, (1, walk()), (13, [(CAR, SPOT)] * 9), (13, [car(150, 120)] * 9)), dwell=5)
+    film(tmp_path, stage(22, (1, walk()), (13, [(CAR, SPOT)] * 9), (13, [car(176, 120)] * 9)), dwell=5)
     assert sorted(events(tmp_path, "event", "category")[1:]) == [("left", "item"), ("parked", "vehicle")]
-    assert {one["category"] for (changes,) in events(tmp_path, "changes") for one in changes} >= {"item"}
+    assert ("left", "an item has appeared") in events(tmp_path, "event", "caption")
 
 
 def test_a_bag_that_falls_over_has_been_left_since_it_was_put_down(tmp_path):
