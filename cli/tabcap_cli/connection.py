@@ -1,6 +1,8 @@
 """Where the captioning commands send their pairs: a server, a repository, or the bundled model."""
 
+import ctypes
 import os
+import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,7 +44,14 @@ def open_captioner(url: str | None, repository: Path | None, timeout: float = 12
     else:
         from tabcap_serving import Pipeline
 
+        _share_one_heap()
         yield Pipeline(repository or bundled_repository())
+
+
+def _share_one_heap() -> None:
+    """A job's threads take turns to run the model. glibc would keep a batch's worth of freed memory for each."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(-8, 1)  # M_ARENA_MAX
 
 
 def earlier_bundled_repository(out: Path) -> Path | None:
