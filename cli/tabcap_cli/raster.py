@@ -3,6 +3,8 @@ from typing import Annotated, Literal
 
 import typer
 
+from tabcap.errors import SetupError
+from tabcap_cli.console import say
 from tabcap_cli.jobs import Job, with_job_options
 
 _RASTER = (
@@ -27,7 +29,10 @@ def raster(
         float | None,
         typer.Option(min=0, max=1, metavar="SCORE", help="The least score of a change.  [default: the model's]"),
     ] = None,
-    align: Annotated[bool, typer.Option(help="Measure the shift between the dates, and correct it.")] = True,
+    align: Annotated[
+        bool | None,
+        typer.Option(help="Measure the shift between the dates, and correct it.  [default: on, or as DIR began]"),
+    ] = None,
     method: Annotated[
         Literal["model", "spectral"] | None,
         typer.Option(help="What finds the changes.  [default: spectral from 5 m with over three bands, else model]"),
@@ -59,10 +64,23 @@ def raster(
             bands=bands.replace(",", " ").split() if bands else (),
             nodata=nodata,
             aoi=aoi,
-            align=align,
+            align=_aligns_by_default(job) if align is None else align,
             method=method,
             min_area=min_area,
             threshold=threshold,
         ) as source,
     ):
         job.run(source, captioner)
+
+
+def _aligns_by_default(job: Job) -> bool:
+    """Release 1 did not align, and the tiles that it answered can be kept only if they stay where they were."""
+    from tabcap_clients.jobs.journal import Run
+
+    try:
+        if job.overwrite or Run.read(job.out / "run.json").output_settings.get("align"):
+            return True
+    except SetupError:  # there is no job yet, or the job will say what is wrong with the folder
+        return True
+    say(f"{job.out} began without aligning the dates and goes on so. To align them, add --align.")
+    return False

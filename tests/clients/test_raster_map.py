@@ -39,6 +39,16 @@ def test_a_ranked_change_leads_to_its_pictures_and_back(page, report):
     expect(page.locator("#dates")).to_have_value("2")
 
 
+def test_printing_after_a_click_on_the_map_shows_every_change_under_the_map(page, report):
+    page.goto(report)
+    page.locator(".mark.change").first.click()
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    page.emulate_media(media="print")
+    expect(page.locator(".card:visible")).to_have_count(2)
+    expect(page.locator(".map .shape:visible")).to_have_count(2)
+    expect(page.locator("#swipe")).to_be_hidden()
+
+
 def test_the_date_slider_and_the_swipe_choose_what_the_map_shows(page, report):
     page.goto(report)
     expect(page.locator(".map figcaption")).to_have_text(["later.tif", "before.tif"])

@@ -139,9 +139,9 @@ def open_rasters(
         source.settings |= {
             "nodata": None if nodata is None else str(nodata),
             "aoi": aoi and _identity(str(aoi)),
-            "align": None if align else False,
             "method": method,
         }
+        source.output_settings["align"] = align  # the tiles' key holds the shifts, so those that move are done again
         files.enter_context(rasterio.Env(GDAL_CACHEMAX=_cache_bytes(stack, source.tile)))
         yield source
 
