@@ -318,7 +318,7 @@ def test_three_dates_tell_when_each_change_happened_and_show_the_model_each_pict
             self.seen |= {before.tobytes(), after.tobytes()}
             return super().caption(before, after, **options)
 
-    marked = [with_block(one, (0, 0, 0, 0)) ^ np.uint8(bit) for one, bit in ((LAND, 0), (BUILT, 1))]
+    marked = np.roll(LAND, 3, axis=1), BUILT ^ np.uint8(1)  # the first is shifted, and no two have a tile in common
     compare(tmp_path, *marked, with_block(LAND, POND, level=LEVEL["cyan"]) ^ np.uint8(2), captioner=Remembering())
     assert sorted(properties(tmp_path, "from_date", "to_date", "category", "event")) == [
         ("after.tif", "later.tif", "building", "disappeared"),
@@ -326,6 +326,7 @@ def test_three_dates_tell_when_each_change_happened_and_show_the_model_each_pict
         ("before.tif", "after.tif", "building", "appeared"),
     ]
     assert len(Remembering.seen) == 3 * 6, "the encoder's cache goes by content"
+    assert [codes(tmp_path, band)[60, 639] for band in (2, 3)] == [255, 0], "the strip that the shift left"
     assert [codes(tmp_path, band)[60, 520] for band in (1, 2, 3)] == [3, 0, 3]
 
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import needs
-from jobs import rows, table
+from jobs import rows, table, write_raster
 from tabcap import Edit
 from tabcap.bundled import example_pairs
 from tabcap.images import read_image
@@ -117,3 +117,19 @@ def test_through_camera_a_busy_path_is_people_who_pass(tmp_path):
     told = camera_events(needs.shared("data/video/vtest.avi"), tmp_path)
     assert {(one["event"], one["category"]) for one in told} == {("passed", "person")}
     assert 12 <= len(told) <= 30  # its published tracks have 19 people
+
+
+def test_raster_outlines_a_new_street_of_houses_and_leaves_the_woods_alone(tmp_path):
+    """Of this part of the suburb, the left was built on and the right third stayed woodland."""
+    scene, out = needs.shared("data/rasters/suburb"), tmp_path / "out"
+    dates = [
+        write_raster(tmp_path / name, read_image(scene / name)[320:768, 448:896])
+        for name in ("before.tif", "after.tif")
+    ]
+    tabcap("raster", *dates, "--out", out, "--no-align")
+    found = [feature["properties"] for feature in json.loads((out / "changes.geojson").read_text())["features"]]
+    houses = [one for one in found if (one["category"], one["event"]) == ("building", "appeared")]
+    assert len(houses) >= max(6, 0.8 * len(found))
+    assert 150 < np.median([one["area_m2"] for one in houses]) < 600
+    assert max(one["box"][2] for one in found) < 300
+    assert "4 kept from an earlier run" in tabcap("raster", *dates, "--out", out).stderr, "it goes on as it began"

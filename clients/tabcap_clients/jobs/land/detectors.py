@@ -43,7 +43,7 @@ class ModelDetector:
         # A square, even where the grid is narrower than a tile: squeezing would change the scale of things.
         padding = ((0, side - rows), (0, side - columns))
         before, after = (np.pad(pixels, (*padding, (0, 0))) for pixels in (seen.before, seen.after))
-        hidden, visible = np.pad(seen.missing, padding, constant_values=True), None
+        hidden, visible = np.pad(seen.blank, padding, constant_values=True), None
         if hidden.any():
             # The last valid pixels of a scene are often blended with its padding. Lone missing pixels, such as deep
             # shadow at the no-data value, get no such margin: a few in a hundred would blank the tile.

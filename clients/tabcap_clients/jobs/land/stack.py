@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 import shapely
 from rasterio.enums import ColorInterp
+from scipy import ndimage
 
 from tabcap import InputError, SetupError
 from tabcap.results import Box
@@ -28,6 +29,7 @@ OVERVIEW_STRIPS = 16
 COARSE = 5  # metres for each pixel, from which a house is a few pixels and the spectrum tells more than the picture
 USUAL_METRES = 0.5  # taken for images that do not say
 LEEWAY = {"model": 1.0, "spectral": 0.15}  # pixels of misalignment that are not worth resampling for
+THIN_GAP = 8  # pixels
 PICTURE_COLOURS = {ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.palette}
 
 Method = Literal["model", "spectral"]
@@ -41,6 +43,8 @@ class Reading:
     after: np.ndarray
     missing: np.ndarray
     clouded: np.ndarray
+    blank: np.ndarray
+    """What is missing, and was not painted over either."""
 
 
 @dataclass(frozen=True)
@@ -94,10 +98,13 @@ class Stack:
         dates = interval, interval + 1
         with self._lock:
             values = [self._picture(date, box, shape) for date in dates]
-            missing, clouded = self._masks(interval, box, shape)
-        missing |= np.isnan(values[0][0]) | np.isnan(values[1][0])
+            masked, clouded = self._masks(interval, box, shape)
+        missing = masked | np.isnan(values[0][0]) | np.isnan(values[1][0])
+        # Blanking the strip that a shift leaves would make a middle date two pictures, and both would be encoded.
+        values = list(map(_without_thin_gaps, values)) if len(self.intervals) > 1 else values
+        blank = masked | np.isnan(values[0][0]) | np.isnan(values[1][0])
         before, after = (self.stretch.colour(one, date) for one, date in zip(values, dates, strict=True))
-        return Reading(before, after, missing, clouded & ~missing)
+        return Reading(before, after, missing, clouded & ~missing, blank)
 
     def spectra(self, interval: int, box: Box) -> np.ndarray:
         """Both dates' bands, one date after the other, with NaN where either is unseen."""
@@ -271,3 +278,12 @@ class Stack:
         (layer, *others), bands = self.dates[date].picture_layers, self._pictures[date]
         is_picture = all(band.colour in PICTURE_COLOURS or band.dataset.count == 1 for band in bands)
         return is_picture and not others and layer.dtype == "uint8" and not layer.is_scaled
+
+
+def _without_thin_gaps(values: np.ndarray) -> np.ndarray:
+    """Filled from the nearest pixels, if all its gaps are thin."""
+    gaps = np.isnan(values[0])
+    if gaps.all() or not gaps.any():
+        return values
+    depths, (rows, columns) = ndimage.distance_transform_edt(gaps, return_indices=True)
+    return values[:, rows, columns] if depths.max() <= THIN_GAP else values
