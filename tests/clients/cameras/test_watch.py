@@ -124,7 +124,7 @@ def test_a_kill_and_a_cut_stream_lose_no_event_and_repeat_none(tmp_path):
         wait_until(lambda: states() == ["online", "offline"] * 3)
 
     told = rows(out, "events.jsonl")
-    assert happened(told) == ["left", "gap", "camera_lost", "camera_restored", "removed"]
+    assert happened(told) == ["left", "gap", "camera_lost", "gap", "camera_restored", "removed"]
     assert [{name: event[name] for name in told[0]} for event in posted] == told
     assert [json.loads(text) for topic, text in messages if topic == "tabcap/gate/events"] == told
     left, removed = told[0], told[-1]

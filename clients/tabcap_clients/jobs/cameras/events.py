@@ -173,14 +173,12 @@ class EventFinder:
         return [event for event in events if self._rules.keeps(event)]
 
     def _of_the_scene(self, row: SampleRow, now: Mark) -> Iterator[Event]:
-        if self.memory.camera_lost:
-            self.memory.camera_lost, start = False, Mark(id=row.before or row.id, time=row.gap_from or 0)
-            yield self._whole(
-                "camera_restored", f"the camera is back after {clock(round(now.time - start.time))}", start, now
-            )
-        elif row.gap_from is not None:
+        if row.gap_from is not None:
             words = f"there is no footage for {clock(round(now.time - row.gap_from))}"
             yield self._whole("gap", words, Mark(id=row.before or row.id, time=row.gap_from), now)
+        if self.memory.camera_lost:
+            self.memory.camera_lost = False
+            yield self._whole("camera_restored", "the camera is back", now, now)
         change, open = row.scene_change, self.memory.scene
         if change and open and open.kind == change.code:
             self._extend(open, now)

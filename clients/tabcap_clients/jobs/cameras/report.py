@@ -15,7 +15,7 @@ from tabcap_clients.reports.pictures import Pictures
 
 MOST_STEPS = 24  # on a card; the timeline has every sample
 MOST_EMBEDDED = 200  # pictures of samples that the page carries inside it
-INTERRUPTIONS = ("gap", "camera_lost", "camera_restored")
+INTERRUPTIONS = ("gap", "camera_lost")
 
 
 def camera_page(
@@ -41,7 +41,7 @@ def camera_page(
     }
     embedded = list(timeline.pictures) if len(timeline.pictures) <= MOST_EMBEDDED else []
 
-    gaps = [(event.end or 0) - (event.start or 0) for event in events if event.kind in ("gap", "camera_restored")]
+    gaps = [(event.end or 0) - (event.start or 0) for event in events if event.kind == "gap"]
     happened = len(events) - len(gaps)
     length = timeline.end - timeline.begin - sum(gaps)
     headline = f"{count(happened, 'event') if happened else 'No event'} in "
