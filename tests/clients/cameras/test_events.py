@@ -67,6 +67,12 @@ def test_things_that_happen_at_once_are_events_of_their_own(tmp_path):
     ]
 
 
+def test_everyone_in_a_single_still_is_an_event(tmp_path):
+    group = scene(*(person(x) for x in range(4, 240, 48)))
+    run(write_stills(tmp_path / "stills", [YARD, group, YARD], [f"20250301_060{at}00.png" for at in range(3)]))
+    assert events(tmp_path, "event", "start") == [("passed", 60)] * 5
+
+
 def test_two_people_who_cross_are_two_events(tmp_path):
     film(tmp_path, stage(18, (2, walk(20)), (2, walk(120)[::-1])))
     assert events(tmp_path, "event", "start", "end") == [("passed", 2, 11)] * 2

@@ -156,8 +156,11 @@ class Tracker:
             track.filled = self._background.share_differing(track.box)
             track.accompanied += any(_could_hold(person, detection.box) for person in people)
             self._seen_as[track.id] = detection
-            if index not in matches and not track.confirmed and self._looks_left > 1:
-                self._second_opinion(track)
+            if index not in matches and not track.confirmed:
+                if self._looks_left > 1:
+                    self._second_opinion(track)
+                else:  # one of many that came at once, perhaps in the only still that shows them
+                    track.confirmed = self._tick.sparse
 
     def _start(self, detection: Detection) -> Track:
         self._memory.started += 1
