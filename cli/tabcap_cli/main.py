@@ -62,7 +62,7 @@ _EXTRAS = {
         "tensorboard",
         "yaml",
     ),
-    "geo": ("rasterio", "pyogrio", "scipy", "shapely"),
+    "geo": ("rasterio", "pyogrio", "shapely"),
     "video": ("av", "paho", "requests"),
 }
 

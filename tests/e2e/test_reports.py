@@ -16,7 +16,7 @@ from served import COMMAND, serving, wait_until
 from tabcap_clients import Client, read_pairs
 
 # The command as the base install has it: importing any extra fails.
-EXTRAS = ["torch", "onnxruntime", "cv2", "tokenizers", "rasterio", "av", "scipy"]
+EXTRAS = ["torch", "onnxruntime", "cv2", "tokenizers", "rasterio", "av"]
 BASE_INSTALL = [
     sys.executable,
     "-c",
