@@ -11,7 +11,7 @@ from tabcap_training.data.pairs import LabelledChange, Pair
 
 FINE = 4  # shares and borders are measured on a grid this much finer than the masks'
 UNKNOWN = -1
-_FROM_ABOVE = {"land", "aerial", "overhead", "changes", "covers", "settlements"}
+_FROM_ABOVE = {"land", "aerial", "overhead", "changes", "covers", "settlements", "towns"}
 
 
 def view_of(pair: Pair) -> Viewpoint:

@@ -15,7 +15,7 @@ from tabcap.documents import Document
 from tabcap.errors import SetupError
 from tabcap_training.data.pairs import HEADER, LabelledChange, Pair, Part, write_pairs
 from tabcap_training.data.scenes.render import outline, render
-from tabcap_training.data.scenes.rules import Kind, Solid, Step, Shot, draw_scene
+from tabcap_training.data.scenes.rules import Kind, Shot, Solid, Step, draw_scene
 from tabcap_training.data.templates import CLEVR, EVENTS, SPLITS, five_paragraphs
 from tabcap_training.data.wording import PAPER_TEMPLATES
 

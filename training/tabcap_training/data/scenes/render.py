@@ -9,7 +9,7 @@ from embreex.rtcore_scene import EmbreeScene
 from PIL import Image
 
 from tabcap.results import Box
-from tabcap_training.data.scenes.rules import COLORS, RADII, Storyboard, Solid, Shot
+from tabcap_training.data.scenes.rules import COLORS, RADII, Shot, Solid, Storyboard
 
 _floats = partial(np.array, dtype=np.float32)  # all that Embree takes
 

@@ -92,7 +92,9 @@ def draw_scene(rng: np.random.Generator, kinds: Sequence[Kind], changes: int) ->
         kept = tuple(solid for solid in views[-1].solids if solid != step.old)
         views.append(Shot((*kept, step.new) if step.new else kept, CAMERA + rng.uniform(-1.5, 1.5, 3)))
     distractor = Shot(solids, CAMERA + rng.uniform(-1.5, 1.5, 3))
-    return Storyboard(steps, tuple(views), distractor, LIGHTS + rng.uniform(-1, 1, (3, 3)), rng.permutation(BACKDROPS)[:4])
+    return Storyboard(
+        steps, tuple(views), distractor, LIGHTS + rng.uniform(-1, 1, (3, 3)), rng.permutation(BACKDROPS)[:4]
+    )
 
 
 def _lay_out(rng: np.random.Generator, count: int, kinds: list[Kind]) -> tuple[tuple[Solid, ...], tuple[Step, ...]]:

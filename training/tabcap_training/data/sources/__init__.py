@@ -7,7 +7,17 @@ import numpy as np
 
 from tabcap_training.data.labelled import Labelled
 from tabcap_training.data.scene import Scene
-from tabcap_training.data.sources import camera, changes, covers, land, objects, overhead, settlements, surveillance
+from tabcap_training.data.sources import (
+    camera,
+    changes,
+    covers,
+    land,
+    objects,
+    overhead,
+    settlements,
+    surveillance,
+    towns,
+)
 
 
 class Source(Protocol):
@@ -25,6 +35,7 @@ SOURCES: dict[str, Callable[[list[list[Labelled]]], Source]] = {
     "land": land.Land,
     "covers": covers.Covers,
     "settlements": settlements.Settlements,
+    "towns": towns.Towns,
 }
-USE_GROUND = {"overhead", "surveillance", "land", "covers", "settlements"}
+USE_GROUND = {"overhead", "surveillance", "land", "covers", "settlements", "towns"}
 """The sources that have a use for a folder without objects: its ground, seasons and weather."""
