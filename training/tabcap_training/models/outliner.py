@@ -14,6 +14,7 @@ from tabcap_training.models.outlining import OutliningComparison, PatchFeatures,
 from tabcap_training.models.siglip import Siglip
 
 CONTRAST = 0.5  # of the other date's embedding is taken away, and with it the surroundings that both share
+DOUBT = 0.01  # added to each chance that the bottleneck gives, since it is far too sure on cameras that it never saw
 
 
 class Naming(nn.Module):
@@ -48,7 +49,8 @@ class Naming(nn.Module):
         nouns = contrasted @ self.nouns.T
         worded = ((nouns - nouns.amax(-1, keepdim=True)).exp() @ self.members + 1e-12).log()
         probed = F.linear(contrasted, self.probe[:, 1:], self.probe[:, 0])
-        return torch.stack([self.reader(vectors), worded, probed], dim=-1)
+        read = (self.reader(vectors).softmax(-1) + DOUBT).log()
+        return torch.stack([read, worded, probed], dim=-1)
 
     def forward(self, vectors: Tensor, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """For each change and date: the categories' logits, and the contrasted embedding."""

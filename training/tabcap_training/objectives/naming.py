@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 PROBE_STIFFNESS = 30.0  # how much the probe's squared weights cost, against the mean loss
 WORDED = 0.6  # the weight of the nouns' likeness while the probe learns what it gets wrong
 USUAL_TRUST = (0.5, 0.4, 0.6)  # what `trust` stays near when there are few held-back pairs
+# A training set's views are small and degraded, while a served close-up is cut from a frame of twice that size.
+# On held-back cameras at their own resolution, the nouns' likeness earns this much more trust and the bottleneck less.
+IN_SERVICE = (0.55, 1.4, 1.0)
 
 
 @torch.no_grad()
@@ -67,6 +70,7 @@ def fit_naming(objective: "Outlining", validation: Sequence[Pair]) -> None:
             ).square().sum() / len(held_back)
 
         naming.trust.copy_(_minimise(trust_loss, usual).clamp(min=0)[views.long()])
+    naming.trust[~views] *= naming.trust.new_tensor(IN_SERVICE)
 
 
 def _embed_nouns(model: Outliner) -> None:
