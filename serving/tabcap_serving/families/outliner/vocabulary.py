@@ -63,7 +63,9 @@ class Vocabulary:
                 chances[index] = self.stored.categories[row]
         return Nouns(names, embeddings, chances)
 
-    def name(self, logits: np.ndarray, seen: np.ndarray, dates: np.ndarray, view: Viewpoint, asked: Nouns | None) -> Names:
+    def name(
+        self, logits: np.ndarray, seen: np.ndarray, dates: np.ndarray, view: Viewpoint, asked: Nouns | None
+    ) -> Names:
         """`logits` [2, categories] and the embeddings `seen` are of both dates; `dates` says which hold the change."""
         chances = _softmax(logits + self._within(view))
         if view == "land":
@@ -108,7 +110,9 @@ class Vocabulary:
             event=event, category=category, object=noun, object_score=score, before_object=before, after_object=after
         )
 
-    def _noun(self, chances: np.ndarray, seen: np.ndarray, view: Viewpoint, asked: Nouns | None) -> tuple[str, str, float]:
+    def _noun(
+        self, chances: np.ndarray, seen: np.ndarray, view: Viewpoint, asked: Nouns | None
+    ) -> tuple[str, str, float]:
         return (
             self._asked(chances, seen, view, asked)
             if asked
