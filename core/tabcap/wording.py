@@ -51,6 +51,9 @@ def label(change: Change) -> str:
     """What happened, without the place, which misleads once a tile is part of a larger scene."""
     if change.event is None or change.object is None:
         return change.caption
-    if change.before_object and change.after_object and change.before_object != change.after_object:
-        return f"{one(change.before_object)} has become {one(change.after_object)}"
+    before, after = change.before_object, change.after_object
+    if before and after and before != after:
+        if change.object != UNNAMED:  # on land it is the leading cover's finer noun, or the caller's own
+            before, after = (change.object, after) if change.event == "disappeared" else (before, change.object)
+        return f"{one(before)} has become {one(after)}"
     return f"{one(change.object)} has {change.event}"

@@ -98,6 +98,17 @@ def test_accuracy_on_the_real_test_pairs():
         assert figures[domain]["zeroed_says_no_change"]["value"] == 100
 
 
+def test_a_job_that_release_1_began_with_its_bundled_model_goes_on_with_that_model(tmp_path):
+    (manifest := tmp_path / "pairs.csv").write_text("before,after\n{},{}\n".format(*EXAMPLES["arrival"]))
+    model = {"name": "compact", "version": 1, "fingerprint": "3497e3d0d3f91a17"}  # as release 1 wrote it
+    run = {"format_version": 1, "command": "batch", "model": model, "settings": {"source": str(manifest)}}
+    (out := tmp_path / "out").mkdir()
+    (out / "run.json").write_text(json.dumps(run))
+    assert "release 1's model" in tabcap("batch", manifest, "--out", out).stderr
+    ((change,),) = (row["changes"] for row in rows(out))
+    assert (change["event"], change["category"], change["outline"]) == ("appeared", "person", None)
+
+
 def camera_events(video, out, *options):
     tabcap("camera", video, "--out", out, *options)
     return rows(out, "events.jsonl")

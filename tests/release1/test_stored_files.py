@@ -7,9 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import served
 from tabcap import Edit, InputError
+from tabcap.bundled import RELEASE_1_CHECKPOINT
 from tabcap_clients import Client
 from tabcap_export import export
 from tabcap_serving import Pipeline
@@ -17,9 +19,11 @@ from tabcap_training.checkpoint import load_checkpoint
 from tabcap_training.config import read_config
 from tabcap_training.data.pairs import read_pairs
 from tabcap_training.loop import train
+from tabcap_training.run_state import as_it_began
 
 PAIR = ("before.png", "after.png")
 VERSIONS = {"compact": 1, "tab4idc": 2, "mccformers": 3}
+RELEASE_1_BUNDLED = "87b4adafc052f9632eecaa602dacbb5b59d36863f8f12954595556bae2917dfc"  # as its run states name it
 
 
 @pytest.fixture(autouse=True)
@@ -90,3 +94,14 @@ def test_an_interrupted_run_goes_on_from_its_state():
     assert "crate" in load_checkpoint(checkpoint).tokenizer.get_vocab()
     export(checkpoint, "resumed", verify_pairs=[PAIR])
     assert [change.object for change in Pipeline("resumed").caption(*PAIR).changes] == ["crate"]
+
+
+@pytest.mark.parametrize(
+    ("began_from", "goes_on_from"), [(RELEASE_1_BUNDLED, str(RELEASE_1_CHECKPOINT)), ("another hash", "compact")]
+)
+def test_a_fine_tuning_of_the_bundled_model_goes_on_from_the_weights_that_it_began_with(began_from, goes_on_from):
+    config = read_config("finetune")
+    config.out.mkdir(parents=True)
+    progress = {"format_version": 1, "settings": {"start_from": began_from}}
+    save_file({}, config.out / "state.safetensors", {"run": json.dumps(progress)})
+    assert as_it_began(config).start_from == goes_on_from

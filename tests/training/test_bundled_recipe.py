@@ -11,6 +11,7 @@ from tabcap_training.config import read_config
 from tabcap_training.data.recipe import Recipe, make_set
 
 RECIPE = read_config("bundled").recipe
+RUNS = ["bundled", "bundled-towns"]
 
 
 def make(kind, folders, out, scenes):
@@ -18,9 +19,11 @@ def make(kind, folders, out, scenes):
     return make_set(Recipe(folders=folders, sources=sources, size=96), out)
 
 
-def test_the_recipe_reads_only_training_data_and_holds_back_whole_cameras_and_sources():
-    assert RECIPE.root.name == "train" and not any(".." in folder.path.parts for folder in RECIPE.folders.values())
-    held_back = {folder.path.parts[0] for folder in RECIPE.folders.values() if folder.split == "held-back"}
+@pytest.mark.parametrize("run", RUNS)
+def test_the_recipe_reads_only_training_data_and_holds_back_whole_cameras_and_sources(run):
+    recipe = read_config(run).recipe
+    assert recipe.root.name == "train" and not any(".." in folder.path.parts for folder in recipe.folders.values())
+    held_back = {folder.path.parts[0] for folder in recipe.folders.values() if folder.split == "held-back"}
     assert held_back == {"cameras", "hard-cameras", "aerial-pairs"}
 
 
@@ -52,7 +55,9 @@ def test_surveillance_labels_lie_where_the_two_images_differ_most(tmp_path):
     assert len(contrasts) < len(pairs) and np.median(contrasts) > 2
 
 
-@pytest.mark.parametrize(("kind", "expected"), [("covers", "vegetation"), ("settlements", "building")])
+@pytest.mark.parametrize(
+    ("kind", "expected"), [("covers", "vegetation"), ("settlements", "building"), ("towns", "building")]
+)
 def test_made_land_changes_from_one_known_cover_to_another(kind, expected, tmp_path):
     root = needs.shared("data/train")
     chosen = {name: RECIPE.folders[name] for name in ("loveda", "towns", "bare", "fields", "woods")}
