@@ -26,8 +26,9 @@ $(DEMO) $(READY): .venv/.%-$(DEVICE): pyproject.toml constraints.txt scripts/ins
 demo: $(DEMO) ## Caption the example pairs, through Triton where it runs
 	$(BIN)/tabcap demo --out build/demo
 
+# One thread for each worker: torch's threads wait for each other by spinning, which is slow on a busy core.
 test: $(READY) ## Run the tests [ARGS=...]
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(READY) ## Check style, types and imports
 	$(BIN)/ruff check .
