@@ -42,6 +42,14 @@ def test_a_callers_name_is_chosen_unless_none_fits():
     assert names(None, "person", ["person"], classes=["pallet", "forklift"])[1:3] == ("other", "an object")
 
 
+@pytest.mark.parametrize(("asked", "said"), [("truck", "truck"), ("person", "an object")])
+def test_a_name_that_fits_loosely_is_said_only_for_a_thing_of_its_category(asked, said):
+    """It looks somewhat like a car, and its category is in doubt."""
+    nouns, seen = VOCABULARY.nouns([asked], AXES[asked][None], "cameras"), np.stack([3 * AXES["car"]] * 2)
+    logits = np.zeros((2, len(CATEGORIES)))
+    assert VOCABULARY.name(logits, seen, np.array([False, True]), "cameras", nouns).object == said
+
+
 @pytest.mark.parametrize(
     ("before", "after", "event", "category"),
     [

@@ -15,7 +15,8 @@ SURE = 0.6  # the share of its category's chance from which a finer noun is said
 SAME_COVER = 0.05  # the odds that a change of land leaves the cover as it was
 KINSHIP = 40  # how sharply a caller's name is put in the category of the stored nouns that are most like it
 CATEGORY_WEIGHT = 0.5  # of the category's log-probability, in choosing among a caller's names
-NONE_FITS = 3.0  # the logits by which a stored noun must beat all of a caller's names
+NONE_FITS = 4.0  # the logits by which a stored noun must beat all of a caller's names
+NO_KIN = 1.0  # the same, where the caller has named nothing of that noun's category
 
 
 class Names(Strict):
@@ -132,7 +133,8 @@ class Vocabulary:
             SOFTER * nouns.embeddings @ seen + CATEGORY_WEIGHT * np.log(nouns.categories @ chances + 1e-6)
             for nouns in (asked, self.stored)
         )
-        shares = _softmax(np.append(own, stored[self._rows(view)].max() - NONE_FITS))
+        margins = NO_KIN + (NONE_FITS - NO_KIN) * self.stored.categories @ asked.categories.max(axis=0)
+        shares = _softmax(np.append(own, (stored - margins)[self._rows(view)].max()))
         best = int(shares.argmax())
         if best == len(own):
             return OTHER, UNNAMED, round(float(shares[best]), 4)
