@@ -57,6 +57,26 @@ def test_a_car_that_stops_for_less_than_the_dwell_has_passed(tmp_path):
     assert events(tmp_path, "event", "start", "end") == [("passed", 2, 14)]
 
 
+class Unsure(DifferenceCaptioner):
+    def caption(self, before, after, **options):
+        result = super().caption(before, after, **options)
+        changes = [
+            one.model_copy(update={"object": one.category, "after_object": one.category, "object_score": 0.75})
+            for one in result.changes
+        ]
+        return result.model_copy(update={"changes": changes})
+
+
+@pytest.mark.parametrize(
+    ("poses", "told"),
+    [([car(96), car(104)], []), ([car(40), car(110)], ["vehicle"]), ([person(96), person(104)], ["person"])],
+    ids=["a vehicle in one place", "a vehicle that drives", "a person in one place"],
+)
+def test_a_doubtful_vehicle_has_passed_only_if_it_was_seen_to_drive(tmp_path, poses, told):
+    film(tmp_path, stage(10, (2, poses)), Unsure())
+    assert events(tmp_path, "category") == [(category,) for category in told]
+
+
 def test_things_that_happen_at_once_are_events_of_their_own(tmp_path):
     frames = stage(16, (0, [car(16)] * 4), (4, [bag()] * 12), (4, [person(200)] * 12))
     film(tmp_path, frames, dwell=5)

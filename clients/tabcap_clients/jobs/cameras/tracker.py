@@ -393,8 +393,9 @@ class Tracker:
             return False
         if track.votes.category is None or self._tick.sparse:
             return True
-        if track.votes.category in SELF_MOVING:  # a glimpse of a hand or of a head may be called anything
-            is_sure = track.votes.certainty >= (SURE if track.sightings > 1 else VERY_SURE)
+        if track.votes.category in SELF_MOVING:
+            # A glimpse of a hand may be called anything, and a vehicle that never drove may be a parked car's door.
+            is_sure = track.votes.certainty >= (SURE if track.living and track.sightings > 1 else VERY_SURE)
             return track.travelled or (is_sure and track.accompanied < track.sightings)
         # An item gets about only with someone, and what flutters in one place is a flag or a branch.
         held_still = track.last_seen > track.since and track.examined
