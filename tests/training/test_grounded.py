@@ -2,7 +2,9 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from PIL import Image
 from typer.testing import CliRunner
@@ -15,7 +17,8 @@ from tabcap_export import export
 from tabcap_serving import Pipeline
 from tabcap_training.checkpoint import load_checkpoint
 from tabcap_training.config import read_config
-from tabcap_training.data.pairs import LabelledChange, Pair, Part
+from tabcap_training.data.pairs import LabelledChange, Pair, Part, read_pairs
+from tabcap_training.objectives import calibration
 from tabcap_training.objectives.targets import GroundTruth
 
 
@@ -49,6 +52,15 @@ def run(tmp_path_factory, tiny_backbone):
 def test_fine_tuning_adds_words_and_keeps_the_old_ids(run):
     old, new = (load_checkpoint(run / name).tokenizer.get_vocab() for name in ("start", "run/checkpoint"))
     assert old.items() < new.items() and {"crate", "crates"} <= new.keys()
+
+
+def test_what_counts_as_unfamiliar_is_fitted_to_the_unchanged_pairs(run, monkeypatch):
+    pairs = read_pairs(run / "set")
+    similarity = np.array([0.2 if pair.changed else 0.8 for pair in pairs])
+    monkeypatch.setattr(calibration, "observe", lambda *_: calibration.Observed(1 - 2 * similarity, [], similarity))
+    model = load_checkpoint(run / "start").model
+    calibration.calibrate(SimpleNamespace(model=model), pairs)
+    assert model.spec.min_similarity == 0.8
 
 
 def test_a_finished_run_is_not_passed_off_as_trained_on_corrected_labels(run, tmp_path):

@@ -11,7 +11,7 @@ from tabcap_training.data.pairs import Pair
 from tabcap_training.models.network import TabNetwork
 from tabcap_training.objectives.base import Objective
 
-UNFAMILIAR = 0.015  # the share of validation pairs that may carry the warning
+UNFAMILIAR = 0.015  # the share of unchanged validation pairs that may carry the warning
 
 
 @dataclass(frozen=True)
@@ -57,8 +57,8 @@ def calibrate(objective: Objective, pairs: Sequence[Pair]) -> None:
         best = losses.sum(1).argmin()
         model.bottleneck.cls_bias.data += shift.flatten()[best].item()
         fitted["temperature"] = round(log_temperature.flatten()[best].exp().item(), 3)
-    if len(seen.similarity):
-        lowest = float(np.quantile(seen.similarity, UNFAMILIAR))
+    if len(seen.similarity) and not changed.all():  # ground that was wholly rebuilt is as unlike as two places are
+        lowest = float(np.quantile(seen.similarity[~changed.numpy()], UNFAMILIAR))
         # Fine-tuning on a narrow set does not make the earlier training's pairs unfamiliar.
         fitted["min_similarity"] = round(min(lowest, model.spec.min_similarity or lowest), 3)
     model.spec = model.spec.model_copy(update=fitted)
