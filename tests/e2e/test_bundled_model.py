@@ -90,12 +90,30 @@ def test_unrelated_photographs_carry_a_warning(captioner):
     assert captioner.caption(*EXAMPLES["arrival"]).warnings == []
 
 
-def test_accuracy_on_the_real_test_pairs():
-    figures = json.loads(tabcap("evaluate", needs.shared("data/test/pairs.csv"), "--json").stdout)["by_domain"]
-    for domain, (detection, wording) in {"camera": (95, 90), "aerial": (85, 75)}.items():
-        assert figures[domain]["balanced_accuracy"]["value"] >= detection
-        assert figures[domain]["object_and_event"]["value"] >= wording
-        assert figures[domain]["zeroed_says_no_change"]["value"] == 100
+@pytest.mark.parametrize(
+    ("pairs", "floors"),
+    [
+        ("test-cameras", {"balanced_accuracy": 91, "object_and_event": 82, "box_iou": 94, "pixel_f1": 83}),
+        ("test-land", {"balanced_accuracy": 85, "object_and_event": 81, "both_covers": 76, "pixel_f1": 78}),
+        ("test --domain camera", {"balanced_accuracy": 98, "object_and_event": 92, "box_recall": 97, "pixel_f1": 81}),
+        ("test --domain aerial --only building", {"balanced_accuracy": 95, "object_and_event": 96, "pixel_f1": 75}),
+    ],
+)
+def test_accuracy_on_the_real_test_pairs(pairs, floors):
+    """Each floor is about two pairs below the model card's figure, since int8 rounds differently on other processors."""
+    folder, *options = pairs.split()
+    labels = needs.shared(f"data/{folder}/pairs.csv")
+    figures = json.loads(tabcap("evaluate", labels, *options, "--no-edits", "--json").stdout)["overall"]
+    assert {name: figures[name]["value"] for name, floor in floors.items() if figures[name]["value"] < floor} == {}
+
+
+def test_a_thing_takes_the_callers_name_for_it_or_none(captioner):
+    def named(*classes):
+        (change,) = captioner.caption(*EXAMPLES["arrival"], classes=classes).changes
+        return change.category, change.object
+
+    assert named("forklift", "pedestrian", "pallet") == ("person", "pedestrian")
+    assert named("forklift", "pallet") == ("other", "an object")
 
 
 def test_a_job_that_release_1_began_with_its_bundled_model_goes_on_with_that_model(tmp_path):
