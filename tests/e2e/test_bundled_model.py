@@ -100,7 +100,7 @@ def test_unrelated_photographs_carry_a_warning(captioner):
     ],
 )
 def test_accuracy_on_the_real_test_pairs(pairs, floors):
-    """Each floor is about two pairs below the model card's figure, since int8 rounds differently on other processors."""
+    """Each floor is about two pairs below the model card's figure: int8 rounds differently on other processors."""
     folder, *options = pairs.split()
     labels = needs.shared(f"data/{folder}/pairs.csv")
     figures = json.loads(tabcap("evaluate", labels, *options, "--no-edits", "--json").stdout)["overall"]
