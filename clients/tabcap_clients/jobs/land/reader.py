@@ -61,17 +61,22 @@ class DateReader:
         if whole := self.shift.whole_pixels:
             return read((box[0] + whole[0], box[1] + whole[1], box[2] + whole[0], box[3] + whole[1]), shape)
         xs, ys = centres(box, shape)
-        places = self.shift.at(xs, ys) + np.stack(np.meshgrid(xs, ys), axis=-1)
+        moves = self.shift.at(xs, ys)
+        places = np.stack([moves[..., 0] + xs, moves[..., 1] + ys[:, None]])  # NumPy is slow along a last axis of two
         step = np.divide(shape_of(box), shape)[::-1]
-        low, high = np.floor(places.min(axis=(0, 1)) - 3 * step), np.ceil(places.max(axis=(0, 1)) + 3 * step)
+        low, high = np.floor(places.min(axis=(1, 2)) - 3 * step), np.ceil(places.max(axis=(1, 2)) + 3 * step)
         columns, rows = np.rint((high - low) / step).astype(int).tolist()
         values = read((int(low[0]), int(low[1]), int(high[0]), int(high[1])), (rows, columns))
-        table = ((places - low) * (columns, rows) / (high - low) - 0.5).astype(np.float32)
-        nearest = np.stack([cv2.remap(band, table, None, cv2.INTER_NEAREST) for band in values])  # type: ignore[call-overload]
-        if quick:
-            return nearest
-        cubic = np.stack([cv2.remap(band, table, None, cv2.INTER_CUBIC) for band in values])  # type: ignore[call-overload]
-        return np.where(np.isnan(cubic), nearest, cubic)  # a cubic kernel would widen every gap
+        scale = (columns, rows) / (high - low)
+        across, down = ((places - low[:, None, None]) * scale[:, None, None] - 0.5).astype(np.float32)
+
+        def remapped(interpolation: int) -> np.ndarray:
+            return np.stack([cv2.remap(band, across, down, interpolation) for band in values])
+
+        moved = remapped(cv2.INTER_NEAREST if quick else cv2.INTER_CUBIC)
+        if not quick and (gaps := np.isnan(moved)).any():  # a cubic kernel would widen every gap
+            moved[gaps] = remapped(cv2.INTER_NEAREST)[gaps]
+        return moved
 
 
 def _read(layers: list[Layer], quick: bool, box: Box, shape: Shape) -> np.ndarray:
