@@ -103,8 +103,9 @@ def test_accuracy_on_the_real_test_pairs(pairs, floors):
     """Each floor is about two pairs below the model card's figure: int8 rounds differently on other processors."""
     folder, *options = pairs.split()
     labels = needs.shared(f"data/{folder}/pairs.csv")
-    figures = json.loads(tabcap("evaluate", labels, *options, "--no-edits", "--json").stdout)["overall"]
+    figures = json.loads(tabcap("evaluate", labels, *options, "--json").stdout)["overall"]
     assert {name: figures[name]["value"] for name, floor in floors.items() if figures[name]["value"] < floor} == {}
+    assert figures["zeroed_says_no_change"]["value"] == 100
 
 
 def test_a_thing_takes_the_callers_name_for_it_or_none(captioner):
