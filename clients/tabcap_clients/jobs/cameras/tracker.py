@@ -255,7 +255,7 @@ class Tracker:
 
     def _settle(self, track: Track) -> None:
         background = self._background
-        if not (track.confirmed or track.sightings > 1):
+        if not track.seen_twice:
             self._end(track, credible=False)
             return
         spared, is_light = [one.box for one in self._in_view(but=track)], background.is_only_light(track.box)
@@ -339,7 +339,7 @@ class Tracker:
     def _vacate(self, place: Track) -> None:
         """The model says that something has gone, and the place where it was holds still."""
         background, spared = self._background, [one.box for one in self._in_view(but=place)]
-        if not (place.confirmed or place.sightings > 1) or not background.supports(place.box):
+        if not place.seen_twice or not background.supports(place.box):
             self._end(place, credible=False)
             return
         known = max(self._resting(), key=lambda one: iou(place.box, one.box), default=None)
@@ -389,7 +389,7 @@ class Tracker:
     # Telling
 
     def _is_credible(self, track: Track) -> bool:
-        if not (track.confirmed or track.sightings > 1):
+        if not track.seen_twice:
             return False
         if track.votes.category is None or self._tick.sparse:
             return True

@@ -111,6 +111,11 @@ class Track(BaseModel):
     def living(self) -> bool:
         return self.votes.category in LIVING
 
+    @property
+    def seen_twice(self) -> bool:
+        """In two samples, or in one and in a closer look."""
+        return self.confirmed or self.sightings > 1
+
     def see(self, detection: Detection, time: float) -> None:
         box = detection.box
         if time > self.last_seen:
