@@ -34,7 +34,7 @@ import streams
 from jobs import rows
 from served import COMMAND, http, wait_until
 from tabcap_cli.connection import bundled_repository
-from tabcap_clients.jobs.cameras.video import Video
+from tabcap_clients.jobs.cameras.sources.video import Video
 
 NOISE = 4  # grey levels, the standard deviation
 RATE, KEY_INTERVAL, DWELL = 10, 2, 10

@@ -30,7 +30,7 @@ def events(
 ) -> None:
     """Search the events of several cameras and days. Each filter may be repeated."""
     from tabcap_clients.jobs.cameras.lines import to_line
-    from tabcap_clients.jobs.cameras.search import Query, find_events, read_limit
+    from tabcap_clients.jobs.cameras.outputs.search import Query, find_events, read_limit
     from tabcap_clients.reports.page import count
 
     query = Query(
@@ -53,7 +53,7 @@ def events(
 
 
 def describe(event: "Event") -> str:
-    from tabcap_clients.jobs.cameras.footage import clock
+    from tabcap_clients.jobs.cameras.sources.footage import clock
 
     when = event.first if event.start is None else clock(round(event.start))
     when = event.start_timestamp[:19].replace("T", " ") if event.start_timestamp else when

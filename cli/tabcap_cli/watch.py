@@ -52,10 +52,10 @@ def watch(
         raise SetupError("give --out, a folder for the results")
     if url and url.lower().startswith(("rtsp", "http")):
         raise SetupError("--url is for a tabcap server's HOST:PORT; the camera's address goes without an option")
-    from tabcap_clients.jobs.cameras.areas import split_zone
     from tabcap_clients.jobs.cameras.live.config import one_camera, read_config
     from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
     from tabcap_clients.jobs.cameras.live.watcher import Watcher, watch
+    from tabcap_clients.jobs.cameras.scene.areas import split_zone
 
     given: dict[str, Any] = {"url": streams and streams[0], "webhook": webhook, "mqtt": mqtt, "keep": keep}
     given |= {"out": out and out.absolute(), "baseline": baseline and baseline.absolute(), "ignore": ignore}

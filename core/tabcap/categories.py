@@ -2,10 +2,13 @@
 
 from typing import Literal
 
-from tabcap.results import Event
+from tabcap.results import Transition
 
 Viewpoint = Literal["cameras", "land"]
 """What a pair shows: things before a fixed camera, or ground from above. Each is also the name of a preset of nouns."""
+
+LIVING, DRIVING = ("person", "animal"), ("vehicle",)
+"""The categories that live and that drive, unless a model's spec says otherwise."""
 
 OTHER = "other"
 CLOUD = "cloud"
@@ -15,7 +18,7 @@ COVERS = (CLOUD, "building", "road", "water", "vegetation", "bare ground", "fiel
 """Each leads those after it: a house on a meadow is a building that appeared, not a field that disappeared."""
 
 
-def lead(before: str, after: str) -> tuple[str, Event]:
+def lead(before: str, after: str) -> tuple[str, Transition]:
     """The cover that a change of land is named after, and its event. A user's class leads; an unknown one trails."""
     first, second = (
         COVERS.index(cover) if cover in COVERS else -1 if cover else len(COVERS) for cover in (before, after)

@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tabcap.errors import SetupError, explain
+from tabcap.files import replacing
 
 
 class Strict(BaseModel):
@@ -40,7 +41,5 @@ class Document(Strict):
             raise SetupError(f"{path}: {explain(error)}") from error
 
     def write(self, path: Path) -> None:
-        """Replace `path` in one step, so that a reader never sees half a file."""
-        draft = path.with_name(f".{path.name}.partial")
-        draft.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        draft.replace(path)
+        with replacing(path) as draft:
+            draft.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")

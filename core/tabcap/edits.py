@@ -8,7 +8,7 @@ from pydantic import field_validator
 
 from tabcap.documents import Document
 from tabcap.errors import InputError
-from tabcap.results import Grid
+from tabcap.results import PatchValues
 
 Rectangle = tuple[float, float, float, float]
 SUM_TOLERANCE = 1e-3  # a map that came back from the service, rounded, must be accepted as an override
@@ -24,8 +24,8 @@ class Edit(Document):
     focus: tuple[Rectangle, ...] = ()
     ignore: tuple[Rectangle, ...] = ()
     visible: list[list[bool]] | None = None
-    before: Grid | None = None
-    after: Grid | None = None
+    before: PatchValues | None = None
+    after: PatchValues | None = None
     zero: bool = False
 
     @field_validator("focus", "ignore")
@@ -125,7 +125,7 @@ def _masked(maps: np.ndarray, mask: np.ndarray) -> np.ndarray:
     return kept / kept.sum(axis=1, keepdims=True)
 
 
-def _square(values: Grid | list[list[bool]], grid: int, name: str) -> np.ndarray:
+def _square(values: PatchValues | list[list[bool]], grid: int, name: str) -> np.ndarray:
     if len(values) != grid or any(len(row) != grid for row in values):
         raise InputError(f'the edit\'s "{name}" is not {grid}×{grid}, the grid of this model', "invalid_override")
     return np.array(values, np.float32)

@@ -1,7 +1,11 @@
-"""How files are read, told apart and put in order, alike in training, serving and the clients."""
+"""How files are read, replaced, told apart and put in order, alike in training, serving and the clients."""
 
 import hashlib
+import os
 import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tabcap.errors import SetupError
@@ -20,6 +24,23 @@ def read_text(path: Path, most_mib: int) -> str:
     except UnicodeError as error:
         raise SetupError(f"{path} is damaged: {error}") from error
     return text.removeprefix("\ufeff")
+
+
+@contextmanager
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """A draft to write, which then takes the place of `path` in one step. If writing fails, the draft is removed.
+
+    The draft keeps the suffix, by which libraries choose a format. Without `durable`, a power cut may leave it empty.
+    """
+    draft = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    try:
+        yield draft
+        if durable:
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def file_hash(path: Path) -> str:

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from tabcap.results import Event
+from tabcap.results import Transition
 
 ONE, SEVERAL, OTHER_COVER = SLOTS = ("_one", "_several", "_other")
 """Words of the decoder's that stand for the change's noun, its plural, and on land the cover that does not lead."""
 
-EVENTS: tuple[Event | None, ...] = (None, *get_args(Event))
+EVENTS: tuple[Transition | None, ...] = (None, *get_args(Transition))
 FINDING_IDS = len(EVENTS) + 2 + 2 + 9
 
 
@@ -16,7 +16,7 @@ FINDING_IDS = len(EVENTS) + 2 + 2 + 9
 class Findings:
     """All read through the attention. With no event, the maps let nothing through."""
 
-    event: Event | None = None
+    event: Transition | None = None
     several: bool = False
     other_cover: bool = False
     ninth: int = 4

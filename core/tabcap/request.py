@@ -16,7 +16,7 @@ from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 
 from tabcap.edits import Edit, complete_edit
 from tabcap.errors import InputError, explain
-from tabcap.tensors import Row, TensorSpec, tensor, texts
+from tabcap.tensors import TensorRow, TensorSpec, tensor, texts
 
 if TYPE_CHECKING:
     from tabcap.captioner import ModelInfo
@@ -43,7 +43,7 @@ class Option(ABC):
         """Why this model cannot take it."""
 
     @abstractmethod
-    def encode(self, value: Any, info: ModelInfo, size: tuple[int, int]) -> Row:
+    def encode(self, value: Any, info: ModelInfo, size: tuple[int, int]) -> TensorRow:
         """A keyword's value as some of `inputs`, given the after image's width and height."""
 
     @abstractmethod
@@ -51,7 +51,7 @@ class Option(ABC):
         """What preprocess passes on for a model that takes it. An ensemble needs new names for them."""
 
     @abstractmethod
-    def prepare(self, given: Row, info: ModelInfo) -> Row:
+    def prepare(self, given: TensorRow, info: ModelInfo) -> TensorRow:
         """All of `outputs`, from those of `inputs` that were sent; or raise `InputError`."""
 
 
@@ -68,14 +68,14 @@ class _Edit(Option):
         message = f'the model "{info.name}" has no attention bottleneck, so its attention cannot be edited'
         return None if info.editable else InputError(message, "not_editable")
 
-    def encode(self, value: Edit, info: ModelInfo, size: tuple[int, int]) -> Row:
+    def encode(self, value: Edit, info: ModelInfo, size: tuple[int, int]) -> TensorRow:
         return value.tensors(info.grid, size)
 
     def outputs(self, info: ModelInfo) -> dict[str, TensorSpec]:
         maps = tensor("FP32", 2, info.grid**2 + 1)
         return {"override": maps, "weight": tensor("FP32", 2), "mask": maps}
 
-    def prepare(self, given: Row, info: ModelInfo) -> Row:
+    def prepare(self, given: TensorRow, info: ModelInfo) -> TensorRow:
         edit = complete_edit(given, info.grid**2 + 1)
         return {"override": edit["attention_override"], "weight": edit["override_weight"], "mask": edit["patch_mask"]}
 
@@ -92,7 +92,7 @@ class _Classes(Option):
         message = f'the model "{info.name}" knows only the nouns that it was trained on, so it takes no classes'
         return None if info.names else InputError(message, "no_names")
 
-    def encode(self, value: Sequence[str], info: ModelInfo, size: tuple[int, int]) -> Row:
+    def encode(self, value: Sequence[str], info: ModelInfo, size: tuple[int, int]) -> TensorRow:
         if isinstance(value, str):
             raise InputError(f'classes is a list of names, such as ["{value[:MAX_CLASS_LENGTH]}"]', "invalid_classes")
         return {"classes": texts([json.dumps(list(value))])} if value else {}
@@ -100,7 +100,7 @@ class _Classes(Option):
     def outputs(self, info: ModelInfo) -> dict[str, TensorSpec]:
         return {"class_names": tensor("BYTES", 1)}
 
-    def prepare(self, given: Row, info: ModelInfo) -> Row:
+    def prepare(self, given: TensorRow, info: ModelInfo) -> TensorRow:
         """A JSON list of distinct names; an empty one leaves the choice to the model."""
         text = bytes(given["classes"][0]) if given else b"[]"
         rule = f"classes must be a JSON list of at most {MAX_CLASSES} names of 1 to {MAX_CLASS_LENGTH} characters"
@@ -121,9 +121,9 @@ INPUTS = {side: tensor("BYTES", 1) for side in SIDES} | OPTIONAL_INPUTS
 """The ensemble's inputs. An image is an encoded file, or packed pixels."""
 
 
-def encode_options(options: Mapping[str, Any], info: ModelInfo, size: tuple[int, int]) -> Row:
+def encode_options(options: Mapping[str, Any], info: ModelInfo, size: tuple[int, int]) -> TensorRow:
     """`RequestOptions` as one row of the optional inputs, given the after image's width and height."""
-    row: Row = {}
+    row: TensorRow = {}
     for keyword, value in options.items():
         if keyword not in OPTIONS:
             raise TypeError(f'"{keyword}" is not an option of a request; they are {", ".join(OPTIONS)}')
@@ -142,10 +142,10 @@ def option_outputs(info: ModelInfo) -> dict[str, TensorSpec]:
     return {name: spec for option in _supported(info) for name, spec in option.outputs(info).items()}
 
 
-def prepare_options(given: Mapping[str, np.ndarray], info: ModelInfo) -> Row:
+def prepare_options(given: Mapping[str, np.ndarray], info: ModelInfo) -> TensorRow:
     """Check one row's optional inputs, and give every tensor of `option_outputs`."""
     refuse_unsupported(given, info)
-    row: Row = {}
+    row: TensorRow = {}
     for option in _supported(info):
         row |= option.prepare({name: given[name] for name in option.inputs if name in given}, info)
     return row

@@ -7,12 +7,12 @@ from pydantic import BaseModel, ConfigDict
 Box = tuple[int, int, int, int]
 """x0, y0, x1, y1 in the after image's pixels; the upper edges are exclusive."""
 
-Grid = list[list[float]]
+PatchValues = list[list[float]]
 
 Outline = list[list[list[tuple[float, float]]]]
 """GeoJSON MultiPolygon coordinates: polygons, each of an outer ring and its holes, each ring closed."""
 
-Event = Literal["appeared", "disappeared", "moved", "changed"]
+Transition = Literal["appeared", "disappeared", "moved", "changed"]
 
 UNNAMED = "an object"
 """The `object` of a change that none of the caller's classes fits; its category is `other`."""
@@ -32,7 +32,7 @@ class Change(_Answer):
     before_box: Box | None = None
     """Where the before image's part of the region lies. A move has both parts, and `box` spans them."""
     after_box: Box | None = None
-    event: Event | None = None
+    event: Transition | None = None
     """`changed` when one thing or cover became another and neither leads."""
     category: str | None = None
     object: str | None = None
@@ -50,8 +50,8 @@ class Change(_Answer):
 class Attention(_Answer):
     """Patch values before the gate, rows first. What is missing to 1 is the CLS entry."""
 
-    before: Grid
-    after: Grid
+    before: PatchValues
+    after: PatchValues
 
 
 class ModelRef(_Answer):

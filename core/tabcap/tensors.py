@@ -10,7 +10,7 @@ from tabcap.documents import Strict
 Tensors = dict[str, np.ndarray]
 """Arrays by name, with the batch first."""
 
-Row = dict[str, np.ndarray]
+TensorRow = dict[str, np.ndarray]
 """The same for one pair, without the batch."""
 
 DataType = Literal["BYTES", "UINT8", "INT64", "FP16", "FP32"]

@@ -15,7 +15,7 @@ from tabcap import Edit
 from tabcap.bundled import example_pairs
 from tabcap.images import read_image
 from tabcap_cli.connection import open_captioner
-from tabcap_clients.jobs.cameras.boxes import iou
+from tabcap_clients.jobs.boxes import iou
 
 EXAMPLES = example_pairs()
 NO_CHANGE = "there is no change"

@@ -31,7 +31,7 @@ def zones_site(path: Path, at: float = 0) -> Site:
 
 def _video_frame(path: Path, at: float) -> np.ndarray:
     """Through the camera job's own reader, so that it is turned and stretched as the job will see it."""
-    from tabcap_clients.jobs.cameras.video import Video  # an image must work without PyAV
+    from tabcap_clients.jobs.cameras.sources.video import Video  # an image must work without PyAV
 
     for frame in Video(path).frames(min(at, 1)):
         if frame.time >= at and isinstance(frame.pixels, np.ndarray):

@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from tabcap import Change, Result, TabcapError
 from tabcap.classes import Only
-from tabcap.results import Attention, Grid, ModelRef, Notice
+from tabcap.results import Attention, ModelRef, Notice, PatchValues
 
 Status = Literal["changed", "scene_change", "unchanged", "no_data", "error"]
 
@@ -104,7 +104,7 @@ class Row(BaseModel):
         return json.dumps(self.stored(), default=to_jsonable_python).encode() + b"\n"
 
 
-def heat(attention: Grid) -> np.ndarray:
+def heat(attention: PatchValues) -> np.ndarray:
     """A map scaled so that its peak is its patch mass: near 1 on any sure change, however many patches share it."""
     values = np.asarray(attention, np.float32)
     return values * (min(values.sum(), 1) / max(values.max(), 1e-9))

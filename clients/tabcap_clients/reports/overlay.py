@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from tabcap.images import ImageSource, read_pair
-from tabcap.results import Box, Change, Grid, Outline, Result
+from tabcap.results import Box, Change, Outline, PatchValues, Result
 
 _PAPER, _INK, _MUTED = "#12161d", "#f4f6f8", "#9aa5b1"
 _CHANGED, _UNCHANGED, _BOX = "#ffb224", "#4cc38a", "#5ce1ff"
@@ -22,7 +22,7 @@ _LINE, _HEADING_LINE = 30, 36
 _SYSTEM_FONTS = ("DejaVuSans.ttf", "Arial.ttf", "arial.ttf")  # Linux, macOS, Windows
 
 
-def draw_heat(image: Image.Image, grid: Grid, opacity: float = _STRONG) -> Image.Image:
+def draw_heat(image: Image.Image, grid: PatchValues, opacity: float = _STRONG) -> Image.Image:
     """Tint each patch by its share of the map's peak, with no smoothing: the model knows nothing finer.
 
     The tint fades with the map's sum, so that a map resting on CLS leaves the image as it is.

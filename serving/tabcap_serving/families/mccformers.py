@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from tabcap.results import Change
-from tabcap.tensors import Row, Signature, Tensors, TensorSpec, tensor, texts
+from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, tensor, texts
 from tabcap_serving.decoding.sentence import Sentence
 from tabcap_serving.families.wiring import Step, encoding_steps, step
 from tabcap_serving.repository import ServedModel
@@ -75,10 +75,10 @@ class ParagraphResult(ResultStage):
     def more_inputs(cls, model: ServedModel) -> dict[str, TensorSpec]:
         return _paragraph_tensors(model)
 
-    def score(self, row: Row) -> float:
+    def score(self, row: TensorRow) -> float:
         return float(row["change_score"][0])
 
-    def changes(self, row: Row, size: tuple[int, int], score: float) -> list[Change]:
+    def changes(self, row: TensorRow, size: tuple[int, int], score: float) -> list[Change]:
         grid, changes = self.spec.grid, []
         for index in np.flatnonzero(row["sentence_confidences"]):
             patches = row["sentence_maps"][index]

@@ -19,7 +19,7 @@ from tabcap.request import (
     option_outputs,
     prepare_options,
 )
-from tabcap.tensors import Row, Signature, Tensors, join, row_count, tensor
+from tabcap.tensors import Signature, TensorRow, Tensors, join, row_count, tensor
 from tabcap.wire import unpack_pixels
 from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
@@ -98,7 +98,7 @@ class Preprocess(Stage):
         pair = self._read_pair(before, after)
         return pair | self._check(encode_options(options, self._info, pair["sizes"][0, 1].tolist()))
 
-    def _check(self, given: Row) -> Tensors:
+    def _check(self, given: TensorRow) -> Tensors:
         row = prepare_options(given, self._info)
         if self._info.editable:
             self.counts["overrides_used"] += bool(row["weight"].any())

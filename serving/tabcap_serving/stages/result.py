@@ -6,7 +6,7 @@ from abc import abstractmethod
 import numpy as np
 
 from tabcap.results import Attention, Change, ModelRef, Notice, Result
-from tabcap.tensors import Row, Signature, Tensors, TensorSpec, row_count, tensor, texts
+from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, row_count, tensor, texts
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import Stage
 from tabcap_serving.stages.boxes import patch_box, strongest_region
@@ -43,10 +43,10 @@ class ResultStage(Stage):
         return {}
 
     @abstractmethod
-    def score(self, row: Row) -> float: ...
+    def score(self, row: TensorRow) -> float: ...
 
     @abstractmethod
-    def changes(self, row: Row, size: tuple[int, int], score: float) -> list[Change]:
+    def changes(self, row: TensorRow, size: tuple[int, int], score: float) -> list[Change]:
         """Strongest first; asked only of a pair that has changed."""
 
     def __call__(self, batch: Tensors) -> Tensors:
@@ -58,7 +58,7 @@ class ResultStage(Stage):
             "result": texts([result.model_dump_json() for result in results], 1),
         }
 
-    def _result(self, row: Row) -> Result:
+    def _result(self, row: TensorRow) -> Result:
         score = round(self.score(row), DECIMALS)
         changed = score >= self.spec.threshold
         width, height = row["sizes"][1].tolist()
@@ -76,7 +76,7 @@ class ResultStage(Stage):
             model=ModelRef(name=self.spec.name, version=self.model.version),
         )
 
-    def _warnings(self, row: Row) -> list[Notice]:
+    def _warnings(self, row: TensorRow) -> list[Notice]:
         warnings = []
         least = self.spec.min_similarity
         if least is not None and "similarity" in row and row["similarity"][0] < least:
@@ -92,10 +92,10 @@ class ResultStage(Stage):
 class BottleneckResult(ResultStage):
     """The score is the attention that lies on patches, and the one change is where most of it lies."""
 
-    def score(self, row: Row) -> float:
+    def score(self, row: TensorRow) -> float:
         return float(self.spec.score(row["maps"][:, 1:].sum(axis=1).max()))
 
-    def changes(self, row: Row, size: tuple[int, int], score: float) -> list[Change]:
+    def changes(self, row: TensorRow, size: tuple[int, int], score: float) -> list[Change]:
         return [patch_change(row["sentence"][0].decode(), strongest_region(row["maps"], self.spec.grid), size, score)]
 
 

@@ -21,8 +21,8 @@ from jobs import rows, write_stills, write_video
 from tabcap import TabcapError
 from tabcap.bundled import example_pairs
 from tabcap.images import read_image
-from tabcap_clients.jobs.cameras.dating import date_videos
-from tabcap_clients.jobs.cameras.scene_change import FrameStatistics, scene_change
+from tabcap_clients.jobs.cameras.scene.scene_change import FrameStatistics, scene_change
+from tabcap_clients.jobs.cameras.sources.dating import date_videos
 
 VISITOR, CLOCK = (32, 96, 64, 144), (163, 5, 251, 29)
 VISITED = with_block(YARD, VISITOR)

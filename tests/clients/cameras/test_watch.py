@@ -23,12 +23,12 @@ from jobs import rows
 from served import http, tabcap, wait_until
 from streams import PASSWORD
 from tabcap import ServiceError, SetupError
-from tabcap_clients.jobs.cameras.live import receivers
 from tabcap_clients.jobs.cameras.live.addresses import Address
 from tabcap_clients.jobs.cameras.live.archive import DAY, Archive
 from tabcap_clients.jobs.cameras.live.config import one_camera, read_config
 from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
 from tabcap_clients.jobs.cameras.live.watcher import Watcher
+from tabcap_clients.jobs.cameras.outputs import receivers
 
 # The real command, with the captioner whose answers are known.
 WATCH = """

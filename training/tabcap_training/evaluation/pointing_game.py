@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image
 
-from tabcap.results import Grid, Result
+from tabcap.results import PatchValues, Result
 from tabcap_training.data.pairs import LabelledChange, Pair
 
 
@@ -24,12 +24,12 @@ def pointing_game(pairs: Sequence[Pair], results: Sequence[Result]) -> float | N
     return 100 * float(np.mean(found)) if found else None
 
 
-def _maps(result: Result) -> list[Grid]:
+def _maps(result: Result) -> list[PatchValues]:
     own = [grid for change in result.changes if (grid := dict(change).get("attention"))]
     return own or ([result.attention.before, result.attention.after] if result.changed and result.attention else [])
 
 
-def _points_at(grid: Grid, change: LabelledChange, size: tuple[int, int]) -> bool:
+def _points_at(grid: PatchValues, change: LabelledChange, size: tuple[int, int]) -> bool:
     """The top pixel counts for a change with one box, and the top two for a change with a box in each image."""
     boxes = [part.box for part in (change.before, change.after) if part]
     enlarged = np.asarray(Image.fromarray(np.array(grid, np.float32)).resize(size, Image.Resampling.BILINEAR))

@@ -11,7 +11,7 @@ import numpy as np
 
 from tabcap import SetupError
 from tabcap.documents import Document
-from tabcap_clients.jobs.cameras.observer import Memory
+from tabcap_clients.jobs.cameras.scene.observer import Memory
 
 FOLDER = ".camera-state"
 

@@ -12,10 +12,10 @@ from tabcap import Change
 from tabcap.classes import Only
 from tabcap.results import UNNAMED, Box
 from tabcap.wording import label, one
-from tabcap_clients.jobs.cameras.areas import Zones
-from tabcap_clients.jobs.cameras.footage import clock
 from tabcap_clients.jobs.cameras.samples import LIVING, Observation, SampleRow, timestamp
-from tabcap_clients.jobs.cameras.scene_change import UNSEEING
+from tabcap_clients.jobs.cameras.scene.areas import Zones
+from tabcap_clients.jobs.cameras.scene.scene_change import UNSEEING
+from tabcap_clients.jobs.cameras.sources.footage import clock
 
 DWELL = 30.0
 UNSEEN = 5.0  # seconds from which a thing that is out of sight, as in a blackout, is not just hidden for a moment

@@ -9,8 +9,8 @@ import numpy as np
 
 from tabcap import SetupError
 from tabcap.images import Stretch, read_image
-from tabcap_clients.jobs.cameras.areas import is_mask, same_shape, split_zone
 from tabcap_clients.jobs.cameras.events import DWELL
+from tabcap_clients.jobs.cameras.scene.areas import is_mask, same_shape, split_zone
 from tabcap_clients.jobs.rows import file_stamp
 
 

@@ -12,9 +12,9 @@ from tabcap import SetupError
 from tabcap.wording import label
 from tabcap_clients.jobs.cameras.events import Event
 from tabcap_clients.jobs.cameras.lines import read_lines
-from tabcap_clients.jobs.cameras.listing import FootageFile
-from tabcap_clients.jobs.cameras.reader import Position, Recording
 from tabcap_clients.jobs.cameras.samples import SampleRow
+from tabcap_clients.jobs.cameras.sources.listing import FootageFile
+from tabcap_clients.jobs.cameras.sources.reader import Position, Recording
 from tabcap_clients.jobs.journal import WAY_OUT, Run
 
 

@@ -12,19 +12,19 @@ import numpy as np
 
 from tabcap import InputError, ModelInfo, ServiceError, SetupError
 from tabcap_clients.jobs.cameras import release1
-from tabcap_clients.jobs.cameras.areas import read_zones
 from tabcap_clients.jobs.cameras.checkpoint import Checkpoint
-from tabcap_clients.jobs.cameras.detector import Layout
 from tabcap_clients.jobs.cameras.events import Event, EventFinder, Rules, Stories
-from tabcap_clients.jobs.cameras.footage import EVERY, Frame, clock
+from tabcap_clients.jobs.cameras.evidence import cut_clip, draw_snapshot, write_events
 from tabcap_clients.jobs.cameras.lines import read_lines
-from tabcap_clients.jobs.cameras.listing import CLIPS, SNAPSHOTS, FootageFile, list_footage
-from tabcap_clients.jobs.cameras.observer import Observer
 from tabcap_clients.jobs.cameras.options import CameraOptions
-from tabcap_clients.jobs.cameras.outputs import cut_clip, draw_snapshot, write_events
-from tabcap_clients.jobs.cameras.reader import Position, Reader
-from tabcap_clients.jobs.cameras.report import camera_page
+from tabcap_clients.jobs.cameras.outputs.report import camera_page
 from tabcap_clients.jobs.cameras.samples import SampleRow, timestamp
+from tabcap_clients.jobs.cameras.scene.areas import read_zones
+from tabcap_clients.jobs.cameras.scene.detector import Layout
+from tabcap_clients.jobs.cameras.scene.observer import Observer
+from tabcap_clients.jobs.cameras.sources.footage import EVERY, Frame, clock
+from tabcap_clients.jobs.cameras.sources.listing import CLIPS, SNAPSHOTS, FootageFile, list_footage
+from tabcap_clients.jobs.cameras.sources.reader import Position, Reader
 from tabcap_clients.jobs.job import Source, Workspace
 from tabcap_clients.jobs.journal import WAY_OUT
 from tabcap_clients.reports.page import Page

@@ -44,7 +44,7 @@ class LandChange:
 
 
 @dataclass(frozen=True)
-class Findings:
+class Survey:
     changes: list[LandChange]
     """Strongest first."""
     visibility: list[Visibility]
@@ -59,7 +59,7 @@ class Findings:
         return float(np.mean([one.no_data_share for one in self.visibility]))
 
 
-def gather(stack: Stack, tiles: Tiles, journal: Journal[TileRow], filters: Filters) -> Findings:
+def gather(stack: Stack, tiles: Tiles, journal: Journal[TileRow], filters: Filters) -> Survey:
     sightings = defaultdict[int, list[Sighting]](list)
     clouds = defaultdict[tuple[int, int], list[shapely.Geometry]](list)
     windows, coverage = defaultdict[int, list[Box]](list), {}
@@ -102,7 +102,7 @@ def gather(stack: Stack, tiles: Tiles, journal: Journal[TileRow], filters: Filte
         for sighting in one.sightings
     }
     journal.revise(lambda row: _settled(row, roles, stack, visibility[row.interval]))
-    return Findings(found, visibility)
+    return Survey(found, visibility)
 
 
 def ground_areas(geometries: Sequence[shapely.Geometry], grid: Grid) -> list[float | None]:

@@ -16,7 +16,7 @@ from rasterio.windows import Window
 from tabcap.results import Box
 from tabcap_clients.jobs.journal import Journal
 from tabcap_clients.jobs.land.categories import Legend
-from tabcap_clients.jobs.land.findings import Findings
+from tabcap_clients.jobs.land.findings import Survey
 from tabcap_clients.jobs.land.grid import Grid, shape_of
 from tabcap_clients.jobs.land.shapes import burn
 from tabcap_clients.jobs.land.stack import Stack
@@ -26,7 +26,7 @@ from tabcap_clients.jobs.land.visibility import SEEN, blocks
 NOT_SEEN, NO_ATTENTION = 255, -1
 
 
-def write_categories(findings: Findings, stack: Stack, legend: Legend, notes: Sequence[str], path: Path) -> None:
+def write_categories(findings: Survey, stack: Stack, legend: Legend, notes: Sequence[str], path: Path) -> None:
     """The first band is the whole period, where a later change covers an earlier. Several intervals add one each."""
     periods = [(0, -1), *((at, at + 1) for at in stack.intervals if len(stack.intervals) > 1)]
     places = shapely.STRtree([one.geometry for one in findings.changes])
@@ -54,7 +54,7 @@ def write_categories(findings: Findings, stack: Stack, legend: Legend, notes: Se
     draft.unlink()
 
 
-def write_attention(findings: Findings, stack: Stack, tiles: Tiles, journal: Journal[TileRow], path: Path) -> None:
+def write_attention(findings: Survey, stack: Stack, tiles: Tiles, journal: Journal[TileRow], path: Path) -> None:
     """A band for each interval."""
     with _created(path, stack.grid, len(stack.intervals), "float32", NO_ATTENTION, interleave="band") as raster:
         raster.descriptions = ["attention"] * len(stack.intervals)

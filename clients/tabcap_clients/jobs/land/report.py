@@ -12,7 +12,7 @@ from tabcap import InputError
 from tabcap.results import Box
 from tabcap_clients.jobs.job import Workspace
 from tabcap_clients.jobs.land.categories import Legend
-from tabcap_clients.jobs.land.findings import Findings, LandChange
+from tabcap_clients.jobs.land.findings import LandChange, Survey
 from tabcap_clients.jobs.land.grid import clip, format_position
 from tabcap_clients.jobs.land.shapes import outline_of, trace
 from tabcap_clients.jobs.land.stack import Stack
@@ -29,7 +29,7 @@ MAP_DETAIL = 8192  # steps across the map, to which its outlines are simplified
 
 class RasterReport:
     def __init__(
-        self, stack: Stack, tiles: Tiles, findings: Findings, legend: Legend, workspace: Workspace[TileRow], key: object
+        self, stack: Stack, tiles: Tiles, findings: Survey, legend: Legend, workspace: Workspace[TileRow], key: object
     ) -> None:
         """`key` changes whenever the pictures would."""
         self._stack, self._tiles, self._findings, self._legend = stack, tiles, findings, legend

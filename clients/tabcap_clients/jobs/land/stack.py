@@ -22,7 +22,7 @@ from tabcap_clients.jobs.land.clouds import find_clouds, with_shadows
 from tabcap_clients.jobs.land.grid import Grid, common_grid, grid_of, look_up, shape_of
 from tabcap_clients.jobs.land.reader import DateReader, Shape
 from tabcap_clients.jobs.land.registration import LARGEST_SHIFT, Shift, measure_shift
-from tabcap_clients.jobs.land.stretch import Stretch
+from tabcap_clients.jobs.land.stretch import DisplayScale
 
 OVERVIEW_SIDE = 1024
 OVERVIEW_STRIPS = 16
@@ -237,10 +237,10 @@ class Stack:
         picks = [np.any(clear[max(0, date - 1) : date + 1], axis=0) for date in range(len(samples))]
         picks = [pick if pick.any() else valid for pick, valid in zip(picks, self.overview_valid, strict=True)]
         if all(map(self._is_plain_picture, range(len(samples)))) or not all(pick.any() for pick in picks):
-            self.stretch = Stretch.none(len(samples))
+            self.stretch = DisplayScale.none(len(samples))
         else:
             pixels = [sample[:, pick] for sample, pick in zip(samples, picks, strict=True)]
-            self.stretch = Stretch.fit(pixels, [date.picture_layers[0] for date in self.dates], self.names)
+            self.stretch = DisplayScale.fit(pixels, [date.picture_layers[0] for date in self.dates], self.names)
         self.overviews = [self.stretch.colour(sample, date) for date, sample in enumerate(samples)]
 
     def _find_clouds(self, date: int, other: int) -> np.ndarray:

@@ -16,7 +16,7 @@ REFLECTANCE_SCALE = 10_000  # by which whole numbers usually hold it
 
 
 @dataclass(frozen=True)
-class Stretch:
+class DisplayScale:
     units: Sequence[float]
     """Each date's divisor."""
     low: np.ndarray

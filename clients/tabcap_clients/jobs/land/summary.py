@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tabcap_clients.jobs.land.categories import Legend
-from tabcap_clients.jobs.land.findings import Findings, LandChange
+from tabcap_clients.jobs.land.findings import LandChange, Survey
 from tabcap_clients.jobs.land.stack import Alignment, Stack
 from tabcap_clients.reports.page import count
 from tabcap_clients.reports.spreadsheet import write_table
@@ -38,7 +38,7 @@ def totals(changes: Sequence[LandChange], dates: Sequence[str]) -> list[Total]:
     ]
 
 
-def headline(findings: Findings) -> str:
+def headline(findings: Survey) -> str:
     unseen = findings.cloud_share + findings.no_data_share
     where = "that has data" if findings.cloud_share < 0.005 else "that could be seen"
     part = f" in the {1 - unseen:.0%} {where}" if unseen >= 0.01 else ""
@@ -72,7 +72,7 @@ def describe_shift(alignment: Alignment, resolution: float | None) -> dict[str, 
     return described | {name: round(float(length), 2) + 0 for name, length in lengths.items()} | {"metres": metres}
 
 
-def write_summary(findings: Findings, stack: Stack, legend: Legend, notes: list[str], folder: Path) -> None:
+def write_summary(findings: Survey, stack: Stack, legend: Legend, notes: list[str], folder: Path) -> None:
     rows = totals(findings.changes, stack.labels)
     write_table([field.name for field in fields(Total)], map(astuple, rows), folder / "summary.csv")
     shifts = [describe_shift(alignment, stack.resolution) for alignment in stack.alignments]

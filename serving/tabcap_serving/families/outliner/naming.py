@@ -12,7 +12,7 @@ from tokenizers import Tokenizer
 from tabcap.categories import Viewpoint
 from tabcap.closeups import WHOLE, Window, closeup, closeup_map, phrasings, window_around
 from tabcap.request import SIDES
-from tabcap.tensors import Row, Signature, Tensors, row_count, tensor, texts
+from tabcap.tensors import Signature, TensorRow, Tensors, row_count, tensor, texts
 from tabcap_serving.families.outliner.regions import region_tensors, sizes_of
 from tabcap_serving.families.outliner.vocabulary import Names, Nouns, Vocabulary
 from tabcap_serving.options import Options
@@ -68,7 +68,7 @@ class Naming(Stage):
         ]
         return {"region_names": texts([NAMES.dump_json(names).decode() for names in named], 1)}
 
-    def _name_all(self, rows: list[Row]) -> list[list[Names]]:
+    def _name_all(self, rows: list[TensorRow]) -> list[list[Names]]:
         """Their close-ups are encoded in one call, so that each core can take its own."""
         cells = [row["region_cells"] == _numbers(row)[:, None, None, None] for row in rows]
         plans = [plan_closeups(own, tuple(row["sizes"][1])) for row, own in zip(rows, cells, strict=True)]
@@ -89,7 +89,7 @@ class Naming(Stage):
             for row, own, shown, share in zip(rows, cells, plans, shares, strict=True)
         ]
 
-    def _name(self, row: Row, cells: np.ndarray, embeddings: np.ndarray) -> list[Names]:
+    def _name(self, row: TensorRow, cells: np.ndarray, embeddings: np.ndarray) -> list[Names]:
         view: Viewpoint = "land" if row["on_land"][0] else "cameras"
         vectors = row["region_vectors"].reshape(len(row["region_scores"]), 2, -1)[: len(cells)]
         read = self.sessions["naming"].run({"vectors": vectors, "embeddings": embeddings})
@@ -135,7 +135,7 @@ class Naming(Stage):
         return Tokenizer.from_file(str(self._folder / TEXT_TOKENIZER))
 
 
-def _numbers(row: Row) -> np.ndarray:
+def _numbers(row: TensorRow) -> np.ndarray:
     return np.arange(1, np.count_nonzero(row["region_scores"]) + 1)
 
 

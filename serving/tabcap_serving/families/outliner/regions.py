@@ -6,7 +6,7 @@ import numpy as np
 
 from tabcap.categories import COVERS
 from tabcap.spec import ModelSpec, OutlinerSpec, Regions
-from tabcap.tensors import Row, Signature, Tensors, TensorSpec, row_count, tensor
+from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, row_count, tensor
 from tabcap_serving.families.outliner.instances import FINER, enlarged, number_instances, on_cells, on_patches
 from tabcap_serving.families.outliner.splitting import Region, attended_regions, join_moves, ranked
 from tabcap_serving.repository import ServedModel
@@ -54,7 +54,7 @@ class InstanceRegions(Stage):
         rows = [self._row({name: values[row] for name, values in batch.items()}) for row in range(row_count(batch))]
         return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
-    def _row(self, row: Row) -> Row:
+    def _row(self, row: TensorRow) -> TensorRow:
         (limit,), (_, side, _) = (spec.shape for spec in region_tensors(self.spec).values())
         land, regions = self._on_land(row), []
         if self.spec.score(row["maps"][:, 1:].sum(axis=1).max()).round(6) >= self.spec.threshold:
@@ -81,13 +81,13 @@ class InstanceRegions(Stage):
             "region_cells": cells,
         }
 
-    def _on_land(self, row: Row) -> bool:
+    def _on_land(self, row: TensorRow) -> bool:
         """As the caller's preset says; with none or both, as the model sees it."""
         known = {category.view for category in sizes_of(self.spec).categories}
         asked = {view for view in known if view in map(str.casefold, json.loads(row["class_names"][0]))} or known
         return "land" in asked if len(asked) == 1 else bool(row["land"][0] > 0)
 
-    def _instances(self, row: Row, logits: np.ndarray, borders: np.ndarray, land: bool) -> list[Region]:
+    def _instances(self, row: TensorRow, logits: np.ndarray, borders: np.ndarray, land: bool) -> list[Region]:
         """On land a change lies on both dates. A thing lies in the image that shows it."""
         side, instances = logits.shape[-1], []
         visible = np.array([on_cells(patches[1:] > 0, side) for patches in row["mask"]])

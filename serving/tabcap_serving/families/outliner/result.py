@@ -6,7 +6,7 @@ import numpy as np
 from contourpy import FillType, contour_generator
 
 from tabcap.results import Box, Change, Outline
-from tabcap.tensors import Row, TensorSpec, tensor
+from tabcap.tensors import TensorRow, TensorSpec, tensor
 from tabcap_serving.families.outliner.naming import NAMES
 from tabcap_serving.families.outliner.regions import region_tensors
 from tabcap_serving.repository import ServedModel
@@ -23,7 +23,7 @@ class OutlinedResult(BottleneckResult):
         sentences = tensor("BYTES", *regions["region_scores"].shape)
         return regions | {"region_names": tensor("BYTES", 1), "region_sentences": sentences}
 
-    def changes(self, row: Row, size: tuple[int, int], score: float) -> list[Change]:
+    def changes(self, row: TensorRow, size: tuple[int, int], score: float) -> list[Change]:
         changes = []
         for index, names in enumerate(NAMES.validate_json(row["region_names"][0])):
             before, after = row["region_cells"] == index + 1

@@ -9,7 +9,7 @@ from tabcap import wording
 from tabcap.categories import OTHER
 from tabcap.findings import ONE, OTHER_COVER, SEVERAL, Findings, ninth
 from tabcap.results import UNNAMED
-from tabcap.tensors import Row, Signature, Tensors, row_count, tensor, texts
+from tabcap.tensors import Signature, TensorRow, Tensors, row_count, tensor, texts
 from tabcap_serving.families.outliner.naming import NAMES
 from tabcap_serving.families.outliner.regions import region_tensors
 from tabcap_serving.families.outliner.vocabulary import Names
@@ -69,7 +69,7 @@ class SlotDecoder(GreedyDecoder):
         return " ".join(slots.get(word, word) for word in filter(None, map(self.tokenizer.id_to_token, ids)))
 
 
-def _subjects(row: Row) -> tuple[_Subject, list[_Subject]]:
+def _subjects(row: TensorRow) -> tuple[_Subject, list[_Subject]]:
     """The pair's, and each region's. The pair is told of by the kind of change that covers most of it."""
     names = NAMES.validate_json(row["region_names"][0])
     if not names:

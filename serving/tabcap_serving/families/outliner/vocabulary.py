@@ -7,7 +7,7 @@ from tokenizers import Tokenizer
 
 from tabcap.categories import CLOUD, OTHER, Viewpoint, lead
 from tabcap.documents import Strict
-from tabcap.results import UNNAMED, Event
+from tabcap.results import UNNAMED, Transition
 from tabcap.spec import ModelSpec, OutlinerSpec
 
 SOFTER = 0.7  # SigLIP's logits are for whole photographs, and too bold for a blurred close-up
@@ -22,7 +22,7 @@ NO_KIN = 1.0  # the same, where the caller has named nothing of that noun's cate
 class Names(Strict):
     """The fields of a `Change` that naming fills."""
 
-    event: Event
+    event: Transition
     category: str
     object: str
     object_score: float
@@ -92,7 +92,7 @@ class Vocabulary:
     def _name_covers(self, chances: np.ndarray, seen: np.ndarray, asked: Nouns | None) -> Names:
         """The likeliest leading cover and event, whatever the other cover is; and then the likeliest other cover."""
         joint = np.outer(*chances) * np.where(np.eye(len(self.categories)), SAME_COVER, 1)
-        outcomes: dict[tuple[str, Event], list[tuple[float, int, int]]] = {}
+        outcomes: dict[tuple[str, Transition], list[tuple[float, int, int]]] = {}
         for first, second in np.argwhere(joint > 0).tolist():
             outcome = lead(self.categories[first], self.categories[second])
             outcomes.setdefault(outcome, []).append((joint[first, second] / joint.sum(), first, second))

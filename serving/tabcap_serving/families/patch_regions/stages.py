@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
-from tabcap.results import Change, Event
-from tabcap.tensors import Row, Signature, Tensors, TensorSpec, row_count, tensor, texts
+from tabcap.results import Change, Transition
+from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, row_count, tensor, texts
 from tabcap_serving.decoding.sentence import Sentence
 from tabcap_serving.families.patch_regions.nouns import Noun, NounReader
 from tabcap_serving.families.patch_regions.splitting import split_regions
@@ -93,7 +93,7 @@ class RegionResult(BottleneckResult):
             "region_sentences": tensor("BYTES", limit),
         }
 
-    def changes(self, row: Row, size: tuple[int, int], score: float) -> list[Change]:
+    def changes(self, row: TensorRow, size: tuple[int, int], score: float) -> list[Change]:
         patches = row["region_maps"][:, 1:].reshape(-1, 2, self.spec.grid, self.spec.grid) > 0
         changes = []
         for index in np.flatnonzero(row["region_scores"]):
@@ -109,7 +109,7 @@ class RegionResult(BottleneckResult):
         return changes or super().changes(row, size, score)  # a score that was rounded up to the threshold
 
 
-def _event(change: Change) -> Event:
+def _event(change: Change) -> Transition:
     if change.before_box and change.after_box:
         return "moved"
     return "disappeared" if change.before_box else "appeared"

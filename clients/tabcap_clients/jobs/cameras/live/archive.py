@@ -10,14 +10,14 @@ from filelock import FileLock, Timeout
 
 from tabcap import ModelInfo, SetupError
 from tabcap_clients.jobs.cameras import checkpoint
-from tabcap_clients.jobs.cameras.areas import Zones
 from tabcap_clients.jobs.cameras.events import Event
-from tabcap_clients.jobs.cameras.listing import CLIPS, SNAPSHOTS
+from tabcap_clients.jobs.cameras.evidence import write_event_table
 from tabcap_clients.jobs.cameras.live.config import LiveCamera
 from tabcap_clients.jobs.cameras.live.log import Log
-from tabcap_clients.jobs.cameras.outputs import write_event_table
-from tabcap_clients.jobs.cameras.report import camera_page
+from tabcap_clients.jobs.cameras.outputs.report import camera_page
 from tabcap_clients.jobs.cameras.samples import SampleRow
+from tabcap_clients.jobs.cameras.scene.areas import Zones
+from tabcap_clients.jobs.cameras.sources.listing import CLIPS, SNAPSHOTS
 from tabcap_clients.jobs.journal import WAY_OUT, Run
 from tabcap_clients.reports.page import write_page
 from tabcap_clients.reports.pictures import FOLDER, Pictures

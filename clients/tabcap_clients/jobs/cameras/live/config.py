@@ -13,12 +13,12 @@ from tabcap import SetupError, TabcapError
 from tabcap.classes import Only, read_classes, split_names
 from tabcap.documents import Strict
 from tabcap.errors import explain
-from tabcap_clients.jobs.cameras.areas import is_mask
 from tabcap_clients.jobs.cameras.events import DWELL
-from tabcap_clients.jobs.cameras.footage import EVERY
 from tabcap_clients.jobs.cameras.live.addresses import Address
-from tabcap_clients.jobs.cameras.live.stream import SCHEMES
 from tabcap_clients.jobs.cameras.options import CameraOptions
+from tabcap_clients.jobs.cameras.scene.areas import is_mask
+from tabcap_clients.jobs.cameras.sources.footage import EVERY
+from tabcap_clients.jobs.cameras.sources.stream import SCHEMES
 
 KEEP = 14.0
 MOST_CAMERAS = 256

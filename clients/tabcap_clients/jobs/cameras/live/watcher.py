@@ -15,21 +15,21 @@ from tabcap import Captioner, ModelInfo, Result, SetupError, TabcapError
 from tabcap.captioner import RequestOptions
 from tabcap.classes import classes_for
 from tabcap.images import ImageSource
-from tabcap_clients.jobs.cameras.areas import Zones, read_zones
 from tabcap_clients.jobs.cameras.checkpoint import FOLDER, Checkpoint
-from tabcap_clients.jobs.cameras.detector import Layout
 from tabcap_clients.jobs.cameras.events import Event, EventFinder, Mark, Rules, Stories
-from tabcap_clients.jobs.cameras.footage import Frame
+from tabcap_clients.jobs.cameras.evidence import ARRIVAL, LONGEST_CLIP, clip_period, draw_snapshot
 from tabcap_clients.jobs.cameras.lines import to_line
 from tabcap_clients.jobs.cameras.live.archive import DAY, Archive
 from tabcap_clients.jobs.cameras.live.config import LiveCamera
 from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
-from tabcap_clients.jobs.cameras.live.receivers import Broker, Courier, Receiver, Webhook
-from tabcap_clients.jobs.cameras.live.stream import LiveStream
-from tabcap_clients.jobs.cameras.observer import Observer
-from tabcap_clients.jobs.cameras.outputs import ARRIVAL, LONGEST_CLIP, clip_period, draw_snapshot
+from tabcap_clients.jobs.cameras.outputs.receivers import Broker, Courier, Receiver, Webhook
+from tabcap_clients.jobs.cameras.outputs.search import KINDS
 from tabcap_clients.jobs.cameras.samples import SampleRow
-from tabcap_clients.jobs.cameras.search import KINDS
+from tabcap_clients.jobs.cameras.scene.areas import Zones, read_zones
+from tabcap_clients.jobs.cameras.scene.detector import Layout
+from tabcap_clients.jobs.cameras.scene.observer import Observer
+from tabcap_clients.jobs.cameras.sources.footage import Frame
+from tabcap_clients.jobs.cameras.sources.stream import LiveStream
 from tabcap_clients.jobs.rows import digest
 
 LOST = 5.0  # seconds that a sample is overdue when the camera counts as lost

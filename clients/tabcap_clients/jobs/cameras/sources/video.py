@@ -16,7 +16,7 @@ from av.container import InputContainer
 from av.stream import Disposition
 
 from tabcap import InputError, SetupError
-from tabcap_clients.jobs.cameras.footage import Checksum, Frame, Sampler, clock
+from tabcap_clients.jobs.cameras.sources.footage import Checksum, Frame, Sampler, clock
 
 GUESSED_RATE = 25
 LONGEST_SMEAR = 10.0  # seconds to wait for a key frame after damage; some cameras refresh without ever sending one

@@ -17,14 +17,14 @@ from PIL import ExifTags, Image
 from tabcap import SetupError, TabcapError
 from tabcap.files import natural_key
 from tabcap.images import FORMATS, Stretch, read_image
-from tabcap_clients.jobs.cameras.dating import date_stills, date_videos, parse_moment, series_of
-from tabcap_clients.jobs.cameras.scene_change import FrameStatistics, likeness
+from tabcap_clients.jobs.cameras.scene.scene_change import FrameStatistics, likeness
+from tabcap_clients.jobs.cameras.sources.dating import date_stills, date_videos, parse_moment, series_of
 from tabcap_clients.jobs.pairs.folders import SUFFIXES
 from tabcap_clients.reports.page import count
 from tabcap_clients.reports.pictures import FOLDER
 
 if TYPE_CHECKING:
-    from tabcap_clients.jobs.cameras.video import Video
+    from tabcap_clients.jobs.cameras.sources.video import Video
 
 VIDEO_SUFFIXES = {
     *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".flv", ".wmv"),
@@ -122,7 +122,7 @@ def _files_at(path: Path, among_others: bool) -> Iterator[FootageFile]:
 
 
 def _open(file: FootageFile, rate: float | None, alone: bool) -> datetime | None:
-    from tabcap_clients.jobs.cameras.video import Video  # stills must work without PyAV
+    from tabcap_clients.jobs.cameras.sources.video import Video  # stills must work without PyAV
 
     try:
         file.video = video = Video(file.path, rate)

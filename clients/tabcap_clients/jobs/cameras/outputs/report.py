@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from tabcap.wording import label
-from tabcap_clients.jobs.cameras.areas import Zones
 from tabcap_clients.jobs.cameras.events import Event
-from tabcap_clients.jobs.cameras.footage import clock
 from tabcap_clients.jobs.cameras.samples import SampleRow
+from tabcap_clients.jobs.cameras.scene.areas import Zones
+from tabcap_clients.jobs.cameras.sources.footage import clock
 from tabcap_clients.reports.page import Area, Comparison, Entry, Overview, Page, count
 from tabcap_clients.reports.pictures import Pictures
 

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 from tabcap import SetupError
 from tabcap_clients.jobs.cameras.events import Event
 from tabcap_clients.jobs.cameras.lines import replace_lines, to_line
-from tabcap_clients.jobs.cameras.listing import SNAPSHOTS
-from tabcap_clients.jobs.cameras.reader import Recording
+from tabcap_clients.jobs.cameras.sources.listing import SNAPSHOTS
+from tabcap_clients.jobs.cameras.sources.reader import Recording
 from tabcap_clients.jobs.rows import digest
 from tabcap_clients.reports.spreadsheet import write_table
 
@@ -63,8 +63,8 @@ def cut_clip(event: Event, recordings: Sequence[Recording], out: Path, rate: flo
     period = clip_period(event)
     if not recordings or not period:
         return None
-    from tabcap_clients.jobs.cameras.clips import find_clip, write_clip  # stills must work without PyAV
-    from tabcap_clients.jobs.cameras.video import Video
+    from tabcap_clients.jobs.cameras.outputs.clips import find_clip, write_clip  # stills must work without PyAV
+    from tabcap_clients.jobs.cameras.sources.video import Video
 
     recording = recordings[max(0, bisect_right(recordings, event.start or 0, key=lambda one: one.offset) - 1)]
     start, end = max(0, period[0] - recording.offset), min(recording.length, period[1] - recording.offset)

@@ -11,9 +11,9 @@ from PIL import Image
 from tabcap import Captioner, Change, Edit, ModelInfo, Result, ServiceError, SetupError
 from tabcap.results import Attention, Box
 from tabcap.wording import label
-from tabcap_clients.jobs.cameras.areas import ignored_pixels
-from tabcap_clients.jobs.cameras.boxes import centre, longer_side
-from tabcap_clients.jobs.cameras.merging import BOXES, Sighting, group_sightings, merge_changes, mosaic
+from tabcap_clients.jobs.boxes import centre, longer_side
+from tabcap_clients.jobs.cameras.scene.areas import ignored_pixels
+from tabcap_clients.jobs.cameras.scene.merging import BOXES, Sighting, group_sightings, merge_changes, mosaic
 from tabcap_clients.jobs.rows import heat
 from tabcap_clients.jobs.tiling import FILL, OVERLAP, tile_starts, visible_patches
 from tabcap_clients.reports.pictures import shrink

@@ -7,7 +7,7 @@ import numpy as np
 
 from tabcap import Change
 from tabcap.results import Box
-from tabcap_clients.jobs.cameras.boxes import iou, span
+from tabcap_clients.jobs.boxes import iou, span
 
 SAME_CHANGE = 0.4  # the share of the smaller box that two sightings have in common
 NESTED = 0.7  # the share of a change inside another from which it is a part of that one

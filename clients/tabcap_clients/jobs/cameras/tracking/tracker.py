@@ -14,10 +14,18 @@ from pydantic import BaseModel
 
 from tabcap import Change
 from tabcap.results import Box
-from tabcap_clients.jobs.cameras.background import Background
-from tabcap_clients.jobs.cameras.boxes import area, distance, iou, longer_side, padded, share_inside, size_ratio, span
+from tabcap_clients.jobs.boxes import area, distance, iou, longer_side, padded, share_inside, size_ratio, span
 from tabcap_clients.jobs.cameras.samples import LIVING, Observation
-from tabcap_clients.jobs.cameras.tracks import FAR_APART, SELF_MOVING, Detection, Track, assign, height_at, unlikeness
+from tabcap_clients.jobs.cameras.scene.background import Background
+from tabcap_clients.jobs.cameras.tracking.tracks import (
+    FAR_APART,
+    SELF_MOVING,
+    Detection,
+    Track,
+    assign,
+    height_at,
+    unlikeness,
+)
 
 SETTLE = 2.0  # seconds of stillness after which a thing settles
 SPARSE = 5.0  # seconds between samples from which one sample must be enough to go by

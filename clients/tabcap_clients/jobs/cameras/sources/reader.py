@@ -11,9 +11,9 @@ from pydantic import BaseModel
 from tabcap import InputError, SetupError
 from tabcap.files import natural_key
 from tabcap.images import Stretch, read_image, series_stretch
-from tabcap_clients.jobs.cameras.dating import seconds_between
-from tabcap_clients.jobs.cameras.footage import Checksum, Frame, Sampler, clock
-from tabcap_clients.jobs.cameras.listing import FootageFile
+from tabcap_clients.jobs.cameras.sources.dating import seconds_between
+from tabcap_clients.jobs.cameras.sources.footage import Checksum, Frame, Sampler, clock
+from tabcap_clients.jobs.cameras.sources.listing import FootageFile
 from tabcap_clients.jobs.journal import WAY_OUT
 from tabcap_clients.jobs.rows import digest, file_stamp
 from tabcap_clients.reports.page import count

@@ -14,9 +14,9 @@ from typing import cast
 import av
 import numpy as np
 
-from tabcap_clients.jobs.cameras.clips import copy_packet, write_clip
 from tabcap_clients.jobs.cameras.live.addresses import Address
-from tabcap_clients.jobs.cameras.video import as_shown, main_stream
+from tabcap_clients.jobs.cameras.outputs.clips import copy_packet, write_clip
+from tabcap_clients.jobs.cameras.sources.video import as_shown, main_stream
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 TIMEOUT = 10.0  # seconds of silence after which a connection is given up

@@ -6,9 +6,13 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from tabcap.categories import Viewpoint
 from tabcap.documents import Document, Strict
-from tabcap.family import BOTTLENECK_GRAPHS, CAPTIONER_GRAPHS, Family, GraphTraits
+from tabcap.family import BOTTLENECK_GRAPHS, CAPTIONER_GRAPHS, Family
+from tabcap.spec.outliner import Category as Category
+from tabcap.spec.outliner import OutlinerSpec as OutlinerSpec
+from tabcap.spec.parts import Backbone as Backbone
+from tabcap.spec.parts import LanguageSpec as LanguageSpec
+from tabcap.spec.parts import Regions as Regions
 
 NORMALIZATIONS = {
     "clip": {"mean": (0.48145466, 0.4578275, 0.40821073), "std": (0.26862954, 0.26130258, 0.27577711)},
@@ -37,16 +41,6 @@ class Decoding(Strict):
         return (text.partition(self.cut_at)[0] if self.cut_at else text).strip()
 
 
-class LanguageSpec(Strict):
-    width: PositiveInt = 512
-    heads: PositiveInt = 8
-    hidden: PositiveInt = 2048
-    layers: PositiveInt = 3
-    vocabulary: PositiveInt = 49408
-    positions: PositiveInt = 77
-    dropout: float = 0.1
-
-
 class Tab4idcSpec(Strict):
     """The paper's model. The defaults are B/16; B/32 differs in `patch` alone."""
 
@@ -70,14 +64,6 @@ class Tab4idcSpec(Strict):
     language: LanguageSpec = LanguageSpec()
 
 
-class Backbone(Strict):
-    """Frozen weights that a checkpoint names instead of storing."""
-
-    source: str = "facebook/dinov2-small"  # a hub id or a folder
-    sha256: str | None = None  # of model.safetensors; filled in when training starts
-    blocks: PositiveInt = 9
-
-
 class CompactSpec(Strict):
     """A frozen DINOv2 and a position-by-position comparison, before the paper's bottleneck and decoder."""
 
@@ -95,55 +81,6 @@ class CompactSpec(Strict):
     appearance_width: PositiveInt = 32
     dropout: float = 0.1  # of the backbone's features
     language: LanguageSpec = LanguageSpec(width=96, heads=4, hidden=256, layers=2, positions=16, dropout=0.0)
-
-
-class Category(Strict):
-    name: str
-    view: Viewpoint
-    nouns: tuple[str, ...] = ()
-    """Finer names than its own. With those of the other categories of its view, they are that view's preset."""
-
-
-class OutlinerSpec(Strict):
-    """A frozen DINOv2 and a comparison that draws masks; a frozen SigLIP names each change through its map."""
-
-    family: ClassVar[Family] = Family(
-        network="tabcap_training.models.outliner:Outliner",
-        graphs="tabcap_export.families.outliner:graphs",
-        traits=BOTTLENECK_GRAPHS
-        | {
-            "closeup_encoder": GraphTraits("activations"),
-            "closeup_pooling": GraphTraits(),
-            "naming": GraphTraits(per_region=True),
-            "text_encoder": GraphTraits("weights"),
-        },
-        float32=("bottleneck", "naming", "namer.pooling"),
-        files="tabcap_export.families.outliner:files",
-        steps="tabcap_serving.families.outliner:steps",
-        editable=True,
-        categories="tabcap_serving.families.outliner.vocabulary:categories",
-        names=True,
-        outlines=True,
-    )
-
-    kind: Literal["outliner"] = "outliner"
-    backbone: Backbone = Backbone()
-    taps: tuple[PositiveInt, ...] = (3, 6, 9)  # the blocks whose features are compared
-    patch: PositiveInt = 14
-    cells: PositiveInt = 4  # of the masks, along a patch's side
-    width: PositiveInt = 96
-    blocks: PositiveInt = 5
-    appearance_width: PositiveInt = 32
-    dropout: float = 0.1  # of the backbone's features
-    namer: Backbone = Backbone(source="google/siglip-base-patch16-224", blocks=12)
-    closeup: PositiveInt = 160  # pixels a side of what the namer is shown
-    categories: tuple[Category, ...] = Field(min_length=1)
-    language: LanguageSpec = LanguageSpec(width=96, heads=4, hidden=192, layers=1, positions=16, dropout=0.0)
-
-    @property
-    def nouns(self) -> list[tuple[str, int]]:
-        """Every noun whose text embedding the checkpoint stores, with its category's index."""
-        return [(noun, index) for index, kind in enumerate(self.categories) for noun in (kind.name, *kind.nouns)]
 
 
 class MccformersSpec(Strict):
@@ -175,15 +112,6 @@ class MccformersSpec(Strict):
         if self.language.width != 2 * self.width or self.width % 2:
             raise ValueError("width must be even, and language.width twice that: the decoder reads both images")
         return self
-
-
-class Regions(Strict):
-    """How the attention splits into changes, for checkpoints trained to describe one region at a time."""
-
-    limit: int = Field(default=16, ge=1, le=255)
-    odds: float = 0.25  # a patch belongs to a region if it has this share of the attention of CLS …
-    floor: float = 0.002  # … and of its map's peak
-    same_object: float = 0.6  # the cosine of appearance from which two parts are one object that moved
 
 
 class ModelSpec(Document):

@@ -10,12 +10,12 @@ from pydantic import BaseModel
 
 from tabcap import Captioner, Result
 from tabcap.results import ModelRef, Notice
-from tabcap_clients.jobs.cameras.background import Background
-from tabcap_clients.jobs.cameras.detector import Detector, Layout
-from tabcap_clients.jobs.cameras.footage import Frame
 from tabcap_clients.jobs.cameras.samples import SampleRow
-from tabcap_clients.jobs.cameras.scene_change import MESSAGES, UNSEEING, FrameStatistics, scene_change
-from tabcap_clients.jobs.cameras.tracker import Tick, Tracker, Tracks
+from tabcap_clients.jobs.cameras.scene.background import Background
+from tabcap_clients.jobs.cameras.scene.detector import Detector, Layout
+from tabcap_clients.jobs.cameras.scene.scene_change import MESSAGES, UNSEEING, FrameStatistics, scene_change
+from tabcap_clients.jobs.cameras.sources.footage import Frame
+from tabcap_clients.jobs.cameras.tracking.tracker import Tick, Tracker, Tracks
 from tabcap_clients.reports.pictures import Pictures
 
 NO_CHANGE = "there is no change"

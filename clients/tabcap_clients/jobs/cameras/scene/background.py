@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter
 from scipy import ndimage
 
 from tabcap.results import Box
-from tabcap_clients.jobs.cameras.boxes import padded
+from tabcap_clients.jobs.boxes import padded
 
 CELLS = 256  # at most, along the frame's longer side
 LEAST_DIFFERENCE, MOST_NOISE = 8.0, 25.0  # grey levels: the range of the threshold, which follows the noise

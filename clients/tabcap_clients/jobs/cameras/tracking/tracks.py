@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment
 
 from tabcap import Change
 from tabcap.results import Box
-from tabcap_clients.jobs.cameras.boxes import centre, distance, iou, longer_side, size_ratio
+from tabcap_clients.jobs.boxes import centre, distance, iou, longer_side, size_ratio
 from tabcap_clients.jobs.cameras.samples import LIVING
 
 SELF_MOVING = (*LIVING, "vehicle")

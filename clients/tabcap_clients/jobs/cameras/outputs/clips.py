@@ -8,7 +8,7 @@ from pathlib import Path
 
 import av
 
-from tabcap_clients.jobs.cameras.listing import CLIPS
+from tabcap_clients.jobs.cameras.sources.listing import CLIPS
 
 _PLAYS_IN_BROWSERS = ("h264", "hevc", "av1", "vp9")
 

@@ -1,0 +1,1 @@
+"""What becomes of events: files, clips, receivers, the search and the report."""

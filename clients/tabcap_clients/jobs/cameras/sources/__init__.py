@@ -1,0 +1,1 @@
+"""Files and streams, both yielding frames."""
