@@ -32,7 +32,7 @@ ON_LAND = {
     "yellow": ("bare ground", "bare ground"),
     "magenta": ("other", "cloud"),
 }
-"""What differs when `classes` holds the preset `land`. The ground itself is then a field."""
+"""What differs when `view` is `land`. The ground itself is then a field."""
 LEVEL = {name: level for name, (level, _, _) in COLOURS.items()}
 CATEGORIES = (
     "person",
@@ -52,7 +52,7 @@ CATEGORIES = (
 class DifferenceCaptioner:
     """What got brighter has appeared, and what got darker has disappeared; its colour says what it is.
 
-    It ignores the patch mask if `heedless`. If `plain`, it gives no more than release 1's models: a caption and boxes
+    It ignores the patch mask if `heedless`. If `plain`, it gives no more than the papers' models: a caption and boxes
     on the patch grid.
     """
 
@@ -61,7 +61,7 @@ class DifferenceCaptioner:
         self.calls, self.classes, self._lock = 0, None, threading.Lock()
 
     def info(self):
-        abilities = {} if self.plain else {"regions": True, "categories": CATEGORIES, "names": True, "outlines": True}
+        abilities = dict.fromkeys(("regions", "names", "outlines", "views", "embeds", "aligns"), not self.plain)
         return ModelInfo(
             name="difference",
             version=self.version,
@@ -70,12 +70,13 @@ class DifferenceCaptioner:
             grid=GRID,
             threshold=0.5,
             ground_resolution=(1.5, 3),  # a 256-pixel tile at 0.5 m gives 2
+            categories=() if self.plain else CATEGORIES,
             **abilities,
         )
 
-    def caption(self, before, after, *, id="", edit=None, classes=None):
+    def caption(self, before, after, *, id="", edit=None, classes=None, view=None, embeddings=None, align=None):
         with self._lock:
-            self.calls, self.classes = self.calls + 1, classes
+            self.calls, self.classes, self.view, self.align = self.calls + 1, classes, view, align
         if classes and self.plain:
             raise InputError("this model takes no classes", "invalid_classes")
         pixels = read_pair(_unpacked(before), _unpacked(after))
@@ -108,7 +109,9 @@ class DifferenceCaptioner:
                     if not mask.any():
                         continue
                     taken |= mask
-                    fields = _outlined(mask) | _named(pixels[side][mask].mean(axis=0), event, classes)
+                    fields = _outlined(mask) | _named(pixels[side][mask].mean(axis=0), event, classes, view)
+                    if embeddings:
+                        fields["embedding"] = _embedding(pixels[side][mask].mean(axis=0), side)
                 place = "left" if 2 * left + columns < GRID else "right"
                 caption = f"{one(fields.get('object', UNNAMED))} has {event} on the {place}"
                 changes.append(
@@ -164,14 +167,21 @@ def _outlined(mask):
     return {"box": [x, y, x + width, y + height], "outline": outline, "area": int(mask.sum())}
 
 
-def _named(colour, event, classes):
+def _embedding(colour, side):
+    """Blocks of one colour are alike."""
+    halves = np.zeros((2, 3))
+    halves[side] = (colour - 127) / np.linalg.norm(colour - 127)
+    return halves.ravel().tolist()
+
+
+def _named(colour, event, classes, view):
     """By the channels that are lit, so that a dim block is named like a bright one."""
     name = min(COLOURS, key=lambda name: np.abs(colour / max(colour.max(), 1) - np.divide(LEVEL[name], 255)).sum())
     classes, (category, noun), ground = classes or ["cameras"], COLOURS[name][1:], None
-    if "land" in classes:
+    if view == "land":
         (category, noun), ground = ON_LAND.get(name, (category, noun)), "field"
     elif "cameras" not in classes and noun not in classes:
-        category, noun = "other", UNNAMED
+        noun = UNNAMED
     before, after = (ground, noun) if event == "appeared" else (noun, ground)
     return {
         "event": event,

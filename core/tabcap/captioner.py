@@ -4,6 +4,7 @@ from typing import Protocol, Unpack
 
 from pydantic import BaseModel
 
+from tabcap.categories import DRIVING, LIVING
 from tabcap.images import ImageSource
 from tabcap.request import RequestOptions
 from tabcap.results import Result
@@ -26,6 +27,15 @@ class ModelInfo(BaseModel, frozen=True):
     names: bool = False
     """It takes `classes`, and names changes with nouns that it was not trained on."""
     outlines: bool = False
+    views: bool = False
+    """It takes `view`."""
+    embeds: bool = False
+    """It gives each change an `embedding` on request."""
+    aligns: bool = False
+    """It brings a pair into line, unless `align` is off."""
+    living: tuple[str, ...] = LIVING
+    driving: tuple[str, ...] = DRIVING
+    """The categories that live, and those that drive. On a camera any other is left and removed."""
     ground_resolution: tuple[float, float] | None = None
     """The range of metres per pixel, at `size`, of the overhead imagery that it was trained on."""
 

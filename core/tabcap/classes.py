@@ -57,11 +57,10 @@ def split_names(text: str) -> list[str]:
     return list(names.values())
 
 
-def classes_for(model: ModelInfo, asked: Sequence[str] | None, preset: str | None = None) -> list[str] | None:
-    """What to send to this model: the user's names, or else the job's preset if the model takes names."""
+def classes_for(model: ModelInfo, asked: Sequence[str] | None) -> list[str] | None:
     if asked and not model.names:
         raise SetupError(f'model "{model.name}" cannot name changes from a list, so leave out --classes')
-    return list(asked) if asked else [preset] if preset and model.names else None
+    return list(asked) if asked else None
 
 
 @dataclass(frozen=True)

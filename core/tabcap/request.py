@@ -9,11 +9,12 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypedDict, get_args
 
 import numpy as np
 from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 
+from tabcap.categories import Viewpoint
 from tabcap.edits import Edit, complete_edit
 from tabcap.errors import InputError, explain
 from tabcap.tensors import TensorRow, TensorSpec, tensor, texts
@@ -31,6 +32,11 @@ class RequestOptions(TypedDict, total=False):
     edit: Edit | None
     classes: Sequence[str] | None
     """The names to choose `object` from. The name of a preset, `cameras` or `land`, stands for all of its nouns."""
+    view: Viewpoint | None
+    """What the pair shows. Without it the model tells."""
+    embeddings: bool | None
+    """Give each change its `embedding`."""
+    align: bool | None
 
 
 class Option(ABC):
@@ -113,7 +119,46 @@ class _Classes(Option):
         return {"class_names": texts([json.dumps(list(dict.fromkeys(names)))])}
 
 
-OPTIONS: dict[str, Option] = {"edit": _Edit(), "classes": _Classes()}
+class _View(Option):
+    inputs = {"view": tensor("BYTES", 1, optional=True)}
+    codes = {"view": "invalid_view"}
+
+    def refusal(self, info: ModelInfo) -> InputError | None:
+        cause = "was exported before there were views; export it again" if info.names else "knows only one view"
+        return None if info.views else InputError(f'the model "{info.name}" {cause}', "no_views")
+
+    def encode(self, value: str, info: ModelInfo, size: tuple[int, int]) -> TensorRow:
+        return {"view": texts([str(value)])}
+
+    def outputs(self, info: ModelInfo) -> dict[str, TensorSpec]:
+        return {"view_names": tensor("BYTES", 1)}
+
+    def prepare(self, given: TensorRow, info: ModelInfo) -> TensorRow:
+        """A JSON list, which is empty if the model is to tell."""
+        views = [bytes(given["view"][0])[:MAX_CLASS_LENGTH].decode(errors="replace").casefold()] if given else []
+        if views and views[0] not in get_args(Viewpoint):
+            raise InputError(f'view is "{views[0]}"; it must be {" or ".join(get_args(Viewpoint))}', "invalid_view")
+        return {"view_names": texts([json.dumps(views)])}
+
+
+class _Embeddings(Option):
+    inputs = {"embeddings": tensor("BOOL", 1, optional=True)}
+    codes = {"embeddings": "invalid_input"}
+
+    def refusal(self, info: ModelInfo) -> InputError | None:
+        return None if info.embeds else InputError(f'the model "{info.name}" gives no embeddings', "no_embeddings")
+
+    def encode(self, value: bool, info: ModelInfo, size: tuple[int, int]) -> TensorRow:
+        return {"embeddings": np.array([True])} if value else {}
+
+    def outputs(self, info: ModelInfo) -> dict[str, TensorSpec]:
+        return {"wants_embeddings": tensor("BOOL", 1)}
+
+    def prepare(self, given: TensorRow, info: ModelInfo) -> TensorRow:
+        return {"wants_embeddings": np.array([bool(given and given["embeddings"][0])])}
+
+
+OPTIONS: dict[str, Option] = {"edit": _Edit(), "classes": _Classes(), "view": _View(), "embeddings": _Embeddings()}
 
 OPTIONAL_INPUTS = {name: spec for option in OPTIONS.values() for name, spec in option.inputs.items()}
 INPUT_CODES = {name: code for option in OPTIONS.values() for name, code in option.codes.items()}

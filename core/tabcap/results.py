@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Box = tuple[int, int, int, int]
 """x0, y0, x1, y1 in the after image's pixels; the upper edges are exclusive."""
@@ -45,6 +45,8 @@ class Change(_Answer):
     """In the after image's pixels. The outlines of one result do not overlap."""
     area: float | None = None
     """Pixels inside the outline."""
+    embedding: list[float] | None = Field(default=None, exclude_if=lambda value: value is None)
+    """On request: what it looks like before, then after. Each half has length 1, or 0 on a date that lacks it."""
 
 
 class Attention(_Answer):

@@ -13,9 +13,10 @@ Tensors = dict[str, np.ndarray]
 TensorRow = dict[str, np.ndarray]
 """The same for one pair, without the batch."""
 
-DataType = Literal["BYTES", "UINT8", "INT64", "FP16", "FP32"]
+DataType = Literal["BYTES", "BOOL", "UINT8", "INT64", "FP16", "FP32"]
 NUMPY_TYPES: dict[DataType, type] = {
     "BYTES": object,  # a fixed-width bytes array would lose trailing NULs
+    "BOOL": np.bool_,
     "UINT8": np.uint8,
     "INT64": np.int64,
     "FP16": np.float16,

@@ -22,6 +22,7 @@ from pydantic import PositiveInt
 from tokenizers import Tokenizer
 
 from tabcap.captioner import ModelInfo
+from tabcap.categories import DRIVING, LIVING
 from tabcap.documents import Document, Strict
 from tabcap.errors import SetupError
 from tabcap.files import file_hash
@@ -50,9 +51,10 @@ class EngineBuild(Strict):
 class ServedModel(Document):
     """What a stage needs to know about its version. Each stage's folder holds a copy."""
 
-    NEWEST: ClassVar[int] = 2
-    format_version: int = 2
-    """In 1, the decoder's cache grows at each step, and the bottleneck is always a stage of its own."""
+    NEWEST: ClassVar[int] = 3
+    format_version: int = 3
+    """In 1, the decoder's cache grows at each step, and the bottleneck is always a stage of its own.
+    Before 3, the view travels among the classes, and there are no embeddings."""
     version: PositiveInt
     fingerprint: str
     spec: ModelSpec
@@ -71,7 +73,7 @@ class ServedModel(Document):
     categories: tuple[str, ...] = ()
 
     def info(self) -> ModelInfo:
-        family = self.spec.family
+        family, kinds = self.spec.family, self.spec.kinds
         return ModelInfo(
             name=self.spec.name,
             version=self.version,
@@ -84,6 +86,10 @@ class ServedModel(Document):
             categories=self.categories,
             names=family.names,
             outlines=family.outlines,
+            views=family.names and self.format_version >= 3,
+            embeds=family.names and self.format_version >= 3,
+            living=tuple(kind.name for kind in kinds if kind.lives) if kinds else LIVING,
+            driving=tuple(kind.name for kind in kinds if kind.drives) if kinds else DRIVING,
             ground_resolution=self.spec.ground_resolution,
         )
 

@@ -144,7 +144,7 @@ def test_the_decoder_says_a_noun_that_it_never_learnt(pipeline, pair):
 
 
 def test_the_land_preset_gives_a_cover_for_both_dates(pipeline, pair):
-    changes = pipeline.caption(*pair, edit=Edit(after=painted(LEFT)), classes=["land"]).changes
+    changes = pipeline.caption(*pair, edit=Edit(after=painted(LEFT)), view="land").changes
     assert changes
     assert all({change.before_object, change.after_object} <= {"building", "field"} for change in changes)
 

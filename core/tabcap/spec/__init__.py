@@ -131,6 +131,11 @@ class ModelSpec(Document):
         return self.architecture.family
 
     @property
+    def kinds(self) -> tuple[Category, ...]:
+        """The categories that the spec describes; a family that learns its nouns has none."""
+        return self.architecture.categories if isinstance(self.architecture, OutlinerSpec) else ()
+
+    @property
     def grid(self) -> int:
         """Patches along one side."""
         return self.preprocessing.size // self.architecture.patch

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ CLOSEUPS = 4  # for one pair; the regions that they leave out share a view of ea
 SHARED = (
     2.0  # a region is read from another's close-up if that holds it and is at most this many times as wide as its own
 )
+SKETCH = 128  # numbers for each date in a change's `embedding`
 TOGETHER = 8  # pairs whose close-ups are in memory at once
 CPU_SECONDS, CPU_SECONDS_A_NAME = 30, 3  # far above the worst case on a slow core
 
@@ -53,6 +54,7 @@ class Naming(Stage):
                 "on_land": tensor("INT64", 1),
                 "region_vectors": model.graphs["bottleneck"].outputs["vectors"],
                 **region_tensors(model.spec),
+                **({"wants_embeddings": tensor("BOOL", 1)} if model.info().embeds else {}),
             },
             outputs={"region_names": tensor("BYTES", 1)},  # a JSON list of `Names`
         )
@@ -94,10 +96,13 @@ class Naming(Stage):
         vectors = row["region_vectors"].reshape(len(row["region_scores"]), 2, -1)[: len(cells)]
         read = self.sessions["naming"].run({"vectors": vectors, "embeddings": embeddings})
         asked = self._asked(json.loads(row["class_names"][0]), view)
-        return [
+        names = [
             self._vocabulary.name(logits, seen, dates, view, asked)
             for logits, seen, dates in zip(read["categories"], read["seen"], cells.any(axis=(2, 3)), strict=True)
         ]
+        if not row.get("wants_embeddings", False):
+            return names
+        return [one.model_copy(update={"embedding": _sketch(own)}) for one, own in zip(names, embeddings, strict=True)]
 
     def _pool(self, cells: np.ndarray, shown: dict[tuple[int, Window], list[int]], tokens: np.ndarray) -> np.ndarray:
         """The embeddings [regions, 2, width] of regions [regions, 2, side, side]; zero on a date that lacks one."""
@@ -133,6 +138,19 @@ class Naming(Stage):
     @cached_property
     def _tokenizer(self) -> Tokenizer:
         return Tokenizer.from_file(str(self._folder / TEXT_TOKENIZER))
+
+
+def _sketch(embeddings: np.ndarray) -> list[float]:
+    """Both dates' embeddings [2, width], shortened by a fixed random projection, which keeps their cosines."""
+    short = embeddings @ _projection(embeddings.shape[-1])
+    short /= np.maximum(np.linalg.norm(short, axis=-1, keepdims=True), 1e-9)
+    return short.ravel().round(3).tolist()
+
+
+@cache
+def _projection(width: int) -> np.ndarray:
+    # RandomState, unlike Generator, promises the same numbers in every NumPy, and stored verdicts depend on them.
+    return np.random.RandomState(0).standard_normal((width, SKETCH))
 
 
 def _numbers(row: TensorRow) -> np.ndarray:

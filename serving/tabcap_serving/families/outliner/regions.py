@@ -28,6 +28,10 @@ def region_tensors(spec: ModelSpec) -> dict[str, TensorSpec]:
     }
 
 
+def _view_input(model: ServedModel) -> str:
+    return "view_names" if model.info().views else "class_names"
+
+
 class InstanceRegions(Stage):
     @classmethod
     def signature(cls, model: ServedModel) -> Signature:
@@ -38,7 +42,7 @@ class InstanceRegions(Stage):
                 "maps": tensor("FP32", -1, model.spec.tokens),
                 "weight": tensor("FP32", 2),
                 "mask": maps,
-                "class_names": tensor("BYTES", 1),
+                _view_input(model): tensor("BYTES", 1),
                 **{name: encoded[name] for name in ("masks", "kinds", "land", "appearance")},
             },
             outputs={
@@ -82,9 +86,11 @@ class InstanceRegions(Stage):
         }
 
     def _on_land(self, row: TensorRow) -> bool:
-        """As the caller's preset says; with none or both, as the model sees it."""
+        """As the caller says, or else as the model sees it."""
         known = {category.view for category in sizes_of(self.spec).categories}
-        asked = {view for view in known if view in map(str.casefold, json.loads(row["class_names"][0]))} or known
+        asked = {
+            view for view in known if view in map(str.casefold, json.loads(row[_view_input(self.model)][0]))
+        } or known
         return "land" in asked if len(asked) == 1 else bool(row["land"][0] > 0)
 
     def _instances(self, row: TensorRow, logits: np.ndarray, borders: np.ndarray, land: bool) -> list[Region]:

@@ -28,6 +28,7 @@ class Names(Strict):
     object_score: float
     before_object: str | None
     after_object: str | None
+    embedding: list[float] | None = None
 
 
 @dataclass(frozen=True)
