@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from tabcap.captioner import RequestOptions
+from tabcap.categories import Viewpoint
 from tabcap.classes import Only, classes_for, read_classes
 from tabcap.edits import Edit, parse_box
 from tabcap.errors import InputError, SetupError
@@ -31,6 +32,10 @@ def caption(
     edit: Annotated[Path | None, typer.Option(metavar="FILE", help="Apply an edit saved by `tabcap inspect`.")] = None,
     classes: ClassesOption = None,
     only: OnlyOption = None,
+    view: Annotated[
+        Viewpoint | None, typer.Option(case_sensitive=False, help="What the images show; by default the model tells.")
+    ] = None,
+    align: Annotated[bool, typer.Option(help="Bring the before image into line with the after image.")] = True,
     url: Url = None,
     repository: RepositoryOption = None,
 ) -> None:
@@ -51,7 +56,7 @@ def caption(
         if overlay:
             _check_overlay(overlay, before, after)
         with open_captioner(url, repository) as captioner:
-            options = RequestOptions() if edits == Edit() else RequestOptions(edit=edits)
+            options = RequestOptions(view=view, align=align, edit=None if edits == Edit() else edits)
             if names or wanted:
                 wanted.check(model := captioner.info())
                 if names:

@@ -74,6 +74,10 @@ def export(
     )
     if checked.agreement.same_caption < 0.9:
         say("warning: the other captions part where float32 was all but tied; compare the two with `tabcap evaluate`")
+    if model.spec.derived_from:
+        say(f"These weights were trained from {model.spec.derived_from}.")
+    if model.spec.terms:
+        say(f"Terms of use: {model.spec.terms}")
     print(
         f"{repository}: version {model.version} ({model.spec.name}, {model.precision}, {model.runtime}, {model.device})"
     )

@@ -41,6 +41,8 @@ def _describe(state: "Status") -> str:
     latency = state.mean_latency_seconds
     rows = {
         "model": f"{state.model}, version {state.version} (exported: {', '.join(map(str, state.versions))})",
+        "based on": state.derived_from,
+        "terms": state.terms,
         "pairs": _rates(state.pairs_per_second),
         "errors": _rates(state.errors_per_second),
         "latency": "no requests" if latency is None else f"{1000 * latency:.0f} ms on average",
@@ -52,7 +54,7 @@ def _describe(state: "Status") -> str:
         for name, stage in state.stages.items()
     }
     heading = f"{state.url}: {'ready' if state.ready else 'NOT READY'}"
-    return "\n".join([heading, *(f"  {name:<12}{text}" for name, text in rows.items())])
+    return "\n".join([heading, *(f"  {name:<12}{text}" for name, text in rows.items() if text)])
 
 
 def _rates(rates: dict[str, float]) -> str:

@@ -38,6 +38,10 @@ class ModelInfo(BaseModel, frozen=True):
     """The categories that live, and those that drive. On a camera any other is left and removed."""
     ground_resolution: tuple[float, float] | None = None
     """The range of metres per pixel, at `size`, of the overhead imagery that it was trained on."""
+    terms: str | None = None
+    """The weights' terms of use, in a sentence."""
+    derived_from: str | None = None
+    """The checkpoint that the weights started from."""
 
     @property
     def detail_size(self) -> int:

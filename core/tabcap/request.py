@@ -37,6 +37,7 @@ class RequestOptions(TypedDict, total=False):
     embeddings: bool | None
     """Give each change its `embedding`."""
     align: bool | None
+    """False compares the images as they came, as a model that cannot align always does."""
 
 
 class Option(ABC):
@@ -158,7 +159,31 @@ class _Embeddings(Option):
         return {"wants_embeddings": np.array([bool(given and given["embeddings"][0])])}
 
 
-OPTIONS: dict[str, Option] = {"edit": _Edit(), "classes": _Classes(), "view": _View(), "embeddings": _Embeddings()}
+class _Align(Option):
+    inputs = {"align": tensor("BOOL", 1, optional=True)}
+    codes = {"align": "invalid_input"}
+
+    def refusal(self, info: ModelInfo) -> InputError | None:
+        message = f'the model "{info.name}" compares images as they come, so leave out align'
+        return None if info.aligns else InputError(message, "no_alignment")
+
+    def encode(self, value: bool, info: ModelInfo, size: tuple[int, int]) -> TensorRow:
+        return {"align": np.array([False])} if info.aligns and not value else {}
+
+    def outputs(self, info: ModelInfo) -> dict[str, TensorSpec]:
+        return {"may_align": tensor("BOOL", 1)}
+
+    def prepare(self, given: TensorRow, info: ModelInfo) -> TensorRow:
+        return {"may_align": np.array([not given or bool(given["align"][0])])}
+
+
+OPTIONS: dict[str, Option] = {
+    "edit": _Edit(),
+    "classes": _Classes(),
+    "view": _View(),
+    "embeddings": _Embeddings(),
+    "align": _Align(),
+}
 
 OPTIONAL_INPUTS = {name: spec for option in OPTIONS.values() for name, spec in option.inputs.items()}
 INPUT_CODES = {name: code for option in OPTIONS.values() for name, code in option.codes.items()}

@@ -38,6 +38,8 @@ class Change(_Answer):
     object: str | None = None
     """The finest noun that the model is sure of, else the category's own."""
     object_score: float | None = None
+    colour: str | None = None
+    """A plain colour word for a thing on a camera, when the model is sure of it."""
     before_object: str | None = None
     """What was there; on land, the cover."""
     after_object: str | None = None
@@ -54,6 +56,15 @@ class Attention(_Answer):
 
     before: PatchValues
     after: PatchValues
+
+
+class Alignment(_Answer):
+    """How the before image was moved onto the after image."""
+
+    matrix: list[list[float]]
+    """3 × 3. It takes (x, y, 1) in the before image's pixels to the after image's, up to a factor."""
+    overlap: float
+    """The share of the after image that both show. The rest is ignored."""
 
 
 class ModelRef(_Answer):
@@ -81,5 +92,7 @@ class Result(_Answer):
     attention: Attention | None = None
     size: tuple[int, int]
     """Width and height of the after image, upright."""
+    alignment: Alignment | None = None
+    """None if the images were compared as they came."""
     warnings: list[Notice] = []
     model: ModelRef

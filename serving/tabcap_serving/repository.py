@@ -91,6 +91,8 @@ class ServedModel(Document):
             living=tuple(kind.name for kind in kinds if kind.lives) if kinds else LIVING,
             driving=tuple(kind.name for kind in kinds if kind.drives) if kinds else DRIVING,
             ground_resolution=self.spec.ground_resolution,
+            terms=self.spec.terms,
+            derived_from=self.spec.derived_from,
         )
 
     def graph_file(self, graph: str) -> str:

@@ -58,6 +58,19 @@ def test_one_string_is_not_taken_for_a_list_of_its_letters():
         prepared(NAMING, classes="land")
 
 
+@pytest.mark.parametrize(("asked", "aligned"), [(None, True), (True, True), (False, False)])
+def test_every_model_takes_align_and_one_that_can_aligns_unless_it_is_off(asked, aligned):
+    assert encode_options({"align": asked}, PLAIN, (8, 8)) == {}
+    assert prepared(PLAIN.model_copy(update={"aligns": True}), align=asked)["may_align"].tolist() == [aligned]
+
+
+def test_a_view_is_one_of_two_words_in_any_letter_case():
+    viewing = NAMING.model_copy(update={"views": True})
+    assert prepared(viewing, view="Land")["view_names"].tolist() == [b'["land"]']
+    with pytest.raises(InputError, match='view is "sea"; it must be cameras or land'):
+        prepared(viewing, view="sea")
+
+
 def test_a_model_without_names_refuses_classes_and_passes_none_on():
     assert "class_names" not in prepared(PLAIN, classes=[])
     with pytest.raises(InputError, match="takes no classes"):

@@ -55,14 +55,14 @@ class Client:
         given = {keyword: value for keyword, value in options.items() if value is not None}
         if not given and all(isinstance(image.content, bytes) for image in pair):
             return self._infer(pair, given, None, id)
-        # Edits and pixels are cut to the model's measure, which a deployment may have changed since the last call.
+        # Options and pixels are fitted to the model, which a deployment may have changed since the last call.
         info = self._info or self.info()
         try:
             result = self._infer(pair, given, info, id)
-            if result.model.version == info.version or not self._measure_changed(info):
+            if result.model.version == info.version or not self._needs_changed(info):
                 return result
         except InputError:
-            if not given or not self._measure_changed(info):
+            if not given or not self._needs_changed(info):
                 raise
         return self._infer(pair, given, self._info, id)
 
@@ -81,9 +81,9 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _measure_changed(self, known: ModelInfo) -> bool:
+    def _needs_changed(self, known: ModelInfo) -> bool:
         current = self.info()
-        return (current.detail_size, current.grid) != (known.detail_size, known.grid)
+        return any(getattr(current, need) != getattr(known, need) for need in ("detail_size", "grid", "aligns"))
 
     def _infer(
         self, pair: tuple["_Image", "_Image"], options: dict[str, Any], info: ModelInfo | None, id: str

@@ -22,6 +22,8 @@ class Status(BaseModel):
     model: str
     version: int
     versions: list[int]
+    terms: str | None
+    derived_from: str | None
     pending_pairs: int
     pending_limit: int
     restarts: int
@@ -55,6 +57,8 @@ def read_status(replica: Replica, seconds: float) -> Status:
         model=model["name"],
         version=int(model["version"]),
         versions=sorted(map(int, _totals(now, "tabcap_version_exported", "version"))),
+        terms=model.get("terms") or None,
+        derived_from=model.get("derived_from") or None,
         pending_pairs=value("tabcap_pending_pairs"),
         pending_limit=value("tabcap_pending_limit"),
         restarts=value("tabcap_restarts_total"),

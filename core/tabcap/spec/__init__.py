@@ -125,6 +125,10 @@ class ModelSpec(Document):
     regions: Regions | None = None
     min_similarity: float | None = None  # pairs that are less alike than this carry a warning
     ground_resolution: tuple[float, float] | None = None  # metres per input pixel seen in training
+    terms: str | None = None
+    """The weights' terms of use, in a sentence."""
+    derived_from: str | None = None
+    """The checkpoint that the weights started from."""
 
     @property
     def family(self) -> Family:

@@ -98,8 +98,13 @@ class HttpTranslator:
 
 
 def _from_json(tensor: _Input) -> bytes:
-    if tensor.data is None or tensor.datatype not in ("FP32", "BYTES"):
-        raise InputError(f'"{tensor.name[:80]}" needs "data", and the datatype BYTES or FP32')
+    if tensor.data is None or tensor.datatype not in ("BOOL", "BYTES", "FP32"):
+        raise InputError(f'"{tensor.name[:80]}" needs "data", and the datatype BOOL, BYTES or FP32')
+    if tensor.datatype == "BOOL":
+        flags = np.asarray(tensor.data)
+        if flags.dtype != bool:  # the string "false" would count as true
+            raise InputError(f'the data of "{tensor.name[:80]}" must be true or false')
+        return flags.tobytes()
     if tensor.datatype == "FP32":
         return np.asarray(tensor.data, "<f4").tobytes()
     return b"".join(bytes_tensor(_element(tensor.name, text)) for text in np.array(tensor.data, object).ravel())

@@ -14,6 +14,7 @@ from tabcap_serving.repository import Repository
 from tabcap_serving.server.admission import Admission
 from tabcap_serving.triton.stage_metrics import SECONDS_BUCKETS, read_stage_metrics
 
+_MODEL_LABELS = ("name", "version", "fingerprint", "terms", "derived_from")
 _TENTHS = [tenth / 10 for tenth in range(1, 11)]
 # A counter that first appears at 1 shows no increase, so those that alerts watch start at 0.
 _CAUSES = ("overloaded", "unavailable", "deadline", "internal", "bad_key", "unreadable_image", "invalid_override")
@@ -35,9 +36,7 @@ class Metrics:
         self._confidence = Histogram(
             "tabcap_confidence", "Captions' confidence.", ["version"], buckets=_TENTHS, registry=registry
         )
-        self._model = Gauge(
-            "tabcap_model_info", "The model being served.", ["name", "version", "fingerprint"], registry=registry
-        )
+        self._model = Gauge("tabcap_model_info", "The model being served.", _MODEL_LABELS, registry=registry)
         self.ready = Gauge("tabcap_ready", "1 while requests are taken.", registry=registry)
         self.pending = Gauge("tabcap_pending_pairs", "Pairs admitted and not yet answered.", registry=registry)
         self.pending_limit = Gauge("tabcap_pending_limit", "Pending pairs at which to refuse more.", registry=registry)
@@ -57,7 +56,7 @@ class Metrics:
 
     def serving(self, model: ModelInfo) -> None:
         self._model.clear()
-        self._model.labels(model.name, model.version, model.fingerprint).set(1)
+        self._model.labels(*(getattr(model, label) or "" for label in _MODEL_LABELS)).set(1)
         for outcome in ("changed", "unchanged", "error"):
             self._pairs.labels(outcome, model.version)
 
