@@ -221,7 +221,7 @@ def test_a_stroke_sends_no_more_pixels_than_the_model_can_use(start, tmp_path):
 
     for name, boxes in (("a.png", ()), ("b.png", [(160, 240, 320, 360)])):
         Image.fromarray(with_block(ground(480, 640), *boxes)).save(tmp_path / name)
-    answer = start(images=("a.png", "b.png"), captioner=(model := Measuring())).site.actions["/caption"](Edit(), {})
+    answer = start(images=("a.png", "b.png"), captioner=(model := Measuring())).site.actions["/caption"](b"{}", {})
     assert model.sent == [(128, 128, 3)] * 2 and answer["size"] == [640, 480]
     assert answer["changes"][0]["box"] == pytest.approx([160, 240, 320, 360], abs=6)
 

@@ -16,7 +16,7 @@ from tabcap_clients import pages
 from tabcap_clients.jobs.job import run_job
 from tabcap_clients.jobs.pairs.batch import BatchSource
 from tabcap_clients.reports import pictures
-from tabcap_clients.reports.page import Comparison, Entry, Overview, Page, facets_of, write_page
+from tabcap_clients.reports.page import Area, Comparison, Entry, Link, Overview, Page, facets_of, write_page
 
 MARKUP = "</script><b id=injected>Zoé & co"
 HOUSE = Change(
@@ -329,3 +329,38 @@ def test_the_keyboard_goes_through_the_overviews_marks_to_a_card_and_back(page, 
     for key in ("Tab", "Enter"):
         page.keyboard.press(key)
     expect(page.get_by_role("button", name="fair: a change")).to_be_focused()
+
+
+def test_a_report_shows_its_summary_its_verdicts_and_what_was_set_aside(page, tmp_path):
+    seen = Entry("change", "seen", "a visit", 0.9, review="accepted", links=[Link("Clip", "clips/a #1.mp4", 12.5)])
+    entries = [seen, Entry("change", "unseen", "a visit", 0.8)]
+    page.goto(report_with(tmp_path, entries, summary=MARKUP, set_aside=3).as_uri())
+    expect(page.locator("#summary")).to_have_text(MARKUP)
+    expect(page.locator("#set-aside")).to_contain_text("3 things were set aside")
+    expect(page.locator("#set-aside a")).to_have_attribute("href", "set-aside.jsonl")
+    page.select_option("#facet-review", "accepted")
+    expect(ids(page)).to_have_text(["seen"])
+    expect(page.locator(".card .chip")).to_have_text("accepted")
+    expect(page.get_by_text("Clip")).to_have_attribute("href", "clips/a%20%231.mp4#t=12.5")
+
+
+def test_a_zone_of_very_many_corners_keeps_its_shape_and_adds_little_to_a_report(tmp_path):
+    coast = [(x, 50 + np.sin(x)) for x in np.linspace(0, 600, 100_000).tolist()]
+    zone = Area("zone", [*coast, (600, 400), (0, 400)], "shore")
+    assert zone.points[-2:] == [[600, 400], [0, 400]]
+    assert np.diff(np.array(zone.points)[:-2, 0]).max() < 8
+
+    def size(areas):
+        shown = [Comparison(["a.jpg", "a.jpg"], (640, 480), [], areas=areas)] * 24
+        return report_with(tmp_path, [Entry("change", "1", "a visit", comparisons=shown)]).stat().st_size
+
+    assert size([zone]) - size([]) < 10_000
+
+
+def test_only_unused_pictures_and_drafts_are_cleared_away(tmp_path):
+    store = pictures.Pictures(tmp_path)
+    used, _ = (store.save(key, lambda: Image.new("RGB", (8, 8))) for key in "ab")
+    for name in (".partial-0a1b.jpg", "mine.jpg"):
+        (tmp_path / pictures.FOLDER / name).touch()
+    store.keep({used})
+    assert set((tmp_path / pictures.FOLDER).iterdir()) == {tmp_path / used, tmp_path / pictures.FOLDER / "mine.jpg"}

@@ -46,10 +46,15 @@ class AttentionEditor:
     def site(self) -> Site:
         before, after = map(jpeg, self._pixels)
         zones = zones_page(self._paths[1].name, self._pixels[1], way_back=True)
-        pages = {"/": self._page, "/zones": lambda: zones, "/before.jpg": lambda: before, "/after.jpg": lambda: after}
+        pages = {
+            "/": self._page,
+            "/zones": lambda _: zones,
+            "/before.jpg": lambda _: before,
+            "/after.jpg": lambda _: after,
+        }
         return Site(pages, {"/caption": self._caption, "/save": self._save}, self._identity)
 
-    def _page(self) -> tuple[str, bytes]:
+    def _page(self, query: Mapping[str, str]) -> tuple[str, bytes]:
         start: dict[str, Any]
         try:
             edit, path, revision = self._files.load()
@@ -60,13 +65,15 @@ class AttentionEditor:
         start |= {"identity": self._identity, "grid": self._model.grid}
         return html("editor.html", model=self._model, names=names, size=self._size, classes=self._classes, start=start)
 
-    def _caption(self, edit: Edit, query: Mapping[str, str]) -> dict[str, Any]:
-        options = RequestOptions(edit=edit)
+    def _caption(self, body: bytes, query: Mapping[str, str]) -> dict[str, Any]:
+        options = RequestOptions(edit=Edit.model_validate_json(body))
         if classes := self._asked_classes(query):
             options["classes"] = classes
         return self._captioner.caption(*self._packed, **options).model_dump(mode="json")
 
-    def _save(self, edit: Edit, query: Mapping[str, str]) -> dict[str, Any]:
+    def _save(self, body: bytes, query: Mapping[str, str]) -> dict[str, Any]:
+        edit = Edit.model_validate_json(body)
+
         def keep_boxes(earlier: Edit) -> Edit:
             """The page knows only patches. Boxes that it has not touched stay boxes, which suit any model's grid."""
             if self._grids(earlier).get("visible") != self._grids(edit).get("visible"):

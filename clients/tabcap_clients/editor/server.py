@@ -1,9 +1,10 @@
-"""The editor's server: on loopback, and only for its own pages."""
+"""The server of the editors and the review page: on loopback, and only for its own pages."""
 
 import hashlib
 import io
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -13,25 +14,29 @@ from urllib.parse import parse_qsl
 import numpy as np
 from pydantic import ValidationError
 
-from tabcap import Edit, SetupError, TabcapError
+from tabcap import SetupError, TabcapError
 from tabcap.errors import explain
 from tabcap_clients.pages import template
 from tabcap_clients.reports.pictures import LARGE_SIDE, shrink
 
-MAX_EDIT_BYTES = 2**20
+MAX_BODY_BYTES = 2**20
 OLD_PAGE = "this page is from an earlier editor, and another is now at its address. Reload to see that one"
 POLICY = (
-    "default-src 'none'; img-src 'self' data:; connect-src 'self'; style-src 'unsafe-inline'; "
-    "script-src 'unsafe-inline'; frame-ancestors 'none'"
+    "default-src 'none'; img-src 'self' data:; media-src 'self'; connect-src 'self'; "
+    "style-src 'unsafe-inline'; script-src 'unsafe-inline'; frame-ancestors 'none'"
 )
+
+Query = Mapping[str, str]
+Content = tuple[str, bytes]
+"""A content type, and the content."""
 
 
 @dataclass(frozen=True)
 class Site:
-    pages: Mapping[str, Callable[[], tuple[str, bytes]]]
-    """By path, what gives a content type and the content."""
-    actions: Mapping[str, Callable[[Edit, Mapping[str, str]], dict[str, Any]]] = field(default_factory=dict)
-    """By path, what answers an edit and the address's query."""
+    pages: Mapping[str, Callable[[Query], Content]]
+    """By path, what answers a GET. A `TabcapError` becomes a 404 with its message."""
+    actions: Mapping[str, Callable[[bytes, Query], dict[str, Any]]] = field(default_factory=dict)
+    """By path, what answers a POST of JSON. A `ValidationError` or a `TabcapError` becomes a refusal."""
     identity: str = ""
     """A page sends it with each action, so that one left open from other work on this port is refused."""
 
@@ -48,11 +53,11 @@ class Editor(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/"
 
 
-def html(name: str, /, **fields: Any) -> tuple[str, bytes]:
+def html(name: str, /, **fields: Any) -> Content:
     return "text/html; charset=utf-8", template(name).render(**fields).encode(errors="backslashreplace")
 
 
-def jpeg(pixels: np.ndarray) -> tuple[str, bytes]:
+def jpeg(pixels: np.ndarray) -> Content:
     shrink(pixels, LARGE_SIDE).save(encoded := io.BytesIO(), "JPEG", quality=92)
     return "image/jpeg", encoded.getvalue()
 
@@ -70,27 +75,31 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         if not self._is_own_page():
             return None
-        if (page := self.server.site.pages.get(self.path.partition("?")[0])) is None:
+        path, query = self._address()
+        if (page := self.server.site.pages.get(path)) is None:
             return self._refuse(HTTPStatus.NOT_FOUND, "there is no such page")
-        return self._send(HTTPStatus.OK, *page())
+        try:
+            return self._send(HTTPStatus.OK, *page(query))
+        except TabcapError as error:
+            return self._refuse(HTTPStatus.NOT_FOUND, error.message)
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")
-        if not length.isdecimal() or int(length) > MAX_EDIT_BYTES:
-            return self._refuse(HTTPStatus.BAD_REQUEST, "send an edit of at most 1 MiB, with its Content-Length")
+        if not length.isdecimal() or int(length) > MAX_BODY_BYTES:
+            return self._refuse(HTTPStatus.BAD_REQUEST, "send at most 1 MiB, with its Content-Length")
         body = self.rfile.read(int(length))  # closing with it unread would reset the connection, and lose a refusal
         if not self._is_own_page():
             return None
-        site, (path, _, text) = self.server.site, self.path.partition("?")
-        query = dict(parse_qsl(text, keep_blank_values=True))
+        site = self.server.site
+        path, query = self._address()
         if query.get("identity", site.identity) != site.identity:
             return self._refuse(HTTPStatus.CONFLICT, OLD_PAGE)
         if (action := site.actions.get(path)) is None:
             return self._refuse(HTTPStatus.NOT_FOUND, "there is no such action")
         if self.headers.get_content_type() != "application/json":
-            return self._refuse(HTTPStatus.BAD_REQUEST, "send an edit as application/json")
+            return self._refuse(HTTPStatus.BAD_REQUEST, "send application/json")
         try:
-            answer = action(Edit.model_validate_json(body), query)
+            answer = action(body, query)
         except ValidationError as error:
             return self._refuse(HTTPStatus.BAD_REQUEST, explain(error))
         except TabcapError as error:
@@ -99,6 +108,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:
         """A stroke of the brush is dozens of requests, which are of no interest."""
+
+    def _address(self) -> tuple[str, Query]:
+        path, _, query = self.path.partition("?")
+        return path, dict(parse_qsl(query, keep_blank_values=True))
 
     def _is_own_page(self) -> bool:
         """Any web site can make the browser call loopback, directly or by pointing its own name at it."""
@@ -119,5 +132,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Cache-Control", "no-store")
         self.send_header("Content-Security-Policy", POLICY)
         self.send_header("Cross-Origin-Resource-Policy", "same-origin")
-        self.end_headers()
-        self.wfile.write(body)
+        self.send_header("X-Content-Type-Options", "nosniff")
+        with suppress(ConnectionError):  # the page has stopped waiting
+            self.end_headers()
+            self.wfile.write(body)

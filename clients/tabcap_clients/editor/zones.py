@@ -26,7 +26,7 @@ def zones_site(path: Path, at: float = 0) -> Site:
         path /= stills[0]
     pixels = read_image(path) if path.suffix.lower() in SUFFIXES else _video_frame(path, at)
     page = zones_page(path.name, pixels)
-    return Site({"/": lambda: page})
+    return Site({"/": lambda _: page})
 
 
 def _video_frame(path: Path, at: float) -> np.ndarray:

@@ -14,18 +14,8 @@ function image(name, alt, full) {
   return node;
 }
 
-function frames({ pictures, size, changes, heat, areas, labels }, { full = false } = {}) {
-  return ["before", "after"].map((side, index) => {
-    const values = heat[index] && Array.from(atob(heat[index].cells), (cell) => cell.charCodeAt(0) / 255);
-    return element("figure", { className: "side" }, element(
-      "div", { className: "frame", style: `aspect-ratio:${size[0]}/${size[1]};--ratio:${size[0] / size[1]}` },
-      image(pictures[index], `${side} image`, full),
-      values && drawHeat(element("canvas", { className: "heat" }), values, heat[index].columns),
-      ...(areas.length ? drawAreas(areas, size) : []),
-      ...drawChanges(changes, side, size),
-    ), element("figcaption", {}, labels[index]));
-  });
-}
+const cardFrames = (comparison) => frames(comparison, (name, alt) => image(name, alt, false));
+const viewer = makeViewer((name, alt) => image(name, alt, true));
 
 // Rounded down, so that a score which reads 0.75 passes a filter of 0.75.
 const scoreText = (score) => (Math.floor(100 * score + 1e-9) / 100).toFixed(2);
@@ -36,7 +26,10 @@ function facts(entry) {
 }
 
 function links(entry, ...buttons) {
-  const files = (entry.links ?? []).map(([words, path]) => element("a", REPORT.alone ? {} : { href: linkTo(path) }, words));
+  const files = (entry.links ?? []).map(([words, path, start]) => {
+    const href = linkTo(path) + (start ? `#t=${start}` : "");
+    return element("a", REPORT.alone ? {} : { href }, words);
+  });
   const wayBack = entry.marks && REPORT.wayBack && element("button", { className: "way-back", onclick: () => pointAt(entry) }, REPORT.wayBack);
   const all = [...buttons, wayBack, ...files].filter(Boolean);
   return all.length > 0 && element("p", { className: "links" }, ...all);
@@ -55,7 +48,7 @@ function card(entry) {
     if (!comparison) return;
     slider.value = entry.step = step;
     slider.ariaValueText = comparison.labels[1];
-    views.replaceChildren(...frames(comparison));
+    views.replaceChildren(...cardFrames(comparison));
     caption.textContent = comparison.caption;
     parts.hidden = comparison.changes.length < 2;
     parts.replaceChildren(...(parts.hidden ? [] : listChanges(comparison.changes)));
@@ -70,7 +63,7 @@ function card(entry) {
     "div", { className: "about" },
     element("div", { className: "heading" }, element("span", { className: "dot" }, entry.id), element("span", {}, ...score)),
     element("h3", { className: "sentence" }, entry.title),
-    words.size > 0 && element("p", { className: "chips" }, ...[...words].map(chip)),
+    element("p", { className: "chips" }, entry.review && element("span", { className: "chip reviewed" }, entry.review), ...[...words].map(chip)),
     facts(entry), ...notes(entry),
     comparisons.length > 1 || comparisons[0]?.caption ? element("div", { className: "steps" }, slider, caption, parts) : parts,
     links(entry, comparisons.length > 0 && element("button", { className: "enlarge", onclick: enlarge }, "Enlarge")),

@@ -7,6 +7,7 @@ function element(tag, properties = {}, ...children) {
 
 const $ = (id) => document.getElementById(id);
 const percent = (share) => `${100 * share}%`;
+const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 
 const HEAT_COLOURS = [[120, 28, 160], [235, 60, 80], [255, 150, 30], [255, 235, 110]];
 
@@ -95,6 +96,20 @@ function drawAreas(areas, size) {
     sheet("areas", size, ...areas.map(({ kind, points }) => stroked(`area ${kind}`, [points]))),
     ...named.map(({ kind, name, points }) => place(element("div", { className: `area-name ${kind}` }, element("b", {}, name || kind)), bounds(points), size)),
   ];
+}
+
+// A comparison's two pictures, with all that is drawn on them. `image(name, alt)` gives the element of a picture.
+function frames({ pictures, size, changes, heat, areas, labels }, image) {
+  return ["before", "after"].map((side, index) => {
+    const values = heat[index] && Array.from(atob(heat[index].cells), (cell) => cell.charCodeAt(0) / 255);
+    return element("figure", { className: "side" }, element(
+      "div", { className: "frame", style: `aspect-ratio:${size[0]}/${size[1]};--ratio:${size[0] / size[1]}` },
+      image(pictures[index], `${side} image`),
+      values && drawHeat(element("canvas", { className: "heat" }), values, heat[index].columns),
+      ...(areas.length ? drawAreas(areas, size) : []),
+      ...drawChanges(changes, side, size),
+    ), element("figcaption", {}, labels[index]));
+  });
 }
 
 const chip = (text) => element("span", { className: "chip" }, text);

@@ -26,14 +26,7 @@ function savedForm({ before, after, visible }) {
   return { before: before && rows(before), after: after && rows(after), visible: visible.includes(false) ? rows(visible) : null };
 }
 
-async function post(path, state, query = {}) {
-  const address = `${path}?${new URLSearchParams({ identity: START.identity, classes, ...query })}`;
-  const [response, answer] = await fetch(address, { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(savedForm(state)) })
-    .then(async (response) => [response, await response.json()])
-    .catch(() => { throw new Error(`the editor has stopped. Run tabcap inspect again with --port ${location.port}, or download the edit`); });
-  if (!response.ok) throw new Error(answer.error.message);
-  return answer;
-}
+const send = (path, state, query = {}) => post(path, savedForm(state), { identity: START.identity, classes, ...query });
 
 function report(message, again = null) {
   failed = again;
@@ -50,8 +43,8 @@ async function ask() {
   try {
     while (stale) {
       stale = false;
-      if (original?.classes !== classes) original = { classes, ...await post("caption", untouched()) };
-      result = await post("caption", edit);
+      if (original?.classes !== classes) original = { classes, ...await send("caption", untouched()) };
+      result = await send("caption", edit);
       document.body.classList.remove("unanswered");
       draw();
     }
@@ -70,7 +63,7 @@ async function save() {
   const saving = edit;
   $("saved").hidden = $("save").disabled = true;
   try {
-    const { path, revision, message, command } = await post("save", saving, { revision: stored.revision });
+    const { path, revision, message, command } = await send("save", saving, { revision: stored.revision });
     stored = { revision, file: path, text: JSON.stringify(savedForm(saving)) };
     $("saved-message").textContent = message;
     $("command").textContent = command;
@@ -133,61 +126,23 @@ function update(changes, remember = true) {
   ask();
 }
 
-function begin(side, index) {
-  stroke = { side, show: !edit.visible[index], last: null };
-  earlier.push(edit);
-  touch(index);
-}
-
-// A quick hand skips patches between two pointer events.
-function line(from, to) {
-  const [down, across] = [Math.floor(to / GRID) - Math.floor(from / GRID), (to % GRID) - (from % GRID)];
-  const steps = Math.max(1, Math.abs(down), Math.abs(across));
-  return Array.from({ length: steps + 1 }, (_, at) => from + GRID * Math.round((down * at) / steps) + Math.round((across * at) / steps));
-}
-
-function touch(index) {
-  if (index === stroke.last) return;
-  const touched = line(stroke.last ?? index, index);
+function touch(side, touched, first) {
+  if (first) {
+    stroke = { show: !edit.visible[touched[0]] };
+    earlier.push(edit);
+  }
   const set = (values, value) => values.map((old, at) => (touched.includes(at) ? value : old));
-  stroke.last = index;
   if (tool === "hide") return update({ visible: set(edit.visible, stroke.show) }, false);
-  const map = mapOf(stroke.side);
-  // A map that rests on "nothing" is noise: painting on it starts from a clean sheet.
+  const map = mapOf(side);
   const peak = sum(map) < 0.5 ? Infinity : Math.max(...map);
   const weights = set(map.map((value) => (value / peak < FAINT ? 0 : value / peak)), tool === "paint" ? 1 : 0);
   const total = sum(weights) || 1;
   const visible = tool === "paint" ? set(edit.visible, true) : edit.visible;
-  update({ [stroke.side]: weights.map((weight) => weight / total), visible }, false);
-}
-
-function patchAt(patches, { clientX, clientY }) {
-  const { left, top, width, height } = patches.getBoundingClientRect();
-  const [column, row] = [(clientX - left) / width, (clientY - top) / height].map((share) => Math.min(GRID - 1, Math.max(0, Math.floor(share * GRID))));
-  return row * GRID + column;
+  update({ [side]: weights.map((weight) => weight / total), visible }, false);
 }
 
 for (const side of SIDES) {
-  const patches = $(side).querySelector(".patches");
-  patches.append(...blank().map((_, index) => element("i", { className: index ? "" : "current" })));
-  patches.onpointerdown = (event) => {
-    if (event.button) return;
-    patches.setPointerCapture(event.pointerId);
-    begin(side, patchAt(patches, event));
-  };
-  patches.onpointermove = (event) => stroke && touch(patchAt(patches, event));
-  patches.onlostpointercapture = () => { stroke = null; };
-  let current = 0;
-  patches.onkeydown = (event) => {
-    const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -GRID, ArrowDown: GRID, " ": 0 }[event.key];
-    if (step === undefined) return;
-    event.preventDefault();
-    patches.children[current].classList.remove("current");
-    current = (current + step + PATCHES) % PATCHES;
-    patches.children[current].classList.add("current");
-    if (!step) begin(side, current);
-    stroke = null;
-  };
+  $(side).querySelector(".frame").append(patchSheet(GRID, `the ${side} image`, (touched, first) => touch(side, touched, first)));
   $(side).querySelector(".zero").onclick = () => update({ [side]: blank() });
   $(side).querySelector(".reset").onclick = () => update({ [side]: null });
 }

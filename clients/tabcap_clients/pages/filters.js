@@ -3,6 +3,7 @@ const filters = (() => {
   const fold = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
   const capital = (name) => name[0].toUpperCase() + name.slice(1);
   const valuesOf = (facet, name) => [facet[name] ?? []].flat().filter(Boolean);
+  const facetsOf = ({ facets = [], review }) => (review ? (facets.length ? facets : [{}]).map((facet) => ({ ...facet, review })) : facets);
   const controls = new Map(); // by their names in the address
   const listeners = [];
 
@@ -19,7 +20,7 @@ const filters = (() => {
   function facetSelect(name) {
     const counts = new Map();
     for (const entry of ENTRIES) {
-      for (const value of new Set(entry.facets?.flatMap((facet) => valuesOf(facet, name)))) counts.set(value, (counts.get(value) ?? 0) + 1);
+      for (const value of new Set(facetsOf(entry).flatMap((facet) => valuesOf(facet, name)))) counts.set(value, (counts.get(value) ?? 0) + 1);
     }
     if (!counts.size) return null;
     const options = [...counts].sort(([a], [b]) => a.localeCompare(b)).map(([value, number]) => new Option(`${value} (${number.toLocaleString("en")})`, value));
@@ -68,7 +69,7 @@ const filters = (() => {
     const chosen = facetNames.filter(isSet).map((name) => [name, controls.get(name).node.value]);
     const fits = (facet) => chosen.every(([name, value]) => valuesOf(facet, name).includes(value)); // all in one change
     return (entry) => (entry.score ?? 1) >= least
-      && (!chosen.length || Boolean(entry.facets?.some(fits)))
+      && (!chosen.length || facetsOf(entry).some(fits))
       && (!entry.period || (entry.period[0] < to + 1 && entry.period[1] >= from)) // "to 0:40" holds all of that second
       && patterns.every((pattern) => pattern.test((entry.text ??= searchable(entry))));
   }
@@ -132,7 +133,7 @@ const filters = (() => {
   add("heat", $("show-heat"), REPORT.outlines ? "0" : "1");
   add("boxes", $("show-boxes"), "1");
   for (const layer of ["heat", "boxes"]) $(`viewer-${layer}`).oninput = () => $(`show-${layer}`).click();
-  const facetNames = [...new Set(ENTRIES.flatMap((entry) => entry.facets?.flatMap(Object.keys) ?? []))];
+  const facetNames = [...new Set(ENTRIES.flatMap((entry) => facetsOf(entry).flatMap(Object.keys)))];
   const ends = ENTRIES.flatMap((entry) => entry.period ?? []).sort((a, b) => a - b);
   const times = ends.length ? [timeField("from", Math.floor(ends[0])), timeField("to", Math.ceil(ends.at(-1)))] : [];
   $("facets").prepend(...facetNames.map(facetSelect).filter(Boolean), ...times);

@@ -112,7 +112,7 @@ function noticeIfAlone() {
     $("alone").hidden = false;
     for (const link of document.querySelectorAll(".top nav a, .links a")) link.removeAttribute("href");
   };
-  element("img", { onerror, src: linkTo(REPORT.witness) });
+  element("img", { onerror, src: linkTo(REPORT.probe) });
 }
 
 $("plain").remove();
@@ -124,7 +124,7 @@ filters.onChange((passes) => {
   enterMarksAt(listedMarks()[0]);
 });
 $("overview").append(...overview(OVERVIEW, {
-  entries: ENTRIES, threshold: REPORT.threshold, picture, mark, reveal, frames, search: filters.search, onFilter: filters.onChange,
+  entries: ENTRIES, threshold: REPORT.threshold, picture, mark, reveal, frames: cardFrames, search: filters.search, onFilter: filters.onChange,
 }).filter(Boolean));
 $("overview").hidden = !$("overview").children.length;
 $("failed")?.querySelector("a").addEventListener("click", (event) => {

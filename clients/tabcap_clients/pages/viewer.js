@@ -1,11 +1,11 @@
 // An entry's pictures on the whole screen. Both are zoomed and moved together.
-const viewer = (() => {
+// `image(name, alt)` gives the element of a picture.
+function makeViewer(image) {
   const MOST_ZOOM = 32;
   const panes = $("panes");
   const pointers = new Map();
   let [entry, size, zoom, centre, sides] = [null, [1, 1], 1, [0.5, 0.5], "both"];
 
-  const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
   const fit = (width, height) => Math.min(width / size[0], height / size[1]);
   const shownPanes = () => [...panes.children].filter((pane) => !pane.hidden);
   const drawnSize = ({ clientWidth, clientHeight }) => size.map((length) => length * zoom * fit(clientWidth, clientHeight));
@@ -44,7 +44,7 @@ const viewer = (() => {
     const comparison = entry.comparisons[step];
     size = comparison.size;
     $("viewer-title").textContent = `${entry.id}: ${comparison.caption || entry.title}`;
-    panes.replaceChildren(...frames(comparison, { full: true }));
+    panes.replaceChildren(...frames(comparison, image));
     lay();
   }
 
@@ -82,6 +82,9 @@ const viewer = (() => {
   for (const [id, factor] of [["zoom-in", 1.5], ["zoom-out", 1 / 1.5], ["zoom-level", 0]]) $(id).onclick = () => zoomBy(factor);
   for (const button of document.querySelectorAll("[data-sides]")) button.onclick = () => { sides = button.dataset.sides; lay(); };
   $("viewer-step").oninput = ({ target }) => show(target.valueAsNumber);
+  for (const layer of ["heat", "boxes"]) {
+    $(`viewer-${layer}`).onchange = ({ target }) => document.body.classList.toggle(`no-${layer}`, !target.checked);
+  }
   $("close").onclick = () => $("viewer").close();
   new ResizeObserver(lay).observe(panes);
 
@@ -94,4 +97,4 @@ const viewer = (() => {
       panes.focus();
     },
   };
-})();
+}

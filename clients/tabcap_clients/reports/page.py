@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from tempfile import TemporaryFile
-from typing import IO, Any, Literal, Self
+from typing import IO, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from jinja2.utils import htmlsafe_json_dumps
@@ -15,12 +15,14 @@ from markupsafe import Markup
 
 from tabcap import Change, ModelInfo
 from tabcap.edits import Rectangle
+from tabcap.files import replacing
 from tabcap.wording import label
 from tabcap_clients.jobs.rows import Row, heat
 from tabcap_clients.pages import template
 from tabcap_clients.reports.pictures import Pictures
 
 PLAIN_ENTRIES = 500  # changes, and failures, that are listed where scripts do not run
+OUTLINE_STEPS = 250  # a drawn area keeps at most two corners for each of these along its edge
 _DRAWN = {"caption", "box", "before_box", "after_box", "outline"}
 _DRAWN |= {"event", "category", "object", "before_object", "after_object"}
 
@@ -32,6 +34,10 @@ class Area:
     kind: Literal["ignored", "focus", "zone"]
     points: Sequence[Sequence[float]]
     name: str = ""
+
+    def __post_init__(self) -> None:
+        if len(self.points) > 2 * OUTLINE_STEPS:
+            self.points = _thinned(np.array(self.points))
 
     @classmethod
     def box(cls, kind: Literal["ignored", "focus", "zone"], box: Rectangle) -> Self:
@@ -60,6 +66,16 @@ class Comparison:
         return cls(row.pictures, row.size or (1, 1), row.changes, maps, **fields)
 
 
+class Link(NamedTuple):
+    """A file that goes with an entry, such as a clip."""
+
+    words: str
+    path: str
+    """From the report."""
+    start: float | None = None
+    """The second at which a video opens."""
+
+
 @dataclass
 class Entry:
     kind: Literal["change", "scene", "error", "no_data", "unchanged"]
@@ -75,10 +91,11 @@ class Entry:
     """One for each change in the entry, such as {"category": "item", "zone": ["gate"]}. Every name becomes a filter."""
     period: Sequence[float] = ()
     """Its start and end in seconds, which gives the page a filter by time."""
-    links: list[tuple[str, str]] = field(default_factory=list)
-    """The words and the path from the report of each file that goes with it, such as a clip."""
+    links: list[Link] = field(default_factory=list)
     place: Any = None
     """Where it lies, in whatever JSON the overview's script reads."""
+    review: str | None = None
+    """`accepted`, `relabelled` or `added`."""
 
     @property
     def facet_values(self) -> list[str]:
@@ -112,6 +129,10 @@ class Page:
     """Whether the page opens by score rather than in that order."""
     start: datetime | None = None
     """The time of day at second 0 of the entries' periods, on the camera's own clock."""
+    summary: str = ""
+    """The paragraph that opens the report."""
+    set_aside: int = 0
+    """How many things set-aside.jsonl lists."""
 
 
 def count(number: int, noun: str) -> str:
@@ -126,12 +147,13 @@ def write_page(
     page: Page, counts: Counter[str], warnings: list[str], model: ModelInfo, files: list[str], pictures: Pictures
 ) -> set[str]:
     """Write it beside its pictures, and return their names. Entries pass through one at a time."""
-    with TemporaryFile("w+", encoding="ascii", dir=pictures.out) as spool:
+    with (
+        TemporaryFile("w+", encoding="ascii", dir=pictures.out) as spool,
+        replacing(pictures.out / "report.html") as draft,
+    ):
         listing = _Listing(page.entries, spool)
         shown = [name for name in dict.fromkeys([*page.overview.pictures, *listing.pictures]) if pictures.exists(name)]
         addresses, reduced = pictures.embed(shown, whole=page.overview.pictures)
-        witness = pictures.witness()
-        draft = pictures.out / ".report.html.partial"
         template("report.html").stream(
             page=page,
             counts=counts,
@@ -144,9 +166,8 @@ def write_page(
             embedded={name: number for number, name in enumerate(shown[: len(addresses)])},
             unembedded=len(shown) - len(addresses),
             reduced=reduced,
-            witness=witness,
+            probe=pictures.probe(),
         ).dump(str(draft), "utf-8", "backslashreplace")
-    draft.replace(pictures.out / "report.html")
     return set(shown)
 
 
@@ -158,9 +179,11 @@ class _Listing:
         self.first_failures: list[Entry] = []
         strongest: list[tuple[float, int, Entry]] = []
         pictures: list[tuple[bool, float, Sequence[str]]] = []
+        self.areas: dict[str, int] = {}
+        """Each set of drawn areas as JSON, with its number. A camera's zones are on every picture, and stored once."""
         for entry in entries:
-            fields = _filled(vars(entry) | {"comparisons": [_pack(comparison) for comparison in entry.comparisons]})
-            spool.write(f"{htmlsafe_json_dumps(fields, separators=(',', ':'))}\n")
+            comparisons = [self._with_numbered_areas(comparison) for comparison in entry.comparisons]
+            spool.write(f"{_json(_filled(vars(entry) | {'comparisons': comparisons}))}\n")
             score = entry.score or 0
             pictures += [(at != entry.peak, -score, one.pictures) for at, one in enumerate(entry.comparisons)]
             if entry.kind == "error":
@@ -179,9 +202,13 @@ class _Listing:
         self._spool.seek(0)
         return map(Markup, self._spool)
 
+    def _with_numbered_areas(self, comparison: Comparison) -> dict[str, Any]:
+        fields = pack(comparison)
+        return fields | {"areas": self.areas.setdefault(_json(fields["areas"]), len(self.areas))}
 
-def _pack(comparison: Comparison) -> dict[str, Any]:
-    """As JSON, with one byte for each cell of a map."""
+
+def pack(comparison: Comparison) -> dict[str, Any]:
+    """As the pages' `frames` draws it, with one byte for each cell of a map."""
     cells = [np.rint(values * 255).astype(np.uint8) for values in comparison.heat]
     return vars(comparison) | {
         "heat": [
@@ -192,6 +219,18 @@ def _pack(comparison: Comparison) -> dict[str, Any]:
         ],
         "areas": [vars(area) for area in comparison.areas],
     }
+
+
+def _thinned(corners: np.ndarray) -> list[list[float]]:
+    """Without the corners that lie close to both of their neighbours along the edge."""
+    lengths = np.linalg.norm(np.diff(corners, axis=0, prepend=corners[:1]), axis=1)
+    steps = np.minimum(lengths.cumsum() * OUTLINE_STEPS // lengths.sum(), OUTLINE_STEPS - 1)
+    kept = (steps != np.roll(steps, 1)) | (steps != np.roll(steps, -1))
+    return list(corners[kept].round(1).tolist())
+
+
+def _json(value: object) -> Markup:
+    return htmlsafe_json_dumps(value, separators=(",", ":"))
 
 
 def _filled(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ import base64
 import io
 import os
 import re
-import threading
 from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from tabcap.files import replacing
 from tabcap.images import read_image
 from tabcap_clients.jobs.rows import digest
 
@@ -21,6 +21,7 @@ LARGE_SIDE = 1600  # enough to enlarge
 QUALITY = 80
 EMBEDDED_BYTES = 16 * 2**20  # what a mail server still takes
 EMBEDDED_PICTURES = 1000
+OWN_NAME = re.compile(r"[0-9a-f]{16}\.(jpg|\d+)|\.partial-.*")  # a picture, or a draft of one
 
 
 class Pictures:
@@ -35,9 +36,8 @@ class Pictures:
         path = self.out / name
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
-            draft = path.with_suffix(f".{threading.get_ident()}")
-            draw().save(draft, "JPEG", quality=QUALITY)
-            draft.replace(path)
+            with replacing(path, durable=False) as draft:
+                draw().save(draft, "JPEG", quality=QUALITY)
         return name
 
     def exists(self, name: str) -> bool:
@@ -58,7 +58,7 @@ class Pictures:
             addresses.append(address)
         return addresses, reduced
 
-    def witness(self) -> str:
+    def probe(self) -> str:
         """A file that the page tries to load, to learn whether it is still in its folder."""
         name = f"{FOLDER}/folder.svg"
         (self.out / FOLDER).mkdir(exist_ok=True)
@@ -68,7 +68,7 @@ class Pictures:
     def keep(self, names: Container[str]) -> None:
         """Remove the pictures, and the drafts of a killed run, that the report does not show."""
         for path in (self.out / FOLDER).glob("*"):
-            if re.fullmatch(r"[0-9a-f]{16}\.(jpg|\d+)", path.name) and f"{FOLDER}/{path.name}" not in names:
+            if OWN_NAME.fullmatch(path.name) and f"{FOLDER}/{path.name}" not in names:
                 path.unlink()
 
 
