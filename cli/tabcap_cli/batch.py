@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from tabcap.categories import Viewpoint
 from tabcap_cli.jobs import Job, with_job_options
 
 
@@ -16,10 +17,12 @@ def batch(
             help="CSV or JSON Lines with before and after columns, or a folder with A/ and B/ or before/ and after/.",
         ),
     ],
+    view: Annotated[Viewpoint | None, typer.Option(help="What the pairs show. By default the model tells.")] = None,
+    no_align: Annotated[bool, typer.Option("--no-align", help="Compare each pair as it is.")] = False,
 ) -> None:
     """Caption many pairs and write a report."""
     from tabcap_clients.jobs.pairs.batch import BatchSource
 
-    source = BatchSource(pairs)
+    source = BatchSource(pairs, view, align=not no_align)
     with job.captioner() as captioner:
         job.run(source, captioner)

@@ -16,7 +16,7 @@ import typer
 from tabcap.captioner import Captioner
 from tabcap.classes import Only, read_classes
 from tabcap.errors import SetupError
-from tabcap_cli.connection import RepositoryOption, Url, earlier_bundled_repository, open_captioner
+from tabcap_cli.connection import RepositoryOption, Url, open_captioner
 from tabcap_cli.console import console, say
 
 if TYPE_CHECKING:
@@ -43,6 +43,10 @@ ClassesOption = Annotated[
 OnlyOption = Annotated[
     list[str] | None, typer.Option(metavar="CATEGORY_OR_OBJECT", help="Keep only such changes. May be repeated.")
 ]
+LearnFromOption = Annotated[
+    list[Path] | None,
+    typer.Option(exists=True, file_okay=False, metavar="DIR", help="Apply that job's verdicts too. May be repeated."),
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,9 +54,10 @@ class Job:
     out: Annotated[Path, typer.Option(file_okay=False, metavar="DIR", help="For the results. Run again to carry on.")]
     classes: ClassesOption = None
     only: OnlyOption = None
+    learn_from: LearnFromOption = None
     url: Url = None
     repository: RepositoryOption = None
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Discard the results that DIR already holds.")] = False
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Answer everything again. Verdicts are kept.")] = False
     concurrency: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Pairs in flight at once.")] = 16
     timeout: Annotated[float, typer.Option(min=0.001, metavar="SECONDS", help="Deadline of each request.")] = 60
     retry_for: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Retry an unanswered pair this long.")] = 45
@@ -69,9 +74,7 @@ class Job:
         return Only.read(self.only or ())
 
     def captioner(self) -> AbstractContextManager[Captioner]:
-        chosen = self.url or self.repository or self.overwrite
-        repository = self.repository if chosen else earlier_bundled_repository(self.out)
-        return open_captioner(self.url, repository, self.timeout)
+        return open_captioner(self.url, self.repository, self.timeout)
 
     def run(
         self, source: "Source[Any]", captioner: Captioner, on_event: Callable[[Any], None] = lambda event: None
@@ -91,6 +94,7 @@ class Job:
                     self.out,
                     classes=self.class_names,
                     only=self.wanted,
+                    learn_from=self.learn_from or (),
                     overwrite=self.overwrite,
                     concurrency=self.concurrency,
                     patience=self.retry_for,

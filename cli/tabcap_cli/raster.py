@@ -75,7 +75,7 @@ def raster(
 
 def _aligns_by_default(job: Job) -> bool:
     """Release 1 did not align, and the tiles that it answered can be kept only if they stay where they were."""
-    from tabcap_clients.jobs.journal import Run
+    from tabcap_clients.jobs.run import Run
 
     try:
         if job.overwrite or Run.read(job.out / "run.json").output_settings.get("align"):

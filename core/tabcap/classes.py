@@ -85,8 +85,12 @@ class Only:
         forms = {form for noun in nouns if noun for form in (noun.casefold(), several(noun.casefold()))}
         return forms.intersection(self.names)
 
+    def matching_change(self, change: Change) -> set[str]:
+        """What a place was counts as well as what it is."""
+        return self.matching(change.category, change.object, change.before_object, change.after_object)
+
     def keeps(self, change: Change) -> bool:
-        return not self or bool(self.matching(change.category, change.object))
+        return not self or bool(self.matching_change(change))
 
     def narrowed(self, changes: Sequence[Change]) -> dict[str, object]:
         """The fields of a result that differ once only the wanted ones among its changes count."""

@@ -1,4 +1,4 @@
-"""The one job behind `batch`, `raster` and `camera`: run a source's tasks, remember the answers, write the reports."""
+"""The one job behind `batch`, `raster` and `camera`: run a source's tasks, store the answers, publish them."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -6,21 +6,25 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Unpack
+from typing import Any, Generic
 
 from pydantic import BaseModel
 
-from tabcap import Captioner, ModelInfo, Result, ServiceError, SetupError, TabcapError
-from tabcap.captioner import RequestOptions
-from tabcap.classes import Only, classes_for
-from tabcap.images import ImageSource
-from tabcap_clients.jobs.journal import Journal, R, Run
+from tabcap import Captioner, ModelInfo, ServiceError, SetupError, TabcapError
+from tabcap.categories import Viewpoint
+from tabcap.classes import Only
+from tabcap_clients.jobs import judging
+from tabcap_clients.jobs.answers import Answers, R
+from tabcap_clients.jobs.asking import JobCaptioner
+from tabcap_clients.jobs.findings import Findings
+from tabcap_clients.jobs.folder import claim_folder
 from tabcap_clients.jobs.metrics import JobMetrics
-from tabcap_clients.jobs.rows import Row
+from tabcap_clients.jobs.publishing import RESULTS, Summary, publisher_for
+from tabcap_clients.jobs.rows import Row, to_json
+from tabcap_clients.jobs.run import Run
 from tabcap_clients.jobs.runner import CONCURRENCY, PATIENCE, Runner
-from tabcap_clients.reports.page import Page, write_page
+from tabcap_clients.jobs.store import Store
 from tabcap_clients.reports.pictures import Pictures
-from tabcap_clients.reports.spreadsheet import write_results
 
 OUTAGE = 16  # pairs in a row that the server left unanswered, after which the rest are not worth waiting for
 
@@ -35,22 +39,24 @@ class Task(Generic[R]):
 
 @dataclass(frozen=True)
 class Workspace(Generic[R]):
-    """What a running job lends its source. Rows are whole: the source applies `only` to its own outputs."""
+    """What a running job lends its source."""
 
-    journal: Journal[R]
+    store: Store
+    answers: Answers[R]
+    findings: Findings
     pictures: Pictures
     captioner: Captioner
-    """It retries, sends the job's classes, and refuses a second model."""
+    """It retries, and sends the job's view and classes."""
     only: Only
 
 
 class Source(ABC, Generic[R]):
+    """The half of a job that has the inputs and the model. The other half is its command's `Publisher`."""
+
     command: str
-    row_type: type[R]
-    files: Sequence[str] = ()
-    """What it writes besides the results and the report."""
-    preset: str | None = None
-    """The classes to ask for when the user names none."""
+    view: Viewpoint | None = None
+    align: bool = False
+    """Whether the service may bring a pair into line."""
     settings: dict[str, Any]
     """What decides the rows. A folder is only ever continued with equal settings; one that it lacks counts as None."""
     output_settings: dict[str, Any] = {}
@@ -71,42 +77,8 @@ class Source(ABC, Generic[R]):
         return ()
 
     @abstractmethod
-    def conclude(self, workspace: Workspace[R]) -> Page:
-        """Write the source's own files into the journal's folder, and say what the report shows."""
-
-
-@dataclass
-class Summary:
-    counts: Counter[str] = field(default_factory=Counter)
-    """Rows by status."""
-    reused: int = 0
-    headline: str = ""
-    unit: str = ""
-    warnings: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class PinnedCaptioner:
-    """Sends a job's options with every pair, and stops the job if another version is deployed under it."""
-
-    captioner: Captioner
-    model: ModelInfo
-    options: RequestOptions
-
-    def info(self) -> ModelInfo:
-        return self.model
-
-    def caption(
-        self, before: ImageSource, after: ImageSource, *, id: str = "", **options: Unpack[RequestOptions]
-    ) -> Result:
-        result, first = self.captioner.caption(before, after, id=id, **(self.options | options)), self.model
-        if (result.model.name, result.model.version) != (first.name, first.version):
-            raise SetupError(
-                f"the server went from {first.name} version {first.version} to {result.model.name} version "
-                f"{result.model.version}, and one report cannot mix two models. The results so far are kept: "
-                f"run again with version {first.version} to carry on, or with --overwrite to start afresh"
-            )
-        return result
+    def conclude(self, workspace: Workspace[R]) -> None:
+        """Store its findings, and whatever else its publisher needs."""
 
 
 def stream_job(
@@ -116,54 +88,45 @@ def stream_job(
     *,
     classes: Sequence[str] | None = None,
     only: Only | None = None,
+    learn_from: Sequence[Path] = (),
     overwrite: bool = False,
     concurrency: int = CONCURRENCY,
     patience: float = PATIENCE,
     metrics_port: int | None = None,
 ) -> Generator[R | BaseModel | Summary, None, None]:
     """Each row and each of the source's events as soon as it is known, and the summary once all files are written."""
-    model, metrics, pictures, summary, only = captioner.info(), JobMetrics(), Pictures(out), Summary(), only or Only()
+    captioner = JobCaptioner(captioner, source.view, classes, source.align)
+    model, metrics, only = captioner.info(), JobMetrics(), only or Only()
     only.check(model)
-    classes = classes_for(model, classes, source.preset)
-    pinned = PinnedCaptioner(captioner, model, {"classes": classes} if classes else {})
-    run = Run.of(
-        source.command, model, source.settings | {"classes": classes}, source.output_settings | {"only": only.names}
-    )
-    files = ["results.csv", *source.files]
+    settings = source.settings | {"classes": classes or None}
+    run = Run.of(source.command, model, settings, source.output_settings | {"only": only.names})
     source.prepare(None if overwrite else out)
     with (
         metrics.served(metrics_port),
-        Journal(out, source.row_type, run, ["report.html", *files], overwrite) as journal,
-        Runner(pinned, concurrency, patience, metrics.retries.inc) as runner,
+        claim_folder(out, run, overwrite) as store,
+        Runner(captioner, concurrency, patience, metrics.retries.inc) as runner,
     ):
-        workspace, ids = Workspace(journal, pictures, runner, only), []
-        seen = only.matching(*model.categories, *(classes or ()))
-        with closing(_answers(source, runner, workspace, metrics)) as answers:
+        judging.learn_from(store, learn_from)
+        publisher = publisher_for(store)
+        workspace = Workspace(store, publisher.answers, publisher.findings, publisher.pictures, runner, only)
+        workspace.answers.revise(lambda row: row.whole())  # TRANSITIONAL
+        tally = _Tally(only, only.matching(*model.categories, *(classes or ())))
+        with closing(_answers(source, runner, workspace, metrics)) as answers, (out / RESULTS).open("wb") as lines:
             for row, reused in answers:
-                ids.append(row.id)
-                summary.reused += reused
-                seen.update(*(only.matching(change.category, change.object) for change in row.changes))
-                metrics.remaining.set(max(0, (source.total or 0) - len(ids)))
-                yield row.narrowed(only)
+                tally.add(row, reused)
+                metrics.remaining.set(max(0, (source.total or 0) - len(tally.ids)))
+                shown = row.narrowed(only)
+                lines.write(shown.line())  # for a program that follows the job, or finds it stopped
+                lines.flush()
+                yield shown
                 yield from source.events(row, workspace)
         yield from source.events(None, workspace)
-        journal.keep(ids)
-
-        page = source.conclude(workspace)
-        summary.headline, summary.unit = page.headline, page.unit
-        summary.warnings = [*source.warnings, *(_never_seen(name, model) for name in only.names if name not in seen)]
-        needed: set[str] = set()
-        for row in journal:
-            summary.counts[row.narrowed(only).status] += 1
-            needed.update(row.pictures)
-        page.facts += [
-            (name, ", ".join(names)) for name, names in (("Classes", classes), ("Only", only.names)) if names
-        ]
-        needed |= write_page(page, summary.counts, summary.warnings, model, ["results.jsonl", *files], pictures)
-        pictures.keep(needed)
-        if only:
-            journal.revise(lambda row: row.narrowed(only))
-        write_results(journal, out / "results.csv")
+        workspace.answers.keep(tally.ids)
+        publisher.page = source.conclude(workspace)  # type: ignore  # TRANSITIONAL
+        store.write("warnings", to_json([*source.warnings, *tally.warnings(captioner.info())]))
+        summary = publisher.publish()
+        publisher.drop_unused_pictures()
+    summary.reused = tally.reused
     yield summary
 
 
@@ -189,18 +152,19 @@ def run_job(
 def _answers(
     source: Source[R], runner: Runner, workspace: Workspace[R], metrics: JobMetrics
 ) -> Generator[tuple[R, bool], None, None]:
-    """Each task's row, once it is in the journal, and whether it was there already."""
-    journal = workspace.journal
+    """Each task's row, once it is in the store, and whether it was there already."""
 
-    def can_be_narrowed(row: R) -> bool:
-        """Release 1 stored no categories, and `--only` would drop all of its changes."""
-        return not workspace.only or all(change.category for change in row.changes)
+    def is_reusable(earlier: R, row: R) -> bool:
+        if earlier.status == "error" or not earlier.key.startswith(row.key):
+            return False
+        # `--only` would drop every change of a model that gave no categories.
+        return not workspace.only or all(change.category for change in earlier.changes)
 
     def answer(task: Task[R] | R) -> tuple[R, bool, TabcapError | None]:
         if not isinstance(task, Task):
-            return task, journal.get(task.id) == task, None
-        earlier = journal.get(task.row.id)
-        if earlier and earlier.key.startswith(task.row.key) and can_be_narrowed(earlier):
+            return task, workspace.answers.get(task.id) == task, None
+        earlier = workspace.answers.get(task.row.id)
+        if earlier and is_reusable(earlier, task.row):
             return earlier, True, None
         with metrics.seconds.time():
             try:
@@ -214,7 +178,7 @@ def _answers(
     with closing(runner.map(answer, source.tasks(workspace))) as answers:
         for row, reused, failure in answers:
             if not reused:
-                journal.append(row)
+                workspace.answers.put(row)
                 metrics.pairs.labels(row.status).inc()
             if isinstance(failure, ServiceError):
                 unanswered += 1
@@ -229,5 +193,32 @@ def _answers(
             yield row, reused
 
 
-def _never_seen(name: str, model: ModelInfo) -> str:
-    return f'--only "{name}" matches no change, and is not one of the categories ({", ".join(model.categories)})'
+@dataclass
+class _Tally:
+    """What the summary says of the rows that have passed."""
+
+    only: Only
+    matched: set[str]
+    ids: list[str] = field(default_factory=list)
+    reused: int = 0
+    models: Counter[tuple[str, int, str | None]] = field(default_factory=Counter)
+
+    def add(self, row: Row, reused: bool) -> None:
+        self.ids.append(row.id)
+        self.reused += reused
+        self.matched.update(*map(self.only.matching_change, row.changes))
+        if row.model:
+            self.models[row.model.name, row.model.version, getattr(row.model, "fingerprint", None)] += 1
+
+    def warnings(self, model: ModelInfo) -> Iterator[str]:
+        for name in self.only.names:
+            if name not in self.matched:
+                categories = ", ".join(model.categories)
+                yield f'--only "{name}" matches no change, and is not one of the categories ({categories})'
+        for (name, version, fingerprint), count in self.models.items():
+            is_same = (name, version) == (model.name, model.version) and model.fingerprint.startswith(fingerprint or "")
+            if not is_same:
+                yield (
+                    f"{count:,} of {len(self.ids):,} rows are from another model, {name} version {version}; "
+                    "--overwrite answers all again, and keeps the verdicts"
+                )

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, SerializeAsAny
@@ -16,11 +16,14 @@ from tabcap.results import Attention, ModelRef, Notice, PatchValues
 
 Status = Literal["changed", "scene_change", "unchanged", "no_data", "error"]
 
+Record = TypeVar("Record", bound=BaseModel)
+
+NO_CHANGE = "there is no change"
 FAINTEST_SCORE = 0.05  # below it a map shows nothing, and would be nine tenths of the row
 
 
 class Unfiltered(BaseModel):
-    """What a row said before `--only` narrowed it, so that another `--only` needs no captioning."""
+    """What a row said before `--only` narrowed it, so that results.jsonl holds the whole answer."""
 
     status: Status
     changed: bool | None
@@ -30,12 +33,13 @@ class Unfiltered(BaseModel):
 
 
 class Row(BaseModel):
-    """Each job adds its own fields in a subclass. They need defaults if release 1 did not write them."""
+    """Each job adds its own fields in a subclass. A new one needs a default, for the rows that are stored."""
 
     model_config = ConfigDict(extra="allow")
 
     CSV_COLUMNS: ClassVar[tuple[str, ...]] = ()
     """The subclass's fields that results.csv shows."""
+    CHANGE_LISTS: ClassVar[tuple[str, ...]] = ("changes",)
 
     id: str
     format_version: int = 1
@@ -100,8 +104,22 @@ class Row(BaseModel):
         return fields
 
     def line(self) -> bytes:
-        # Pydantic's own JSON refuses the lone surrogates that stand for a file name's undecodable bytes.
-        return json.dumps(self.stored(), default=to_jsonable_python).encode() + b"\n"
+        """For results.jsonl. The embeddings stay in the store."""
+        fields = self.stored()
+        for holder in (fields, fields.get("unfiltered") or {}):
+            for name in self.CHANGE_LISTS:
+                for change in holder.get(name, ()):
+                    change.pop("embedding", None)
+        return to_json(fields) + b"\n"
+
+
+def to_json(value: object) -> bytes:
+    # Pydantic's own JSON refuses the lone surrogates that stand for a file name's undecodable bytes.
+    return json.dumps(value, default=to_jsonable_python).encode()
+
+
+def from_json(text: bytes, kind: type[Record]) -> Record:
+    return kind.model_validate(json.loads(text))
 
 
 def heat(attention: PatchValues) -> np.ndarray:

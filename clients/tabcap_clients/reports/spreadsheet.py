@@ -3,10 +3,11 @@
 import csv
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from tabcap.files import replacing
 from tabcap_clients.jobs.rows import Row
 
 _ALWAYS = ("id", "status", "changed", "score", "caption", "changes", "warnings", "error_code", "error")
@@ -18,17 +19,17 @@ _NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][-+]?\d+)?")
 
 def write_table(header: Sequence[str], rows: Iterable[Sequence[Any]], path: Path) -> None:
     # Without the byte-order mark, Excel shows accents as two other letters.
-    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
+    with replacing(path) as draft, draft.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(map(_cell, header))
         writer.writerows(map(_cell, row) for row in rows)
 
 
-def write_results(rows: Iterable[Row], path: Path) -> None:
+def write_results(rows: Callable[[], Iterable[Row]], path: Path) -> None:
     """`rows` is read twice: first for the columns that occur."""
     known: dict[str, None] = {}
     carried: dict[str, None] = {}
-    for row in rows:
+    for row in rows():
         known.update(
             {name: None for name in row.CSV_COLUMNS if getattr(row, name) is not None or name in row.model_fields_set}
         )
@@ -45,7 +46,7 @@ def write_results(rows: Iterable[Row], path: Path) -> None:
             name = f"change_{name}"
         header.append(name)
     write_table(
-        header, ([*map(_flat(row).get, own), *map(row.columns.get, carried), *_of_each(row)] for row in rows), path
+        header, ([*map(_flat(row).get, own), *map(row.columns.get, carried), *_of_each(row)] for row in rows()), path
     )
 
 

@@ -15,7 +15,7 @@ from tabcap_clients.jobs.cameras.lines import read_lines
 from tabcap_clients.jobs.cameras.samples import SampleRow
 from tabcap_clients.jobs.cameras.sources.listing import FootageFile
 from tabcap_clients.jobs.cameras.sources.reader import Position, Recording
-from tabcap_clients.jobs.journal import WAY_OUT, Run
+from tabcap_clients.jobs.run import WAY_OUT, Run
 
 
 def position_after(rows: Sequence[SampleRow], files: Sequence[FootageFile], fresh: Position, out: Path) -> Position:

@@ -26,7 +26,7 @@ from tabcap_clients.jobs.cameras.sources.footage import EVERY, Frame, clock
 from tabcap_clients.jobs.cameras.sources.listing import CLIPS, SNAPSHOTS, FootageFile, list_footage
 from tabcap_clients.jobs.cameras.sources.reader import Position, Reader
 from tabcap_clients.jobs.job import Source, Workspace
-from tabcap_clients.jobs.journal import WAY_OUT
+from tabcap_clients.jobs.run import WAY_OUT
 from tabcap_clients.reports.page import Page
 
 CHECKPOINT_SECONDS = 5.0  # of work, which is the most that a job loses when it is stopped
@@ -44,7 +44,7 @@ class JobCheckpoint(Checkpoint):
 
 
 class CameraSource(Source[SampleRow]):
-    command, row_type, preset = "camera", SampleRow, "cameras"
+    command, view = "camera", "cameras"
     files = ("events.csv", "events.jsonl")
 
     def __init__(
@@ -94,20 +94,20 @@ class CameraSource(Source[SampleRow]):
 
     def tasks(self, workspace: Workspace[SampleRow]) -> Iterator[SampleRow]:
         """Each sample depends on those before it, so they are answered here, in turn."""
-        journal, resumed, position = workspace.journal, self._resumed, self._reader.position
+        journal, resumed, position = workspace.answers, self._resumed, self._reader.position
         observer = Observer(workspace.captioner, self._layout, workspace.pictures, self._concurrency)
         if resumed.memory and self._arrays:
             observer.restore(resumed.memory, self._arrays)
         elif resumed.last_row is None:
             for folder in (CLIPS, SNAPSHOTS):
-                shutil.rmtree(journal.folder / folder, ignore_errors=True)
+                shutil.rmtree(workspace.store.folder / folder, ignore_errors=True)
         self._last_row, self._failures = resumed.last_row, list(resumed.failures)
         if self._reader.unread:  # what failed after the last good sample is tried again
             self._failures = [
                 one for one in self._failures if position.time is not None and one[1].clock <= position.time
             ]
         if not resumed.memory:
-            self._checkpoint(observer)[0].store(journal.folder, None)
+            self._checkpoint(observer)[0].store(workspace.store.folder, None)
 
         failures, taken = defaultdict(list), set()
         for after, failure in self._failures:
@@ -141,13 +141,13 @@ class CameraSource(Source[SampleRow]):
         # A checkpoint is stored only now that its row is in the journal.
         checkpoint, arrays = self._pending.pop(row.id, (None, None)) if row else self._final
         if checkpoint:
-            checkpoint.store(workspace.journal.folder, arrays)
+            checkpoint.store(workspace.store.folder, arrays)
         found += self._finder.finish() if row is None else [] if row.key else self._finder.add(row)
         self._events += found
         return found
 
     def conclude(self, workspace: Workspace[SampleRow]) -> Page:
-        out, recordings = workspace.journal.folder, self._reader.position.recordings
+        out, recordings = workspace.store.folder, self._reader.position.recordings
         for event in self._events:
             event.picture = draw_snapshot(event, out, self._layout.size)
             event.clip = cut_clip(event, recordings, out, self._fps)
@@ -160,7 +160,7 @@ class CameraSource(Source[SampleRow]):
         facts = [("Recordings", f"{len(recordings):,}")] * (len(recordings) > 1)
         facts += self._options.facts(self._layout.size, self._every)
         subject = self._paths[0].resolve().name if len(self._paths) == 1 and not self._options.name else self._camera
-        return camera_page(subject, workspace.journal, events, self._zones, facts, self._origin, workspace.pictures)
+        return camera_page(subject, workspace.answers, events, self._zones, facts, self._origin, workspace.pictures)
 
     @property
     def _origin(self) -> datetime | None:

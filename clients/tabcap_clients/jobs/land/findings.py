@@ -10,7 +10,7 @@ from rasterio.crs import CRS
 
 from tabcap.classes import Only
 from tabcap.results import Box, Notice
-from tabcap_clients.jobs.journal import Journal
+from tabcap_clients.jobs.answers import Answers
 from tabcap_clients.jobs.land.grid import Grid, clip
 from tabcap_clients.jobs.land.shapes import geometry_of
 from tabcap_clients.jobs.land.stack import Stack
@@ -59,7 +59,7 @@ class Survey:
         return float(np.mean([one.no_data_share for one in self.visibility]))
 
 
-def gather(stack: Stack, tiles: Tiles, journal: Journal[TileRow], filters: Filters) -> Survey:
+def gather(stack: Stack, tiles: Tiles, journal: Answers[TileRow], filters: Filters) -> Survey:
     sightings = defaultdict[int, list[Sighting]](list)
     clouds = defaultdict[tuple[int, int], list[shapely.Geometry]](list)
     windows, coverage = defaultdict[int, list[Box]](list), {}

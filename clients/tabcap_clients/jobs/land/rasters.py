@@ -14,7 +14,7 @@ from rasterio.io import DatasetWriter
 from rasterio.windows import Window
 
 from tabcap.results import Box
-from tabcap_clients.jobs.journal import Journal
+from tabcap_clients.jobs.answers import Answers
 from tabcap_clients.jobs.land.categories import Legend
 from tabcap_clients.jobs.land.findings import Survey
 from tabcap_clients.jobs.land.grid import Grid, shape_of
@@ -54,7 +54,7 @@ def write_categories(findings: Survey, stack: Stack, legend: Legend, notes: Sequ
     draft.unlink()
 
 
-def write_attention(findings: Survey, stack: Stack, tiles: Tiles, journal: Journal[TileRow], path: Path) -> None:
+def write_attention(findings: Survey, stack: Stack, tiles: Tiles, journal: Answers[TileRow], path: Path) -> None:
     """A band for each interval."""
     with _created(path, stack.grid, len(stack.intervals), "float32", NO_ATTENTION, interleave="band") as raster:
         raster.descriptions = ["attention"] * len(stack.intervals)

@@ -33,7 +33,7 @@ class RasterReport:
     ) -> None:
         """`key` changes whenever the pictures would."""
         self._stack, self._tiles, self._findings, self._legend = stack, tiles, findings, legend
-        self._journal, self._pictures, self._key = workspace.journal, workspace.pictures, key
+        self._journal, self._pictures, self._key = workspace.answers, workspace.pictures, key
         self._row = lru_cache(256)(self._journal.get)  # neighbouring cards show the same tiles
         self._shown = sorted(findings.changes, key=lambda one: -one.geometry.area)[:MOST_CARDS]
 

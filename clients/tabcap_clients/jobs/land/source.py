@@ -37,7 +37,7 @@ CACHE_BYTES, MOST_CACHE_BYTES = 32 * 2**20, 640 * 2**20
 
 
 class RasterSource(Source[TileRow]):
-    command, row_type, preset = "raster", TileRow, "land"
+    command, view = "raster", "land"
     files = ("changes.gpkg", "changes.geojson", "changes.tif", "attention.tif", "summary.csv", "summary.json")
 
     def __init__(self, stack: Stack, model: ModelInfo, tile: int | None, overlap: float, filters: Filters) -> None:
@@ -76,8 +76,8 @@ class RasterSource(Source[TileRow]):
     def tasks(self, workspace: Workspace[TileRow]) -> Iterator[Task[TileRow]]:
         return (Task(row, self._answer) for row in self._rows(self._key()))
 
-    def conclude(self, workspace: Workspace[TileRow]) -> Page:
-        stack, journal, folder = self._stack, workspace.journal, workspace.journal.folder
+    def conclude(self, workspace: Workspace[TileRow]) -> Page:  # type: ignore[override]
+        stack, journal, folder = self._stack, workspace.answers, workspace.store.folder
         findings = gather(stack, self._tiles, journal, replace(self._filters, only=workspace.only))
         legend = Legend([*self._model.categories, *sorted({one.change.category or "" for one in findings.changes})])
         notes = list(self.warnings)

@@ -31,6 +31,7 @@ class TileChange(Change):
 
 class TileRow(Row):
     CSV_COLUMNS = ("window", "no_data", "cloud", "from_date", "to_date")
+    CHANGE_LISTS = ("changes", "also_seen", "set_aside")
 
     window: Box
     interval: int = 0

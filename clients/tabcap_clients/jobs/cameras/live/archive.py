@@ -18,7 +18,7 @@ from tabcap_clients.jobs.cameras.outputs.report import camera_page
 from tabcap_clients.jobs.cameras.samples import SampleRow
 from tabcap_clients.jobs.cameras.scene.areas import Zones
 from tabcap_clients.jobs.cameras.sources.listing import CLIPS, SNAPSHOTS
-from tabcap_clients.jobs.journal import WAY_OUT, Run
+from tabcap_clients.jobs.run import WAY_OUT, Run
 from tabcap_clients.reports.page import write_page
 from tabcap_clients.reports.pictures import FOLDER, Pictures
 

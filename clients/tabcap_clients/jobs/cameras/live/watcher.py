@@ -82,8 +82,8 @@ class Watcher:
         self._say = lambda message: say(f"{camera.name}: {message}")
         model = captioner.info()
         camera.only.check(model)
-        classes = classes_for(model, camera.classes, "cameras")
-        self._captioner = _Counting(captioner, model, {"classes": classes} if classes else {})
+        classes = classes_for(model, camera.classes)
+        self._captioner = _Counting(captioner, model, {"view": "cameras", "classes": classes})
         self._settings = digest(json.dumps(camera.options.settings()))
         self._archive = Archive(camera, model, overwrite)
         self._available: bool | None = None

@@ -14,8 +14,8 @@ from tabcap.images import Stretch, read_image, series_stretch
 from tabcap_clients.jobs.cameras.sources.dating import seconds_between
 from tabcap_clients.jobs.cameras.sources.footage import Checksum, Frame, Sampler, clock
 from tabcap_clients.jobs.cameras.sources.listing import FootageFile
-from tabcap_clients.jobs.journal import WAY_OUT
 from tabcap_clients.jobs.rows import digest, file_stamp
+from tabcap_clients.jobs.run import WAY_OUT
 from tabcap_clients.reports.page import count
 
 SEAM = 5.0  # seconds by which two recordings may overlap or lie apart, and still follow each other

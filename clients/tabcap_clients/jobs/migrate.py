@@ -1,0 +1,56 @@
+"""Converts a folder that has no store, once. It is either of format 1, or has lost its store."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tabcap import ModelInfo
+from tabcap.documents import Document
+from tabcap_clients.jobs.publishing import publisher_of
+from tabcap_clients.jobs.rows import Record, from_json
+from tabcap_clients.jobs.run import RUN_FILE, Run
+from tabcap_clients.jobs.store import Store
+
+_UNRECORDED = {"size": 224, "grid": 16, "threshold": 0.5}  # format 1 noted only a model's name, version and fingerprint
+_PRESETS = {"raster": ["land"], "camera": ["cameras"]}  # format 1 sent the view as these classes
+
+
+class _RunFile(Document):
+    NEWEST: ClassVar[int] = Run.NEWEST
+    command: str
+    model: dict[str, Any]
+    settings: dict[str, Any]
+    output_settings: dict[str, Any] = {}
+
+
+def earlier_run(out: Path) -> Run | None:
+    path = out / RUN_FILE
+    if not path.is_file() or not path.stat().st_size:
+        return None
+    found = _RunFile.read(path)
+    settings = dict(found.settings)
+    if found.format_version == 1 and settings.get("classes") == _PRESETS.get(found.command):
+        settings["classes"] = None
+    return Run.of(found.command, ModelInfo(**_UNRECORDED | found.model), settings, found.output_settings)
+
+
+def migrate(store: Store, run: Run) -> None:
+    with store.transaction(durable=True):
+        if store.read("run"):  # another process was quicker
+            return
+        store.save("run", run)
+        publisher = publisher_of(run.command)(store)
+        for row in read_lines(store.folder / "results.jsonl", publisher.row_type):
+            publisher.answers.put(row.whole())
+        publisher.adopt()
+
+
+def read_lines(path: Path, kind: type[Record]) -> Iterator[Record]:
+    """The records of a JSON Lines file, if it exists, without any line that a kill cut short."""
+    if not path.exists():
+        return
+    with path.open("rb") as lines:
+        for line in lines:
+            with suppress(ValueError):
+                yield from_json(line, kind)
