@@ -1,5 +1,6 @@
 """Names that a user gives: the classes to choose from, and the only changes to keep."""
 
+import csv
 import os
 import re
 import unicodedata
@@ -17,6 +18,10 @@ from tabcap.wording import several
 
 MAX_MIB = 1
 _BULLET_OR_REMARK = re.compile(r"^\s*([-*•]|\d+[.):])\s+|(^\s*#|\s#\s).*")
+_SEPARATORS = re.compile(r"[,;\t\r\n，；、､]")
+_NUMBERED = re.compile(r"[(（]?(\d{1,3})[\s.):,．）：–-]+(\D.*)")
+_HEADINGS = ("classname", "name", "names", "class", "classes", "label", "labels", "object", "objects", "category")
+"""What a table's column of names may be headed, the surest first."""
 _LIKE_A_FILE = re.compile(r"[^,]*\.(txt|csv|tsv|names|lst)|[^, ]*[/\\].*", re.IGNORECASE)
 
 
@@ -51,7 +56,7 @@ def tidy_name(text: str) -> str:
 def split_names(text: str) -> list[str]:
     """Each name once, whatever its letter case, without the quotes and spaces around it."""
     names: dict[str, str] = {}
-    for part in re.split(r"[,;\t\r\n]", text):
+    for part in _SEPARATORS.split(text):
         if name := tidy_name(part.strip().strip('"“”')):
             names.setdefault(name.casefold(), name)
     return list(names.values())
@@ -111,7 +116,43 @@ class Only:
 
 
 def _read_list(path: Path) -> str:
+    """The names in a list or in a table's column, without numbering, remarks or a header."""
     text = read_text(path, MAX_MIB)
     if "\0" in text or path.suffix.lower() in (".yaml", ".yml", ".json", ".xml", ".toml"):
         raise SetupError(f"{path} is not a plain list; give a text file with a name on each line")
-    return "\n".join(_BULLET_OR_REMARK.sub("", line) for line in text.splitlines())
+    lines = [_BULLET_OR_REMARK.sub("", line) for line in text.splitlines()]
+    lines = [_SEPARATORS.sub(",", line).strip() for line in lines if not line.startswith("sep=")]
+    table = [_cells(path, line) for line in _unnumbered([line for line in lines if line.strip(", ")])]
+    if len(table) == 1:
+        return ",".join(table[0])
+    for number, header in enumerate(table[:-1]):
+        if (column := _column_of_names(header)) is not None and (number == 0 or len(header) > 1):
+            return "\n".join(row[column] for row in table[number + 1 :] if column < len(row))
+    names = [[cell for cell in row if cell and not cell.isdigit()] for row in table]
+    if crowded := next((row for row in names if len(row) > 1), None):
+        raise SetupError(
+            f'{path}: the line "{", ".join(crowded)[:80]}" may be several names or a row of a table; '
+            'put one name on each line, or head the column of names "name"'
+        )
+    return "\n".join(name for row in names for name in row)
+
+
+def _cells(path: Path, line: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(csv.reader([line], skipinitialspace=True))]
+    except csv.Error as error:
+        raise SetupError(f"{path} is not a plain list ({error}); put one name on each line") from error
+
+
+def _unnumbered(lines: list[str]) -> list[str]:
+    """Only numbers that count the lines go, so that "20 ft container" stays whole."""
+    matches = [_NUMBERED.fullmatch(line) for line in lines]
+    numbers = [int(match[1]) for match in matches if match]
+    if len(lines) > 1 and any(numbers == list(range(first, first + len(lines))) for first in (0, 1)):
+        return [match[2] for match in matches if match]
+    return lines
+
+
+def _column_of_names(header: list[str]) -> int | None:
+    words = [re.sub(r"[\W_]", "", cell.casefold()) for cell in header]
+    return next((words.index(heading) for heading in _HEADINGS if heading in words), None)

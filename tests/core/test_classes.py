@@ -24,6 +24,29 @@ def test_a_file_gives_the_same_names_however_it_was_saved(tmp_path_factory, enco
     assert read_classes(str(path)) == NAMES
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "name,colour\nfork lift,yellow\ncafé table,\nPerson,any",
+        'Our yard\n\nID;Note;Class Name\n7;"big; yellow";fork lift\n8;;café table\n9;;Person\n;;\n',
+        "Class\nfork lift\ncafé table\nPerson",
+        "0 fork lift\n1 café table\n2 Person",
+        "1.fork lift\n2.café table\n3.Person",
+        "1、fork lift\n2、café table\n3、Person",
+        "fork lift\t17\ncafé table\t4\nPerson\t1",
+        "fork lift，café table、Person",
+    ],
+)
+def test_a_table_or_a_numbered_list_gives_only_its_names(content, tmp_path):
+    (path := tmp_path / "yard.csv").write_text(content)
+    assert read_classes(str(path)) == NAMES
+
+
+def test_a_number_that_is_part_of_a_name_stays(tmp_path):
+    (path := tmp_path / "port.txt").write_text("20 ft container\n40 ft container")
+    assert read_classes(str(path)) == ["20 ft container", "40 ft container"]
+
+
 def test_a_preset_keeps_its_name_even_beside_a_file_of_that_name(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "land").write_text("crane")
@@ -47,7 +70,8 @@ def test_a_mistyped_file_is_not_taken_for_a_name(text, cause):
     [
         ("data.yaml", b"path: .\nnames: [crane]", "not a plain list"),
         ("names.txt", "crane".encode("utf-16")[:-1], "damaged"),
-        ("names.txt", "\n".join(map(str, range(257))).encode(), "257 names; the limit is 256"),
+        ("names.txt", "\n".join(f"n{number}" for number in range(257)).encode(), "257 names; the limit is 256"),
+        ("names.csv", b"crane,yellow\nvan,white", "several names or a row of a table"),
         ("names.txt", b"crane " * 12, "over 64 characters"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
