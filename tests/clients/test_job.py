@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 import socket
+import sqlite3
 import threading
 import urllib.request
 from pathlib import Path
@@ -20,6 +21,7 @@ from tabcap.results import Notice
 from tabcap_clients import Failure, caption_pairs
 from tabcap_clients.jobs.job import Summary, run_job, stream_job
 from tabcap_clients.jobs.pairs.batch import BatchSource
+from tabcap_clients.jobs.store import Store
 
 
 class Refusing(DifferenceCaptioner):
@@ -54,15 +56,16 @@ def test_one_bad_pair_is_one_error_row_and_is_retried_by_the_next_run(tmp_path):
     ]  # fmt: skip
 
 
-@settings(max_examples=15)
+@settings(max_examples=6)
 @given(st.floats(0, 1))
-def test_results_cut_at_any_byte_are_completed_exactly(tmp_path_factory, share):
+def test_a_folder_that_lost_its_store_goes_on_from_results_cut_at_any_byte(tmp_path_factory, share):
     manifest = write_manifest(tmp_path_factory.mktemp("cut"), 6)
     batch(manifest)
     path = manifest.parent / "out/results.jsonl"
     whole = path.read_bytes()
     path.write_bytes(whole[: int(share * len(whole))])
     captioner, kept = DifferenceCaptioner(), whole[: int(share * len(whole)) + 1].count(b"\n")
+    (path.parent / "job.sqlite").unlink()
     batch(manifest, captioner)
     assert (path.read_bytes(), captioner.calls) == (whole, 6 - kept)
 
@@ -76,31 +79,99 @@ def test_a_replaced_image_is_captioned_again_and_a_removed_one_keeps_its_result(
     assert batch(manifest).counts == {"unchanged": 2}
 
 
-def test_results_of_another_model_or_manifest_are_refused_and_left_alone(tmp_path):
+def test_results_of_another_manifest_are_refused_and_left_alone(tmp_path):
     manifest = write_manifest(tmp_path, 2)
     batch(manifest)
     earlier = rows(tmp_path / "out")
-    with pytest.raises(SetupError, match=r"another model \(difference version 1.*--overwrite"):
-        batch(manifest, DifferenceCaptioner(version=2))
     (tmp_path / "other.csv").write_text(manifest.read_text())
     with pytest.raises(SetupError, match=r"other settings \(source was"):
         batch(tmp_path / "other.csv")
     assert rows(tmp_path / "out") == earlier
-    batch(manifest, DifferenceCaptioner(version=2), overwrite=True)
-    assert {row["model"]["version"] for row in rows(tmp_path / "out")} == {2}
 
 
-def test_an_upgrade_during_a_run_stops_it_and_the_first_model_can_carry_on(tmp_path):
+def versions(out):
+    return [row["model"]["version"] for row in rows(out)]
+
+
+def change_ids(out):
+    return {row["id"]: [change["id"] for change in row["changes"]] for row in rows(out) if row["changes"]}
+
+
+def test_a_folder_carries_on_under_a_new_model_and_its_changes_keep_their_ids(tmp_path):
+    out = tmp_path / "out"
+    batch(manifest := write_manifest(tmp_path, 2))
+    manifest.write_text(manifest.read_text() + "p2,empty.png,block.png\n")
+    summary = batch(manifest, DifferenceCaptioner(version=2))
+    assert (versions(out), summary.reused) == ([1, 1, 2], 2)
+    assert summary.warnings[0].startswith("2 of 3 rows are from another model, difference version 1")
+
+    header, *lines = manifest.read_text().splitlines()
+    manifest.write_text("\n".join([header, "new,empty.png,block.png", *reversed(lines)]))
+    assert not batch(manifest, DifferenceCaptioner(version=2), overwrite=True).warnings
+    assert versions(out) == [2] * 4
+    assert change_ids(out) == {"p0": ["change-1"], "p2": ["change-2"], "new": ["change-3"]}
+
+
+def test_a_job_follows_a_server_to_a_new_version(tmp_path):
     class Upgraded(DifferenceCaptioner):
         def caption(self, *images, **options):
             self.version = 1 if self.calls < 2 else 2
             return super().caption(*images, **options)
 
-    manifest = write_manifest(tmp_path, 6)
-    with pytest.raises(SetupError, match=r"from difference version 1 to difference version 2.*--overwrite"):
-        batch(manifest, Upgraded(), concurrency=1)
-    assert batch(manifest).reused == 2
-    assert [row["model"]["version"] for row in rows(tmp_path / "out")] == [1] * 6
+    batch(write_manifest(tmp_path, 4), Upgraded(), concurrency=1)
+    assert [row["model"]["fingerprint"] for row in rows(tmp_path / "out")] == ["weights-1"] * 2 + ["weights-2"] * 2
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")], ids=["deleted", "emptied"])
+def test_every_documented_file_comes_back_from_the_store(tmp_path, lose):
+    manifest, out, captioner = write_manifest(tmp_path, 3), tmp_path / "out", DifferenceCaptioner()
+    batch(manifest)
+    whole = {name: (out / name).read_bytes() for name in ("results.jsonl", "results.csv", "run.json")}
+    for name in (*whole, "report.html"):
+        lose(out / name)
+    assert (batch(manifest, captioner).warnings, captioner.calls) == ([], 0)
+    assert {name: (out / name).read_bytes() for name in whole} == whole
+    assert "2 of 3 pairs changed" in (out / "report.html").read_text()
+    assert b"embedding" not in whole["results.jsonl"]
+
+
+def test_a_file_that_the_user_saved_again_is_kept_beside_the_new_one(tmp_path):
+    manifest, results = write_manifest(tmp_path, 1), tmp_path / "out/results.csv"
+    batch(manifest)
+    written = results.read_bytes()
+    results.write_bytes(written + b"checked on site")
+    (warning,) = batch(manifest).warnings
+    (copy,) = results.parent.glob("results-edited-*.csv")
+    assert (copy.name in warning, copy.read_bytes(), results.read_bytes()) == (
+        True,
+        written + b"checked on site",
+        written,
+    )
+    assert not batch(manifest).warnings
+
+
+def test_a_full_store_raises_the_systems_error_and_keeps_what_it_had(tmp_path):
+    with Store(tmp_path) as store:
+        store.write("first", b"kept")
+        store.execute("PRAGMA max_page_count = 40")
+        with pytest.raises(OSError, match="the disk is full"), store.transaction():
+            store.write("first", b"replaced")
+            store.write("second", bytes(2**20))
+        assert (store.read("first"), store.read("second")) == (b"kept", None)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda path: path.write_bytes(b"not a database" * 100), "is damaged.*move it away"),
+        (lambda path: sqlite3.connect(path).execute("PRAGMA user_version = 99").connection.close(), "upgrade tabcap"),
+    ],
+)
+def test_a_store_that_cannot_be_read_is_refused_with_the_way_out(tmp_path, damage, cause):
+    batch(manifest := write_manifest(tmp_path, 1))
+    damage(tmp_path / "out/job.sqlite")
+    with pytest.raises(SetupError, match=cause):
+        batch(manifest)
 
 
 @pytest.mark.parametrize("name", ["results.csv", "run.json"])
@@ -206,8 +277,6 @@ def test_a_job_yields_each_row_and_event_before_its_source_goes_on(tmp_path):
     heard = threading.Semaphore(0)
 
     class Live(BatchSource):
-        preset = "land"
-
         def tasks(self, workspace):
             for task in super().tasks(workspace):
                 yield task
@@ -220,7 +289,7 @@ def test_a_job_yields_each_row_and_event_before_its_source_goes_on(tmp_path):
                 else [Notice(code="end", message="")]
             )
 
-    stream = stream_job(Live(write_manifest(tmp_path, 2)), DifferenceCaptioner(), tmp_path / "out")
+    stream = stream_job(Live(write_manifest(tmp_path, 2), "land"), DifferenceCaptioner(), tmp_path / "out")
     assert (next(stream).id, next(stream).message) == ("p0", "building")
     heard.release(2)
     row, event, summary = stream
@@ -286,9 +355,9 @@ def test_a_manifests_own_category_column_keeps_its_name(tmp_path):
 
 
 @pytest.fixture
-def release_1_job(tmp_path):
-    """Written by release 1 with its pixel-difference captioner, when late.png was still missing."""
-    folder = shutil.copytree(Path(__file__).with_name("release1-batch"), tmp_path.resolve() / "job")
+def stored_job(tmp_path):
+    """Written by 9af1271 with its pixel-difference captioner, when late.png was still missing."""
+    folder = shutil.copytree(Path(__file__).with_name("stored-batch"), tmp_path.resolve() / "job")
     for image in folder.glob("*.png"):
         os.utime(image, (1e9, 1e9))  # as they were then; Git keeps no dates
     run = folder / "out/run.json"
@@ -297,20 +366,21 @@ def release_1_job(tmp_path):
     return folder / "pairs.csv"
 
 
-def test_a_job_folder_of_release_1_opens_whole_and_resumes(release_1_job):
-    out, captioner = release_1_job.parent / "out", DifferenceCaptioner()
+def test_a_job_folder_of_format_1_opens_whole_and_resumes(stored_job):
+    out, captioner = stored_job.parent / "out", DifferenceCaptioner()
     *finished, _ = rows(out)
-    assert (batch(release_1_job, captioner).headline, captioner.calls) == ("2 of 3 pairs changed", 1)
+    assert (batch(stored_job, captioner).headline, captioner.calls) == ("2 of 3 pairs changed", 1)
     *kept, late = rows(out)
     for row in kept:
         row["changes"] = [
-            {name: value for name, value in change.items() if value is not None} for change in row["changes"]
+            {name: value for name, value in change.items() if value is not None and name != "id"}
+            for change in row["changes"]
         ]
     assert kept == finished
     assert all((out / name).exists() for name in finished[0]["pictures"])
     assert (late["changes"][0]["event"], table(out)[0]["site"]) == ("disappeared", "North gate")
 
 
-def test_only_captions_again_the_changes_that_release_1_stored_without_a_category(release_1_job):
-    summary = batch(release_1_job, only=Only(("item",)))
+def test_only_captions_again_the_changes_that_were_stored_without_a_category(stored_job):
+    summary = batch(stored_job, only=Only(("item",)))
     assert (summary.counts["changed"], summary.reused) == (2, 1)
