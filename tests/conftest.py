@@ -29,6 +29,14 @@ def tiny_compact_checkpoint(tmp_path_factory, tiny_backbone):
 
 
 @pytest.fixture(scope="session")
+def tiny_outliner_checkpoint(tmp_path_factory, tiny_backbone):
+    """An outliner with random weights and a 6×6 grid."""
+    import tiny
+
+    return tiny.write_outliner(tiny_backbone, tmp_path_factory.mktemp("outliner"))
+
+
+@pytest.fixture(scope="session")
 def noise_pairs():
     import numpy as np
 
@@ -51,6 +59,15 @@ def tiny_compact_repository(tmp_path_factory, tiny_compact_checkpoint, noise_pai
 
     folder = tmp_path_factory.mktemp("tiny-compact-repository")
     export(tiny_compact_checkpoint, folder, verify_pairs=noise_pairs)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_outliner_repository(tmp_path_factory, tiny_outliner_checkpoint, noise_pairs):
+    from tabcap_export import export
+
+    folder = tmp_path_factory.mktemp("tiny-outliner-repository")
+    export(tiny_outliner_checkpoint, folder, verify_pairs=noise_pairs[:1])
     return folder
 
 

@@ -2,6 +2,8 @@
 
 import torch
 
+import tiny_outliner
+from tabcap.findings import SLOTS
 from tabcap.spec import Backbone, CompactSpec, LanguageSpec, ModelSpec, Preprocessing, Regions, Tab4idcSpec
 from tabcap_training.checkpoint import Checkpoint, save_checkpoint
 from tabcap_training.models import build_model
@@ -36,7 +38,16 @@ def compact_spec(backbone_folder, max_tokens=8):
     )
 
 
-def write_checkpoint(spec, folder, seed=0):
+def write_outliner(backbone_folder, folder):
+    spec = tiny_outliner.outliner_spec(backbone_folder, tiny_outliner.write_namer(folder / "namer"))
+    tokenizer = word_tokenizer([" ".join(SLOTS)], TOKENIZER)
+    language = spec.architecture.language.model_copy(update={"vocabulary": tokenizer.get_vocab_size()})
+    sizes = spec.architecture.model_copy(update={"language": language})
+    spec = spec.model_copy(update={"architecture": sizes, "decoding": word_decoding(8)})
+    return write_checkpoint(spec, folder / "checkpoint", tokenizer=tokenizer)
+
+
+def write_checkpoint(spec, folder, seed=0, tokenizer=TOKENIZER):
     torch.manual_seed(seed)
     model = build_model(spec).eval()
     with torch.no_grad():
@@ -46,5 +57,7 @@ def write_checkpoint(spec, folder, seed=0):
         model.language.word_bias[[0, 1, 3]] = -20  # never padding, start or unknown
         for layer in model.language.layers:
             layer.cross_attention.out.weight *= 8  # the images outweigh the previous word
-    save_checkpoint(Checkpoint(model, TOKENIZER), folder)
+        if spec.family.names:
+            model.naming.nouns.copy_(torch.nn.functional.normalize(torch.randn_like(model.naming.nouns)))
+    save_checkpoint(Checkpoint(model, tokenizer), folder)
     return folder

@@ -14,7 +14,10 @@ from tabcap_cli.console import say
 
 def export(
     checkpoint: Annotated[
-        str | None, typer.Argument(help="A checkpoint's folder; by default the bundled model.")
+        str | None, typer.Argument(help="A checkpoint, or a repository to export again. By default the bundled model.")
+    ] = None,
+    from_version: Annotated[
+        int | None, typer.Option(metavar="N", help="Which version of that repository; by default its active one.")
     ] = None,
     repository: Annotated[Path, typer.Option(metavar="DIR", help="Gets the next version.")] = Path(
         "build/model_repository"
@@ -46,6 +49,8 @@ def export(
     ] = 1,
 ) -> None:
     """Export a checkpoint, check it against PyTorch, and add it to a model repository."""
+    if from_version is not None and checkpoint is None:
+        checkpoint = str(repository)
     pairs = None if verify_pairs is None else _read_pairs(verify_pairs)
 
     import tabcap_export
@@ -55,6 +60,7 @@ def export(
     manifest = tabcap_export.export(
         BUNDLED_CHECKPOINT if checkpoint is None else checkpoint,
         repository,
+        from_version=from_version,
         precision=precision,
         runtime=runtime,
         device=device,

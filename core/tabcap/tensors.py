@@ -55,6 +55,14 @@ def rows(batch: Tensors, start: int, stop: int) -> Tensors:
     return {name: values[start:stop] for name, values in batch.items()}
 
 
+def each_row(batch: Tensors) -> list[TensorRow]:
+    return [{name: values[index] for name, values in batch.items()} for index in range(row_count(batch))]
+
+
+def stack(single_rows: Sequence[TensorRow]) -> Tensors:
+    return {name: np.stack([row[name] for row in single_rows]) for name in single_rows[0]}
+
+
 def split(batch: Tensors, parts: int) -> list[Tensors]:
     """Into parts whose sizes differ by at most one row."""
     count = row_count(batch)

@@ -1,5 +1,6 @@
 """A checkpoint in, the next version of a model repository out."""
 
+import shutil
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
@@ -12,7 +13,7 @@ import torch
 from tabcap.bundled import BUNDLED_CHECKPOINT, example_pairs
 from tabcap.errors import InputError, SetupError
 from tabcap.files import file_hash
-from tabcap.fingerprints import checkpoint_hash, fingerprint
+from tabcap.fingerprints import CHECKPOINT_FILES, checkpoint_hash, fingerprint
 from tabcap.images import image_size
 from tabcap.ngrams import NGRAMS
 from tabcap_export import triton_config
@@ -49,6 +50,7 @@ def export(
     checkpoint: str | Path,
     repository: str | Path,
     *,
+    from_version: int | None = None,
     precision: Precision | None = None,
     runtime: Runtime = "onnx",
     device: Device | None = None,
@@ -62,12 +64,13 @@ def export(
 ) -> Manifest:
     """Write, verify and publish a version, or raise `SetupError` and leave the repository as it was.
 
+    `checkpoint` may also be a repository, for the weights of its version `from_version`, or else of its active one.
     `precision` is by default int8 for the bundled model on the CPU, if that passes verification, and otherwise fp32.
     `device` is by default "cuda" for fp16 and for TensorRT. The first version is always activated.
     `shortlist` ranks a large vocabulary in 4 bits; by default only int8 does. With `keep_patches` below 1, TAB4IDC runs
     only that share of the after image's patches, and must still give the whole model's answers on `verify_pairs`.
     """
-    folder = locate(checkpoint)
+    folder = _find_checkpoint(checkpoint, from_version)
     target = Target.choose(precision or "fp32", runtime, device, backend, max_batch, shortlist, keep_patches)
     if keep_patches < 1 and verify_pairs is None:
         raise SetupError("--keep-patches needs --verify-pairs: what may be shared depends on your own images")
@@ -80,13 +83,15 @@ def export(
             image_size(after, "after image")
     except InputError as error:
         raise SetupError(f"cannot verify the export: {error.message}") from error
-    bundled = folder.resolve() == BUNDLED_CHECKPOINT.resolve()
+    source = checkpoint_hash(folder)
+    bundled = source == checkpoint_hash(BUNDLED_CHECKPOINT)
     progress(f"loading {'the bundled model' if bundled else checkpoint}")
-    loaded, source = load_checkpoint(folder), checkpoint_hash(folder)
+    loaded = load_checkpoint(folder)
 
     def add(target: Target) -> Manifest:
         destination = Repository(repository)
         with drafting(destination) as (draft, version):
+            _keep_checkpoint(folder, source, draft.checkpoint_folder(version))
             manifest = _write_version(draft, version, loaded, source, target, pairs, progress)
             publish(draft, destination, manifest, activate=activate)
         return manifest
@@ -97,6 +102,21 @@ def export(
         except MismatchError as error:
             progress(f"using fp32, since {error.message.partition('; nothing')[0]}")
     return add(target)
+
+
+def _find_checkpoint(name: str | Path, version: int | None) -> Path:
+    if version is not None or Repository(name).versions():
+        return Repository(name).checkpoint(version)
+    return locate(name)
+
+
+def _keep_checkpoint(folder: Path, expected_hash: str, copy: Path) -> None:
+    copy.mkdir(parents=True)
+    for name in (*CHECKPOINT_FILES, NGRAMS):
+        if (folder / name).exists():
+            shutil.copyfile(folder / name, copy / name)
+    if checkpoint_hash(copy) != expected_hash:
+        raise SetupError(f"{folder} changed while it was being exported; nothing was published")
 
 
 def _write_version(
@@ -146,7 +166,8 @@ def _write_version(
     verification = verify(draft, ensemble, network, checkpoint.model, pairs, ran_on)
     for name in stage_classes(model):
         model.write(draft.stage_folder(name, version) / MODEL_FILE)
-    files = {path.relative_to(draft.path).as_posix(): file_hash(path) for path in sorted(draft.path.glob("*/1/*"))}
+    served = sorted(path for path in draft.path.glob("*/1/*") if path.is_file())
+    files = {path.relative_to(draft.path).as_posix(): file_hash(path) for path in served}
     triton_config.write_version(draft, model)
     return Manifest(
         model=model,

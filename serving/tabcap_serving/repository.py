@@ -5,7 +5,9 @@
     encoder_v2/             one immutable Triton model for each stage
         config.pbtxt
         1/                  model.json, and the stage's graphs, tokenizer and model.py
-    tabcap_v2/config.pbtxt  that version's ensemble
+    tabcap_v2/
+        config.pbtxt        that version's ensemble
+        1/checkpoint/       the trained weights, from which it can be exported again
     tabcap/config.pbtxt     a copy of the active version's
 
 The records are files at the top because Triton takes every folder there for a model.
@@ -25,7 +27,8 @@ from tabcap.captioner import ModelInfo
 from tabcap.categories import DRIVING, LIVING
 from tabcap.documents import Document, Strict
 from tabcap.errors import SetupError
-from tabcap.files import file_hash
+from tabcap.files import file_hash, replacing
+from tabcap.fingerprints import CHECKPOINT_FILES, checkpoint_hash
 from tabcap.spec import ModelSpec
 from tabcap.tensors import Signature
 from tabcap.wire import ENSEMBLE
@@ -117,7 +120,7 @@ class Agreement(Strict):
     """The mean absolute difference."""
     changes: int = 0
     same_changes: float | None = None
-    """The share of them with the same place and fields, or tied. Export requires it; release 1 did not measure it."""
+    """The share of them with the same place and fields, or tied. Export requires it. Format 1 lacks it."""
 
 
 class Verification(Strict):
@@ -168,6 +171,9 @@ class Repository:
     def ensemble_file(self, version: int) -> Path:
         return self.path / model_name(ENSEMBLE, version) / "config.pbtxt"
 
+    def checkpoint_folder(self, version: int) -> Path:
+        return self.stage_folder(ENSEMBLE, version) / "checkpoint"
+
     def versions(self) -> list[int]:
         names = (re.fullmatch(r"manifest_v([1-9]\d*)\.json", path.name) for path in self.path.glob("manifest_v*"))
         return sorted(int(match[1]) for match in names if match)
@@ -196,20 +202,28 @@ class Repository:
                     f"{'has changed since export' if path.is_file() else 'is missing'}; restore it, or export again"
                 )
         model = manifest.model
-        if "categories" in model.model_fields_set or not model.spec.family.categories:
-            return manifest
-        # Release 1 recorded no categories.
-        tokenizer = Tokenizer.from_file(str(self.stage_folder("decoder", model.version) / TOKENIZER))
-        model = model.model_copy(update={"categories": categories_of(model.spec, tokenizer)})
+        if "categories" not in model.model_fields_set:  # format 1
+            tokenizer = Tokenizer.from_file(str(self.stage_folder("decoder", model.version) / TOKENIZER))
+            model = model.model_copy(update={"categories": categories_of(model.spec, tokenizer)})
         return manifest.model_copy(update={"model": model})
+
+    def checkpoint(self, version: int | None = None) -> Path:
+        """The trained weights that a version was exported from; by default the active one's."""
+        manifest = self.manifest(version)
+        folder, name = self.checkpoint_folder(manifest.model.version), f"version {manifest.model.version}"
+        if not all((folder / file).is_file() for file in CHECKPOINT_FILES):
+            raise SetupError(f"{name} of {self.path} holds no trained weights; give the checkpoint that it came from")
+        if checkpoint_hash(folder) != manifest.checkpoint_hash:
+            raise SetupError(f"{name} of {self.path} is damaged: {folder} has changed since export")
+        return folder
 
     def activate(self, version: int) -> None:
         """Make this the version that `serve`, a restart and `--repository` use. A running server is not told."""
         self.manifest(version)
         ensemble = self.path / ENSEMBLE
         add_version_folder(ensemble)
-        shutil.copyfile(self.ensemble_file(version), ensemble / ".config.partial")
-        (ensemble / ".config.partial").replace(ensemble / "config.pbtxt")
+        with replacing(ensemble / "config.pbtxt") as draft:
+            shutil.copyfile(self.ensemble_file(version), draft)
         _Active(version=version).write(self.path / ACTIVE_FILE)
 
     def _some_versions(self) -> list[int]:

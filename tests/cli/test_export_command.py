@@ -33,10 +33,10 @@ def test_verify_pairs_come_from_a_manifest_as_a_spreadsheet_saves_it(tiny_checkp
     assert json.loads((tmp_path / "out" / "manifest_v1.json").read_bytes())["verification"]["agreement"]["pairs"] == 2
 
 
-def test_a_folder_named_compact_is_not_taken_for_the_bundled_model(tiny_checkpoint, tmp_path, monkeypatch):
+def test_a_folder_named_bundled_is_not_taken_for_the_bundled_model(tiny_checkpoint, tmp_path, monkeypatch):
     monkeypatch.setattr("tabcap_cli.export.BUNDLED_CHECKPOINT", tiny_checkpoint)
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "compact").mkdir()
+    (tmp_path / "bundled").mkdir()
     assert "version 1 (tiny" in CliRunner().invoke(app, ["export"], catch_exceptions=False).stdout
 
 

@@ -28,12 +28,24 @@ def contents(folder):
     return {path: path.read_bytes() if path.is_file() else None for path in paths}
 
 
-def test_an_export_adds_the_next_version_and_changes_nothing_else(repository, tiny_compact_checkpoint, noise_pairs):
+def test_an_export_adds_the_next_version_and_changes_nothing_else(repository, tiny_outliner_checkpoint, noise_pairs):
     before = contents(repository)
-    assert export(tiny_compact_checkpoint, repository, verify_pairs=noise_pairs[:1]).model.version == 2
+    assert export(tiny_outliner_checkpoint, repository, verify_pairs=noise_pairs[:1]).model.version == 2
     assert before.items() <= contents(repository).items()
     assert Pipeline(repository).info().name == "tiny"
-    assert Pipeline(repository, version=2).info().name == "tiny-compact"
+    assert Pipeline(repository, version=2).info().name == "tiny-outliner"
+
+
+def test_a_version_can_be_exported_again_from_its_own_weights(repository, tiny_checkpoint, noise_pairs):
+    again = export(repository, repository, from_version=1, precision="int8", verify_pairs=noise_pairs[:1])
+    assert (again.model.version, again.checkpoint_hash) == (2, checkpoint_hash(tiny_checkpoint))
+    (Repository(repository).checkpoint(1) / "weights.safetensors").write_bytes(b"")
+    with pytest.raises(SetupError, match=r"version 1 .* is damaged"):
+        export(repository, repository)
+    shutil.rmtree(Repository(repository).checkpoint(2))
+    with pytest.raises(SetupError, match="holds no trained weights"):
+        export(repository, repository, from_version=2)
+    assert Pipeline(repository, version=2).caption(*noise_pairs[0]).model.version == 2
 
 
 def test_activating_switches_the_record_and_the_ensemble(repository, tiny_checkpoint, noise_pairs):

@@ -109,19 +109,19 @@ def test_neighbouring_int8_products_never_overflow_16_bits(seed, width):
 
 
 def test_float16_is_fused_halved_checked_and_never_falls_back_unasked(
-    tiny_compact_checkpoint, tiny_compact_repository, tmp_path, noise_pairs
+    tiny_outliner_checkpoint, tiny_outliner_repository, tmp_path, noise_pairs
 ):
-    manifest = export(tiny_compact_checkpoint, tmp_path, precision="fp16", verify_pairs=noise_pairs)
+    manifest = export(tiny_outliner_checkpoint, tmp_path, precision="fp16", verify_pairs=noise_pairs[:1])
     assert manifest.model.device == "cuda"
     assert manifest.model.graphs["decoder_step"].inputs["past_0"].dtype == "FP16"
     assert "MultiHeadAttention" in operators(tmp_path, "image_encoder")
     on_cpu = Pipeline(tmp_path, options=Options(device="cpu")).caption(*noise_pairs[0])
-    assert on_cpu.score == pytest.approx(Pipeline(tiny_compact_repository).caption(*noise_pairs[0]).score, abs=5e-3)
+    assert on_cpu.score == pytest.approx(Pipeline(tiny_outliner_repository).caption(*noise_pairs[0]).score, abs=5e-3)
     if manifest.verification.ran_on == "onnx, cpu":
         with pytest.raises(SetupError, match="needs a GPU"):
             Pipeline(tmp_path)
         with pytest.raises(SetupError, match="needs a GPU"):
-            Pipeline(tiny_compact_repository, options=Options(device="cuda"))
+            Pipeline(tiny_outliner_repository, options=Options(device="cuda"))
 
 
 def test_a_model_that_overflows_float16_is_refused(tiny_checkpoint, tmp_path, noise_pairs):

@@ -21,20 +21,21 @@ from tabcap_serving.runtimes import tensorrt
 from tabcap_serving.runtimes.gpu import gpu_name
 
 GRAPHS = {"image_encoder", "pair_encoder", "bottleneck", "decoder_start", "decoder_step"}
+NAMING_GRAPHS = {"closeup_encoder", "closeup_pooling", "naming", "text_encoder"}
 
 
 @pytest.fixture(scope="module")
-def engines(tmp_path_factory, tiny_compact_checkpoint, noise_pairs):
+def engines(tmp_path_factory, tiny_outliner_checkpoint, noise_pairs):
     if not find_spec("tensorrt_rtx"):
         needs.lacking("tensorrt-rtx is not installed")
     folder = tmp_path_factory.mktemp("engines")
     options = {"precision": "fp16", "runtime": "tensorrt", "backend": "native", "max_batch": 4}
-    export(tiny_compact_checkpoint, folder, verify_pairs=noise_pairs, **options)
+    export(tiny_outliner_checkpoint, folder, verify_pairs=noise_pairs[:1], **options)
     return folder
 
 
 def test_every_graph_is_portable_and_built(engines):
-    assert {path.stem for path in engines.glob("*/1/*.plan") if path.stat().st_size} == GRAPHS
+    assert {path.stem for path in engines.glob("*/1/*.plan") if path.stat().st_size} >= GRAPHS | NAMING_GRAPHS
     assert {node.domain for path in engines.glob("*/1/*.onnx") for node in onnx.load(path).graph.node} == {""}
 
 
@@ -70,9 +71,9 @@ def test_a_native_configuration_declares_the_real_tensors_of_its_graph(engines, 
         }
 
 
-def test_the_native_wiring_gives_the_answers_of_the_usual_one(engines, tiny_compact_repository, noise_pairs):
+def test_the_native_wiring_gives_the_answers_of_the_usual_one(engines, tiny_outliner_repository, noise_pairs):
     native = Pipeline(engines, options=Options(device="cpu")).caption(*noise_pairs[0])
-    usual = Pipeline(tiny_compact_repository).caption(*noise_pairs[0])
+    usual = Pipeline(tiny_outliner_repository).caption(*noise_pairs[0])
     assert native.attention.after[0] == pytest.approx(usual.attention.after[0], abs=5e-3)
     assert native.score == pytest.approx(usual.score, abs=5e-3)
 

@@ -60,11 +60,11 @@ def test_thinning_that_changes_the_answers_is_not_published(tiny_checkpoint, noi
     assert Repository(tmp_path).versions() == []
 
 
-def test_thinning_needs_the_users_pairs_and_tab4idc(tiny_checkpoint, tiny_compact_checkpoint, noise_pairs, tmp_path):
+def test_thinning_needs_the_users_pairs_and_tab4idc(tiny_checkpoint, tiny_outliner_checkpoint, noise_pairs, tmp_path):
     with pytest.raises(SetupError, match="needs --verify-pairs"):
         export(tiny_checkpoint, tmp_path, keep_patches=0.5)
     with pytest.raises(SetupError, match="is for TAB4IDC"):
-        export(tiny_compact_checkpoint, tmp_path, keep_patches=0.5, verify_pairs=noise_pairs)
+        export(tiny_outliner_checkpoint, tmp_path, keep_patches=0.5, verify_pairs=noise_pairs)
 
 
 def test_patches_that_agree_exactly_are_kept_in_the_same_order_by_every_runtime(tiny_checkpoint, tmp_path, monkeypatch):

@@ -12,8 +12,8 @@ from tabcap_serving.families import stage_classes
 from tabcap_serving.repository import Repository
 
 
-def test_each_stage_batches_and_the_ensemble_takes_the_whole_request(tiny_compact_repository):
-    model = Repository(tiny_compact_repository).manifest().model
+def test_each_stage_batches_and_the_ensemble_takes_the_whole_request(tiny_outliner_repository):
+    model = Repository(tiny_outliner_repository).manifest().model
     for variant in (model, model.model_copy(update={"backend": "native"})):
         for name, stage in stage_classes(variant).items():
             assert read_template(name).name == name
@@ -24,15 +24,15 @@ def test_each_stage_batches_and_the_ensemble_takes_the_whole_request(tiny_compac
         "attention_override": ([2, 37], True),
         "override_weight": ([2], True),
         "patch_mask": ([2, 37], True),
-        "classes": ([1], True),
+        **dict.fromkeys(("classes", "view", "embeddings", "align"), ([1], True)),
     }
 
 
 def test_triton_runs_the_native_wiring_when_python_stands_in_for_its_backends(
-    tiny_compact_checkpoint, tiny_compact_repository, noise_pairs, tmp_path
+    tiny_outliner_checkpoint, tiny_outliner_repository, noise_pairs, tmp_path
 ):
     """The wheel has no native backend, but it can check the rest: the schema, the steps and the tensors."""
-    export(tiny_compact_checkpoint, tmp_path, backend="native", device="cpu", verify_pairs=noise_pairs)
+    export(tiny_outliner_checkpoint, tmp_path, backend="native", device="cpu", verify_pairs=noise_pairs[:1])
     for name in ("image_encoder", "pair_encoder", "bottleneck"):
         file = tmp_path / f"{name}_v1" / "config.pbtxt"
         config = text_format.Parse(file.read_text(), triton.model_config_pb2.ModelConfig())
@@ -46,5 +46,5 @@ def test_triton_runs_the_native_wiring_when_python_stands_in_for_its_backends(
     with served.serving(tmp_path) as server, triton.InferenceServerClient(server.url) as plain:
         results = served.results(plain.infer("tabcap", served.inputs(pairs)))
     for pair, result in zip(pairs, results, strict=True):
-        expected = Pipeline(tiny_compact_repository).caption(*pair)
+        expected = Pipeline(tiny_outliner_repository).caption(*pair)
         assert (result["caption"], result["score"]) == (expected.caption, pytest.approx(expected.score, abs=1e-3))

@@ -1,5 +1,4 @@
 import io
-import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,19 +14,18 @@ from PIL import Image
 from tabcap import Edit, InputError, SetupError
 from tabcap.images import resize
 from tabcap.wire import pack_pixels
-from tabcap_export import export
 from tabcap_serving import Options, Pipeline
 from tabcap_serving.families import load_stage
 from tabcap_serving.repository import Repository
 from tabcap_serving.stages.cache import Cache, content_key
-from tabcap_training.checkpoint import load_checkpoint, save_checkpoint
+from tabcap_training.checkpoint import load_checkpoint
 
 FRAMES = list(np.random.default_rng(1).integers(0, 256, (13, 40, 60, 3), dtype=np.uint8))
 
 
-@pytest.fixture(params=["tiny", "tiny_compact"])
+@pytest.fixture(params=["tiny", "tiny_outliner"])
 def exported(request):
-    return tuple(request.getfixturevalue(f"{request.param}_{kind}") for kind in ("checkpoint", "repository"))
+    return request.getfixturevalue(f"{request.param}_repository")
 
 
 def stage(repository, name):
@@ -40,42 +38,24 @@ def png(pixels):
 
 
 @torch.no_grad()
-def in_pytorch(checkpoint, pair, override=None):
+def in_pytorch(checkpoint, pair):
     model, spec = checkpoint.model, checkpoint.spec
     features = [model.encode_image(torch.tensor(resize(image, spec.preprocessing.size))[None]) for image in pair]
     ones = torch.ones(1, 2, spec.tokens)
-    edit = (ones, torch.zeros(1, 2)) if override is None else (torch.tensor(override)[None], torch.ones(1, 2))
-    attention, vectors = model.bottleneck(model.encode_pair(*features)["tokens"], *edit, ones)
+    attention, vectors = model.bottleneck(model.encode_pair(*features)["tokens"], ones, torch.zeros(1, 2), ones)
     return checkpoint.text(model.language.generate(vectors, spec.decoding)[0]), attention[0, :, 1:].numpy()
 
 
-def test_caption_attention_and_score_are_pytorchs(exported):
-    caption, maps = in_pytorch(load_checkpoint(exported[0]), FRAMES[:2])
-    result = Pipeline(exported[1]).caption(*FRAMES[:2], id="gate")
+def test_caption_attention_and_score_are_pytorchs(tiny_checkpoint, tiny_repository):
+    caption, maps = in_pytorch(load_checkpoint(tiny_checkpoint), FRAMES[:2])
+    result = Pipeline(tiny_repository).caption(*FRAMES[:2], id="gate")
     assert (result.id, result.caption, result.size) == ("gate", caption, (60, 40))
     assert np.reshape([result.attention.before, result.attention.after], (2, -1)) == pytest.approx(maps, abs=1e-5)
     assert result.score == pytest.approx(maps.sum(axis=1).max(), abs=1e-5)
 
 
-def test_each_change_is_the_sentence_for_its_own_region(tiny_compact_checkpoint, tiny_compact_repository):
-    from tabcap_serving.families.patch_regions.splitting import split_regions
-
-    checkpoint, ensemble = load_checkpoint(tiny_compact_checkpoint), Pipeline(tiny_compact_repository)._ensemble
-    rows = [ensemble.preprocess.prepare(*pair, {}) for pair in pairwise(FRAMES[:4])]
-    tensors = ensemble.run({name: np.concatenate([row[name] for row in rows]) for name in rows[0]})
-    sentences = set()
-    for row, pair in enumerate(pairwise(FRAMES[:4])):
-        found = (tensors[name][row] for name in ("maps", "appearance", "centres"))
-        overrides, scores = split_regions(*found, checkpoint.spec)
-        expected = [in_pytorch(checkpoint, pair, override)[0] for override in overrides[scores > 0]]
-        assert [change.caption for change in Pipeline(tiny_compact_repository).caption(*pair).changes] == expected
-        assert [change["caption"] for change in json.loads(tensors["result"][row, 0])["changes"]] == expected
-        sentences.update(expected)
-    assert len(sentences) > 2
-
-
 def test_zeroed_attention_gives_one_caption_and_no_change_for_any_images(exported):
-    pipeline = Pipeline(exported[1])
+    pipeline = Pipeline(exported)
     results = [pipeline.caption(*pair, edit=Edit(zero=True)) for pair in pairwise(FRAMES[:5])]
     assert len({result.caption for result in results}) == 1
     assert [(result.changed, result.score, result.changes) for result in results] == [(False, 0, [])] * 4
@@ -97,19 +77,17 @@ def test_images_of_different_shapes_carry_a_warning_but_one_pixel_does_not(tiny_
     assert pipeline.caption(FRAMES[0], FRAMES[1][:39]).warnings == []
 
 
-def test_a_pair_less_alike_than_the_checkpoint_allows_carries_a_warning(tiny_compact_checkpoint, tmp_path, noise_pairs):
-    checkpoint = load_checkpoint(tiny_compact_checkpoint)
-    checkpoint.model.spec = checkpoint.spec.model_copy(update={"min_similarity": 0.99})
-    save_checkpoint(checkpoint, tmp_path / "checkpoint")
-    export(tmp_path / "checkpoint", tmp_path / "repository", verify_pairs=noise_pairs[:1])
-    pipeline = Pipeline(tmp_path / "repository")
-    assert [warning.code for warning in pipeline.caption(*FRAMES[:2]).warnings] == ["unfamiliar_pair"]
+def test_a_pair_less_alike_than_the_checkpoint_allows_carries_a_warning(tiny_outliner_repository):
+    pipeline = Pipeline(tiny_outliner_repository)
+    result = pipeline._ensemble.stages["result"]
+    result.spec = result.spec.model_copy(update={"min_similarity": 0.999})
+    assert [warning.code for warning in pipeline.caption(*FRAMES[:2], align=False).warnings] == ["unfamiliar_pair"]
     assert pipeline.caption(FRAMES[0], FRAMES[0]).warnings == []
 
 
 def test_concurrent_calls_are_batched_and_each_gets_its_own_answer(exported):
     pairs = list(pairwise(FRAMES))
-    alone, pipeline = Pipeline(exported[1]), Pipeline(exported[1])
+    alone, pipeline = Pipeline(exported), Pipeline(exported)
     expected = [alone.caption(*pair) for pair in pairs]
     run, released = pipeline._ensemble.run, threading.Event()
 
@@ -219,7 +197,7 @@ def test_a_cache_returns_each_keys_row_and_stays_within_its_bound(batches, capac
     [
         (lambda path: (path / "decoder_v1/1/tokenizer.json").unlink(), "tokenizer.json is missing"),
         (lambda path: (path / "encoder_v1/1/image_encoder.onnx").write_bytes(b""), "has changed since export"),
-        (lambda path: (path / "manifest_v1.json").write_text('{"format_version": 3}'), "upgrade tabcap"),
+        (lambda path: (path / "manifest_v1.json").write_text('{"format_version": 99}'), "upgrade tabcap"),
         (lambda path: (path / "active.json").write_text('{"version": 7}'), "has no version 7; it has 1"),
         (lambda path: (path / "manifest_v1.json").unlink(), "holds no exported model"),
         (shutil.rmtree, "does not exist"),

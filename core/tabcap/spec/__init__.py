@@ -1,6 +1,5 @@
 """What a checkpoint says about itself: architecture, preprocessing, decoding and how scores are read."""
 
-from dataclasses import replace
 from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
@@ -8,6 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from tabcap.documents import Document, Strict
 from tabcap.family import BOTTLENECK_GRAPHS, CAPTIONER_GRAPHS, Family
+from tabcap.spec.earlier import CompactSpec as CompactSpec
 from tabcap.spec.outliner import Category as Category
 from tabcap.spec.outliner import OutlinerSpec as OutlinerSpec
 from tabcap.spec.parts import Backbone as Backbone
@@ -62,25 +62,6 @@ class Tab4idcSpec(Strict):
     image_blocks: PositiveInt = 9
     joint_blocks: PositiveInt = 2
     language: LanguageSpec = LanguageSpec()
-
-
-class CompactSpec(Strict):
-    """A frozen DINOv2 and a position-by-position comparison, before the paper's bottleneck and decoder."""
-
-    family: ClassVar[Family] = replace(
-        Tab4idcSpec.family,
-        network="tabcap_training.models.compact:build",
-        categories="tabcap_serving.families.patch_regions.nouns:categories",
-    )
-
-    kind: Literal["compact"] = "compact"
-    backbone: Backbone = Backbone()
-    patch: PositiveInt = 14
-    width: PositiveInt = 96
-    blocks: PositiveInt = 2  # before the grouping; one more follows it
-    appearance_width: PositiveInt = 32
-    dropout: float = 0.1  # of the backbone's features
-    language: LanguageSpec = LanguageSpec(width=96, heads=4, hidden=256, layers=2, positions=16, dropout=0.0)
 
 
 class MccformersSpec(Strict):

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from tabcap.results import Change
-from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, tensor, texts
+from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, stack, tensor, texts
 from tabcap_serving.decoding.sentence import Sentence
 from tabcap_serving.families.wiring import Step, encoding_steps, step
 from tabcap_serving.repository import ServedModel
@@ -37,8 +37,7 @@ class ParagraphDecoder(GreedyDecoder):
         return Signature(inputs=model.graphs["decoder_start"].inputs, outputs=whole | _paragraph_tensors(model))
 
     def __call__(self, batch: Tensors) -> Tensors:
-        rows = [self._row(paragraph) for paragraph in self.generate({"tokens": batch["tokens"]})]
-        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        return stack([self._row(paragraph) for paragraph in self.generate({"tokens": batch["tokens"]})])
 
     def _row(self, paragraph: Sentence) -> Tensors:
         attention, logs = np.array(paragraph.steps["attention"]), np.array(paragraph.steps["log_probability"])

@@ -24,3 +24,9 @@ def patch_box(patches: np.ndarray, size: tuple[int, int]) -> Box | None:
     x, y = size[0] / patches.shape[1], size[1] / patches.shape[0]
     x0, y0 = min(round(columns.min() * x), size[0] - 1), min(round(rows.min() * y), size[1] - 1)
     return x0, y0, max(x0 + 1, round((columns.max() + 1) * x)), max(y0 + 1, round((rows.max() + 1) * y))
+
+
+def box_share(cells: np.ndarray) -> float:
+    """The area of the box around a grid's cells that are not zero, as a share of the grid."""
+    _, _, width, height = cv2.boundingRect((cells != 0).view(np.uint8))
+    return width * height / cells.size

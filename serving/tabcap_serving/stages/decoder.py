@@ -8,9 +8,9 @@ from tokenizers import Tokenizer
 
 from tabcap.ngrams import NGRAMS, Ngrams
 from tabcap.tensors import Signature, Tensors, tensor, texts
-from tabcap_serving.decoding import growing
 from tabcap_serving.decoding.fixed import FixedSteps
 from tabcap_serving.decoding.sentence import Sentence
+from tabcap_serving.earlier import growing
 from tabcap_serving.options import Options
 from tabcap_serving.repository import TOKENIZER, ServedModel
 from tabcap_serving.stages.base import Stage

@@ -6,7 +6,7 @@ from abc import abstractmethod
 import numpy as np
 
 from tabcap.results import Attention, Change, ModelRef, Notice, Result
-from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, row_count, tensor, texts
+from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, each_row, tensor, texts
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import Stage
 from tabcap_serving.stages.boxes import patch_box, strongest_region
@@ -50,7 +50,7 @@ class ResultStage(Stage):
         """Strongest first; asked only of a pair that has changed."""
 
     def __call__(self, batch: Tensors) -> Tensors:
-        results = [self._result({name: batch[name][index] for name in batch}) for index in range(row_count(batch))]
+        results = [self._result(row) for row in each_row(batch)]
         return {
             "caption": batch["sentence"],
             "attention": batch["maps"],

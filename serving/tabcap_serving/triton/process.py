@@ -84,7 +84,7 @@ class TritonProcess:
         """Triton reads the repository through links, which spare it two faults and need no right to write there.
 
         It starts its stubs through a shell without quoting, and waits for ever if a space has split the path. And it
-        wants a version folder even for an ensemble: release 1 left that empty, so git and object stores drop it.
+        wants a version folder even for an ensemble: in format 1 that is empty, so git and object stores drop it.
         """
         for name in {ENSEMBLE, *(config.parent.name for config in repository.glob("[!.]*/config.pbtxt"))}:
             (model := self.models / name).mkdir(exist_ok=True)

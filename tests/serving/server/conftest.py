@@ -12,11 +12,11 @@ def gate(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def two_versions(tmp_path_factory, tiny_compact_repository, tiny_checkpoint, noise_pairs, gate):
-    """Version 1 has regions and a 6×6 grid, version 2 neither. The first one's decoder can be held at `gate`."""
+def two_versions(tmp_path_factory, tiny_outliner_repository, tiny_checkpoint, noise_pairs, gate):
+    """Version 1 is an outliner with a 6×6 grid, whose decoder can be held at `gate`. Version 2 is TAB4IDC."""
     from tabcap_export import export
 
-    repository = shutil.copytree(tiny_compact_repository, tmp_path_factory.mktemp("served") / "repository")
+    repository = shutil.copytree(tiny_outliner_repository, tmp_path_factory.mktemp("served") / "repository")
     export(tiny_checkpoint, repository, verify_pairs=noise_pairs)
     gate.install(repository)
     return repository

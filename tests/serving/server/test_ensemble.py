@@ -33,7 +33,7 @@ def refusal(client, tensors, model="tabcap"):
 def test_it_is_a_triton_ensemble_of_separate_stages(plain):
     config = plain.get_model_config("tabcap").config
     assert (plain.get_server_metadata().name, config.platform) == ("triton", "ensemble")
-    steps = ["preprocess", "encoder", "bottleneck", "regions", "bottleneck", "decoder", "result"]
+    steps = ["preprocess", "encoder", "bottleneck", "regions", "bottleneck", "naming", "decoder", "result"]
     assert [step.model_name for step in config.ensemble_scheduling.step] == [f"{name}_v1" for name in steps]
     assert {tensor.name: list(tensor.dims) for tensor in config.input}["attention_override"] == [2, N]
 

@@ -162,7 +162,7 @@ def test_a_restart_follows_the_record_and_a_killed_launcher_leaves_nothing_behin
     repository = shutil.copytree(two_versions, tmp_path / "Zoë's models (new)")  # a name that a shell would trip on
     Repository(repository).activate(2)
     assert all(any(path.iterdir()) for path in repository.rglob("*") if path.is_dir())
-    for folder in (lost := list(repository.glob("tabcap*/1"))):  # empty in release 1, so git and S3 dropped them
+    for folder in (lost := list(repository.glob("tabcap*/1"))):  # empty in format 1, so git and S3 dropped them
         shutil.rmtree(folder)
     with command_serving(repository) as (launcher, addresses), Client(addresses["grpc"]) as client:
         assert client.caption(*PAIR).model.version == 2

@@ -95,6 +95,6 @@ def test_status_shows_versions_and_rates(server):
 
     with traffic(server):
         state = wait_until(state_with_traffic)
-    assert (state["ready"], state["model"], state["version"], state["versions"]) == (True, "tiny-compact", 1, [1, 2])
+    assert (state["ready"], state["model"], state["version"], state["versions"]) == (True, "tiny-outliner", 1, [1, 2])
     assert set(state["pairs_per_second"]) <= {"changed", "unchanged"}
     assert state["stages"]["decoder"]["pairs_per_batch"] >= 1

@@ -8,8 +8,9 @@ from pydantic import BaseModel
 from tabcap.results import Change, Transition
 from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, row_count, tensor, texts
 from tabcap_serving.decoding.sentence import Sentence
-from tabcap_serving.families.patch_regions.nouns import Noun, NounReader
-from tabcap_serving.families.patch_regions.splitting import split_regions
+from tabcap_serving.earlier.nouns import Noun, NounReader
+from tabcap_serving.earlier.splitting import split_regions
+from tabcap_serving.families.wiring import Step, attention_steps, second_pass, step
 from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import Stage
@@ -20,7 +21,7 @@ HINTS = ("appearance", "centres")  # only the compact model gives them
 
 
 class _Said(BaseModel):
-    """An element of `region_sentences`. Release 1's repositories wire no other tensor from the decoder's regions."""
+    """An element of `region_sentences`. Repositories of format 1 wire no other tensor from the decoder's regions."""
 
     caption: str
     noun: Noun | None
@@ -107,6 +108,16 @@ class RegionResult(BottleneckResult):
                 change.after_object = noun.object if change.after_box else None
             changes.append(change)
         return changes or super().changes(row, size, score)  # a score that was rounded up to the threshold
+
+
+def region_steps(model: ServedModel) -> list[Step]:
+    return [
+        *attention_steps(model),
+        step(model, "regions", Regions),
+        second_pass(model),
+        step(model, "decoder", RegionDecoder),
+        step(model, "result", RegionResult),
+    ]
 
 
 def _event(change: Change) -> Transition:

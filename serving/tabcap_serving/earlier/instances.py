@@ -6,6 +6,8 @@ each patch puts the centre of its own object, as shares of the image.
 
 import numpy as np
 
+from tabcap_serving.stages.boxes import box_share
+
 NEAR = 0.6  # in patches: centres this close are the same; under 1, since an unchanged patch names itself
 APART = 0.6  # two objects' centres lie a patch and this share of the group's breadth apart
 LEAST, SHARE = 1.5, 0.3  # an object has this many times the strongest patch, and this share of the largest object
@@ -22,11 +24,6 @@ def split_instances(group: np.ndarray, centres: np.ndarray | None) -> list[np.nd
     return [
         piece for weights in objects for piece in ([weights] if _is_one(weights, centres) else _cut_sprawl(weights))
     ]
-
-
-def box_area(weights: np.ndarray) -> float:
-    """As a share of the image."""
-    return float(np.prod(np.ptp(np.nonzero(weights), axis=1) + 1)) / weights.size
 
 
 def _separate(weights: np.ndarray, centres: np.ndarray) -> list[np.ndarray]:
@@ -52,7 +49,7 @@ def _is_one(weights: np.ndarray, centres: np.ndarray) -> bool:
 
 def _cut_sprawl(weights: np.ndarray) -> list[np.ndarray]:
     """A street of new houses joins into one group whose box says nothing of where: cut it where it is thinnest."""
-    area = box_area(weights)
+    area = box_share(weights)
     if area <= LARGE or np.count_nonzero(weights) / weights.size >= (SOLID if area > HUGE else SOLID / 2) * area:
         return [weights]
     axis = int(np.argmax(np.ptp(np.nonzero(weights), axis=1)))

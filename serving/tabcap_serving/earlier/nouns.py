@@ -11,7 +11,6 @@ from tokenizers import Tokenizer
 
 from tabcap.results import UNNAMED
 from tabcap.spec import ModelSpec
-from tabcap.wording import trained_plural
 from tabcap_serving.decoding.sentence import Sentence
 
 _ARTICLES, _VERBS = ("a", "an"), ("has", "have")
@@ -30,7 +29,7 @@ class NounReader:
         vocabulary = tokenizer.get_vocab()
         grammar = {*_ARTICLES, *_VERBS, *_OTHER_WORDS.split()}
         words = [word for word in sorted(vocabulary) if word not in grammar and word[0].isalnum()]
-        singular = {trained_plural(word): word for word in words}
+        singular = {_trained_plural(word): word for word in words}
         self._nouns = {vocabulary[word]: singular.get(word, word) for word in words}
         self._articles, self._verbs = ({vocabulary.get(word) for word in kind} for kind in (_ARTICLES, _VERBS))
 
@@ -53,3 +52,12 @@ class NounReader:
 
 def categories(spec: ModelSpec, tokenizer: Tokenizer) -> tuple[str, ...]:
     return NounReader(tokenizer).categories() if spec.regions else ()
+
+
+def _trained_plural(noun: str) -> str:
+    """As it stands in such a checkpoint's vocabulary."""
+    if noun == "person":
+        return "people"
+    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
+        return noun[:-1] + "ies"
+    return noun + ("es" if noun.endswith(("s", "x", "ch", "sh")) else "s")

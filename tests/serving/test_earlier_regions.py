@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tabcap.spec import CompactSpec, ModelSpec, Regions
-from tabcap_serving.families.patch_regions.nouns import NounReader
-from tabcap_serving.families.patch_regions.splitting import split_regions
+from tabcap_serving.earlier.nouns import NounReader
+from tabcap_serving.earlier.splitting import split_regions
 from tabcap_serving.stages.boxes import patch_box
 from tabcap_serving.stages.decoder import Sentence
 from tabcap_training.vocabulary import word_tokenizer

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 
 from tabcap.spec import ModelSpec
-from tabcap_serving.families.patch_regions.instances import box_area, split_instances
+from tabcap_serving.earlier.instances import split_instances
+from tabcap_serving.stages.boxes import box_share
 
 # Among several changes, two look-alikes far apart are as likely to be two objects as one that moved.
 CROWDED_MOVE_AREA = 0.2
@@ -81,7 +82,7 @@ def _merge_down(regions: list[_Region], limit: int) -> list[_Region]:
         weakest, own = regions.pop(weak), sides.pop(weak)
         alike = [index for index, other in enumerate(sides) if other == own] or range(len(regions))
         merged = {index: _union(regions[index] + weakest) for index in alike}
-        nearest = min(merged, key=lambda index: box_area(np.sum([blob.weights for blob in merged[index]], axis=0)))
+        nearest = min(merged, key=lambda index: box_share(np.sum([blob.weights for blob in merged[index]], axis=0)))
         regions[nearest] = merged[nearest]
     return regions
 
@@ -101,7 +102,7 @@ def _join_moves(gone: list[_Blob], come: list[_Blob], appearance: np.ndarray | N
                 likeness = float((first.weights * second.weights).any())
             else:
                 likeness = float(first.appearance(appearance) @ second.appearance(appearance))
-            area = box_area(first.weights + second.weights)
+            area = box_share(first.weights + second.weights)
             plausible = (
                 len(gone) == len(come) == 1 or area <= CROWDED_MOVE_AREA or (first.weights * second.weights).any()
             )

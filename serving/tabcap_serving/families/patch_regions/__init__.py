@@ -1,1 +1,0 @@
-"""Regions cut from the attention's patches by fixed rules, for checkpoints that have no learnt outlines."""
