@@ -17,7 +17,7 @@ from tabcap.results import Change, Result
 from tabcap.wording import several
 
 MAX_MIB = 1
-_BULLET_OR_REMARK = re.compile(r"^\s*([-*•]|\d+[.):])\s+|(^\s*#|\s#\s).*")
+_BULLET_OR_REMARK = re.compile(r"^\s*([-*•]|\d+[.):])\s+|(^\s*#|\s#\s|^```).*")
 _SEPARATORS = re.compile(r"[,;\t\r\n，；、､]")
 _NUMBERED = re.compile(r"[(（]?(\d{1,3})[\s.):,．）：–-]+(\D.*)")
 _HEADINGS = ("classname", "name", "names", "class", "classes", "label", "labels", "object", "objects", "category")
