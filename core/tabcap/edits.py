@@ -4,14 +4,22 @@ import math
 from typing import Self
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
-from tabcap.documents import Document
+from tabcap.documents import Document, Strict
 from tabcap.errors import InputError
 from tabcap.results import PatchValues
 
 Rectangle = tuple[float, float, float, float]
 SUM_TOLERANCE = 1e-3  # a map that came back from the service, rounded, must be accepted as an override
+
+
+class MadeFor(Strict):
+    """The pair on which an edit was drawn."""
+
+    names: tuple[str, str]
+    pixels: str
+    """A hash of both images."""
 
 
 class Edit(Document):
@@ -27,6 +35,7 @@ class Edit(Document):
     before: PatchValues | None = None
     after: PatchValues | None = None
     zero: bool = False
+    made_for: MadeFor | None = Field(default=None, exclude_if=lambda value: value is None)
 
     @field_validator("focus", "ignore")
     @classmethod
