@@ -69,7 +69,7 @@ def main() -> None:
     with TemporaryDirectory(dir=options.out.parent) as scratch:
         work, trained = Path(scratch), TRAINED if TRAINED.exists() else None
         plan = served.Plan(write_pairs(work), (1, 4) if options.rehearse else LEVELS["cuda"], options.seconds, True)
-        checkpoints = options.checkpoint or [checkpoint_for(name, work, trained) for name in ("b16", "compact")]
+        checkpoints = options.checkpoint or [checkpoint_for(name, work, trained) for name in ("b16", "bundled")]
         for number, checkpoint in enumerate(checkpoints, 1):
             model, reference = f"{number} {checkpoint.name}", work / f"{number}-cpu"
             if not check(f"{model}, CPU: export", _export, checkpoint, reference, "fp32", "onnx", "cpu"):

@@ -7,7 +7,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from benchmarks.load import Figures
 
-TITLES = {"b16": "TAB4IDC B/16", "b32": "TAB4IDC B/32", "compact": "compact (bundled)"}
+TITLES = {"b16": "TAB4IDC B/16", "b32": "TAB4IDC B/32", "bundled": "the bundled model"}
 COLOURS = {"fp32 onnx": "#0072b2", "int8 onnx": "#d55e00", "fp16 onnx": "#009e73", "fp16 tensorrt": "#cc79a7"}
 WAYS = {"in_process": ("in process", "-"), "grpc": ("gRPC", "--")}
 

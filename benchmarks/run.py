@@ -119,7 +119,7 @@ def _measure(
         figures |= {name: measured[variant, name] for name in ways}
         if variant.device == "cpu" and variant.precision != "int8":
             figures["reuse"] = served.reuse(repository, plan)
-        if variant.model == "compact":
+        if variant.model == "bundled":
             figures["batch_command"] = served.batch_command(repository, plan)
         runs.append(figures)
     return measured.get("baseline"), runs

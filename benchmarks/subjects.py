@@ -26,7 +26,7 @@ from tabcap_training.models import build_model
 from tabcap_training.models.network import TabNetwork
 
 PATCHES = {"b16": 16, "b32": 32}
-MODELS = (*PATCHES, "compact")
+MODELS = (*PATCHES, "bundled")
 CAPTION_TOKENS = 16
 TRAINED = Path("build/papers/tab4idc/checkpoint")  # where `benchmarks.papers` leaves it
 SHIFTS = 12  # 432 pairs: more than any cache holds by default, so going round them never hits one

@@ -42,7 +42,7 @@ def _targets(run: Figures, results: Figures) -> Iterator[Figures]:
     if served := run.get("grpc"):
         yield _at_least("gRPC throughput, share of in-process", throughput(served) / throughput(local), 0.85)
         yield _at_most("gRPC latency, ms above in-process", latency(served) - latency(local), 25)
-        if run["model"] == "compact":
+        if run["model"] == "bundled":
             yield _at_most("the whole server's memory, MB", served["peak_memory_mb"], 2000)
     if batch := run.get("batch_command"):
         rate = 100 * batch["pairs_per_second"] / batch["numpy_gflops"]

@@ -8,18 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from tabcap.bundled import BUNDLED_CHECKPOINT, RELEASE_1_CHECKPOINT
+from tabcap.bundled import BUNDLED_CHECKPOINT
 from tabcap.captioner import Captioner
 from tabcap.errors import SetupError
-from tabcap.fingerprints import checkpoint_hash, fingerprint
+from tabcap.fingerprints import checkpoint_hash
 from tabcap_cli.console import say
-
-if TYPE_CHECKING:
-    from tabcap_serving.repository import Precision
 
 Url = Annotated[str | None, typer.Option("--url", metavar="HOST:PORT", help="Call this server.")]
 RepositoryOption = Annotated[
@@ -54,31 +51,15 @@ def _share_one_heap() -> None:
         ctypes.CDLL(None).mallopt(-8, 1)  # M_ARENA_MAX
 
 
-def earlier_bundled_repository(out: Path) -> Path | None:
-    """The repository of release 1's bundled model, if the job in `out` began with that model."""
-    from tabcap_clients.jobs.journal import Run
-
-    try:
-        used = Run.read(out / "run.json").model.get("fingerprint")
-    except SetupError:  # there is no job yet, or the job will say what is wrong with the folder
-        return None
-    for precision in ("int8", "fp32"):
-        if used == fingerprint(checkpoint_hash(RELEASE_1_CHECKPOINT), precision):
-            say(f"{out} began with release 1's model and goes on with it. For today's model, choose another --out.")
-            return cached_repository(RELEASE_1_CHECKPOINT, precision)
-    return None
-
-
 def bundled_repository() -> Path:
-    return cached_repository(BUNDLED_CHECKPOINT, None)
-
-
-def cached_repository(checkpoint: Path, precision: "Precision | None") -> Path:
     """A repository in the user's cache, exported on first use and again if it is damaged."""
     from platformdirs import user_cache_path
 
+    from tabcap_serving.repository import ServedModel
+
     cache = Path(os.environ.get("TABCAP_CACHE") or user_cache_path("tabcap"))
-    folder = cache / f"compact-{version('tabcap')}-{fingerprint(checkpoint_hash(checkpoint), precision or '')[:12]}"
+    weights = checkpoint_hash(BUNDLED_CHECKPOINT)[:12]
+    folder = cache / f"bundled-{version('tabcap')}-format{ServedModel.NEWEST}-{weights}"
     if not _is_whole(folder):
         say(f"Exporting the bundled model to {folder}; this is done once.")
         from filelock import FileLock
@@ -89,7 +70,7 @@ def cached_repository(checkpoint: Path, precision: "Precision | None") -> Path:
         with FileLock(f"{folder}.lock"):
             if not _is_whole(folder):  # another process may have held the lock to do just this
                 shutil.rmtree(folder, ignore_errors=True)
-                export(checkpoint, folder, precision=precision, progress=lambda message: say(f"  {message}"))
+                export(BUNDLED_CHECKPOINT, folder, progress=lambda message: say(f"  {message}"))
     return folder
 
 
