@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tabcap import Change
-from tabcap_clients.jobs.cameras.scene.merging import Sighting, group_sightings
-from tabcap_clients.jobs.tiling import tile_starts
+from tabcap_clients.jobs.tiling import Sighting, group_sightings, tile_starts
 
 LEFT, RIGHT = (0, 0, 256, 256), (192, 0, 448, 256)
 
