@@ -18,6 +18,7 @@ from tabcap_clients.jobs.store import FILE, Store
 def claim_folder(out: Path, run: Run, overwrite: bool = False, any_settings: bool = False) -> Iterator[Store]:
     """The store, for this run alone to answer into. `overwrite` discards the answers, but no id and no verdict."""
     out.mkdir(parents=True, exist_ok=True)
+    _make_private(out, run)
     with _locked(out):
         if not overwrite and not (out / FILE).exists():
             _refuse_others_files(out, run)
@@ -51,6 +52,8 @@ def open_folder(out: Path, write: bool = False) -> Iterator[Store]:
         if write:
             raise SetupError(f"an older tabcap is still writing to {out}; stop it first")
         address = ""
+    if address is None and not (out / FILE).exists() and (run := earlier_run(out)):
+        _make_private(out, run)
     with Store(out, address) as store:
         if not store.read("run") and (run := earlier_run(out)):
             migrate(store, run)
@@ -86,6 +89,14 @@ def _is_locked(out: Path) -> bool:
     with suppress(SetupError), _locked(out):
         return False
     return True
+
+
+def _make_private(out: Path, run: Run) -> None:
+    """Once, so that the owner can open it to others later; and never a folder that holds other things."""
+    is_the_jobs = (out / RUN_FILE).exists() or not any(out.iterdir())
+    if publisher_of(run.command).private and is_the_jobs and not (out / FILE).exists():
+        with suppress(PermissionError):  # another user's folder, or a mount without modes
+            out.chmod(0o700)
 
 
 def _refuse_others_files(out: Path, run: Run) -> None:

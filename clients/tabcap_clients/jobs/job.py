@@ -33,8 +33,9 @@ OUTAGE = 16  # pairs in a row that the server left unanswered, after which the r
 class Task(Generic[R]):
     row: R
     """Its id, its key, and what else it says whether or not the work succeeds."""
-    work: Callable[[R, Captioner, Pictures], R]
-    """Answers the row, on any thread. A `TabcapError` makes it an error row, and a `SetupError` ends the job."""
+    work: Callable[[R, Captioner, Pictures], R] | None = None
+    """Answers the row, on any thread. A `TabcapError` makes it an error row, and a `SetupError` ends the job.
+    None if the source has answered and stored the row itself."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Source(ABC, Generic[R]):
 
     @abstractmethod
     def tasks(self, workspace: Workspace[R]) -> Iterator[Task[R] | R]:
-        """Drawn on a thread of their own, a little ahead of their answers. A row is one that needs no more work."""
+        """Drawn on a thread of their own, a little ahead of their answers. A bare row is one that is stored already."""
 
     def events(self, row: R | None, workspace: Workspace[R]) -> Iterable[BaseModel]:
         """What became known with this row. It is given every row in order, new or reused, and None at the end."""
@@ -162,23 +163,29 @@ def _answers(
 
     def answer(task: Task[R] | R) -> tuple[R, bool, TabcapError | None]:
         if not isinstance(task, Task):
-            return task, workspace.answers.get(task.id) == task, None
+            if workspace.answers.get(task.id) != task:  # TRANSITIONAL
+                workspace.answers.put(task)
+                return task, False, None
+            return task, True, None
+        if task.work is None:
+            return task.row, False, None
         earlier = workspace.answers.get(task.row.id)
         if earlier and is_reusable(earlier, task.row):
             return earlier, True, None
         with metrics.seconds.time():
             try:
-                return task.work(task.row, runner, workspace.pictures), False, None
+                row, failure = task.work(task.row, runner, workspace.pictures), None
             except SetupError:
                 raise
             except TabcapError as error:
-                return task.row.failed(error), False, error
+                row, failure = task.row.failed(error), error
+        workspace.answers.put(row)
+        return row, False, failure
 
     unanswered = 0
     with closing(runner.map(answer, source.tasks(workspace))) as answers:
         for row, reused, failure in answers:
             if not reused:
-                workspace.answers.put(row)
                 metrics.pairs.labels(row.status).inc()
             if isinstance(failure, ServiceError):
                 unanswered += 1

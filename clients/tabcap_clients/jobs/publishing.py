@@ -52,6 +52,8 @@ class Publisher(ABC, Generic[R]):
     row_type: type[R]
     files: ClassVar[Sequence[str]] = ()
     """What it writes besides the results and the report."""
+    private: ClassVar[bool] = False
+    """Only its owner may read the folder."""
 
     def __init__(self, store: Store) -> None:
         run = store.load("run", Run)
