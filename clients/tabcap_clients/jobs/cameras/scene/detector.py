@@ -13,9 +13,18 @@ from tabcap.results import Attention, Box
 from tabcap.wording import label
 from tabcap_clients.jobs.boxes import centre, longer_side
 from tabcap_clients.jobs.cameras.scene.areas import ignored_pixels
-from tabcap_clients.jobs.cameras.scene.merging import BOXES, Sighting, group_sightings, merge_changes, mosaic
 from tabcap_clients.jobs.rows import heat
-from tabcap_clients.jobs.tiling import FILL, OVERLAP, tile_starts, visible_patches
+from tabcap_clients.jobs.tiling import (
+    FILL,
+    OVERLAP,
+    Sighting,
+    group_sightings,
+    merge_changes,
+    mosaic,
+    placed,
+    tile_starts,
+    visible_patches,
+)
 from tabcap_clients.reports.pictures import shrink
 
 MOST_MAGNIFIED = 2.5  # a crop is enlarged by no more than this, since blur is nothing that the model knows
@@ -72,19 +81,19 @@ class Detector:
         if windows == [(0, 0, *size)]:
             return self._caption(before, after, windows[0])
         with ThreadPoolExecutor(self._concurrency) as pool:
-            placed = list(zip(windows, pool.map(lambda one: self._caption(before, after, one), windows), strict=True))
-        sightings = [Sighting(window, change) for window, result in placed for change in result.changes]
+            answers = list(zip(windows, pool.map(lambda one: self._caption(before, after, one), windows), strict=True))
+        sightings = [Sighting(window, change) for window, result in answers for change in result.changes]
         changes = [merge_changes([sightings[at].change for at in group]) for group in group_sightings(sightings)]
-        window, strongest = max(placed, key=lambda tile: tile[1].score)
+        window, strongest = max(answers, key=lambda tile: tile[1].score)
         fields = {
             "caption_window": window,
             "changes": sorted(changes, key=lambda change: -change.score),
-            "warnings": list({notice.code: notice for _, result in placed for notice in result.warnings}.values()),
+            "warnings": list({notice.code: notice for _, result in answers for notice in result.warnings}.values()),
         }
         if strongest.attention:
             cells, sides = round(self._model.grid * size[0] / (window[2] - window[0])), {}
             for side in ("before", "after"):
-                maps = [(one, heat(getattr(result.attention, side))) for one, result in placed if result.attention]
+                maps = [(one, heat(getattr(result.attention, side))) for one, result in answers if result.attention]
                 values = mosaic(maps, (0, 0, *size), (cells, cells)).astype(np.float64)
                 # As in one tile's map, the cells add up to the patch mass, which `heat` made the peak.
                 sides[side] = (values * values.max() / max(values.sum(), 1e-9)).tolist()
@@ -110,18 +119,5 @@ class Detector:
         visible = self._layout.visible(window)
         edit = None if visible.all() or not self._model.editable else Edit(visible=visible.tolist())
         result = self._captioner.caption(first, second, edit=edit)
-        changes = [_placed(change, window[0], window[1]) for change in result.changes]
+        changes = [placed(change, result.size, window) for change in result.changes]
         return result.model_copy(update={"changes": changes, "size": self._layout.size})
-
-
-def _placed(change: Change, left: int, top: int) -> Change:
-    fields: dict[str, object] = {"label": label(change)}
-    for name in BOXES:
-        if box := getattr(change, name):
-            fields[name] = box[0] + left, box[1] + top, box[2] + left, box[3] + top
-    if change.outline:
-        fields["outline"] = [
-            [[(round(x + left, 1), round(y + top, 1)) for x, y in ring] for ring in polygon]
-            for polygon in change.outline
-        ]
-    return change.model_copy(update=fields)
