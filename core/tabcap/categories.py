@@ -14,7 +14,7 @@ OTHER = "other"
 CLOUD = "cloud"
 """A cover to the model, and the category `other` to a caller."""
 
-COVERS = (CLOUD, "building", "road", "water", "vegetation", "bare ground", "field")
+COVERS = (CLOUD, "building", "vehicle", "road", "water", "vegetation", "bare ground", "field")
 """Each leads those after it: a house on a meadow is a building that appeared, not a field that disappeared."""
 
 

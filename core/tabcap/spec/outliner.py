@@ -56,6 +56,8 @@ class OutlinerSpec(Strict):
     taps: tuple[PositiveInt, ...] = (3, 6, 9)  # the blocks whose features are compared
     patch: PositiveInt = 14
     cells: PositiveInt = 4  # of the masks, along a patch's side
+    footprints: tuple[str, ...] = ()
+    """The categories of land whose things are outlined on each date by itself, at twice the masks' resolution."""
     width: PositiveInt = 96
     blocks: PositiveInt = 5
     appearance_width: PositiveInt = 32

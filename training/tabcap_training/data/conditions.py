@@ -8,15 +8,17 @@ import numpy as np
 from tabcap_training.data.cutouts import log_uniform
 from tabcap_training.data.nuisance import smooth_noise
 from tabcap_training.data.scene import View
+from tabcap_training.data.shadows import sunlit, wet
 
 _LIGHTS = {"day": 0.52, "infrared": 0.14, "dusk": 0.08, "thermal": 0.06, "switched": 0.2}
 
 
-def weathered(views: list[View], rng: np.random.Generator) -> list[View]:
+def weathered(views: list[View], rng: np.random.Generator, *, outdoors: bool = False) -> list[View]:
     """The views of one scene, under one sky, through one lens, at different times."""
     size = len(views[0].pixels)
-    light = str(rng.choice(list(_LIGHTS), p=list(_LIGHTS.values())))
-    wet, windy, lamps, shaky, stamped = rng.random(5) < (0.2, 0.25, 0.25, 0.3, 0.2)
+    light = "day" if outdoors and rng.random() < 0.6 else str(rng.choice(list(_LIGHTS), p=list(_LIGHTS.values())))
+    sunny = rng.random() < (0.75 if outdoors else 0.35)
+    rainy, windy, lamps, shaky, stamped = rng.random(5) < (0.2, 0.25, 0.25, 0.3, 0.2)
     swaying = np.clip(1.5 * smooth_noise(rng, size, 3) + rng.uniform(-0.8, 0.8), 0, 1)
     sensor, corner = int(rng.integers(2**32)), (int(rng.integers(size // 2)), int(rng.choice([9, size - 4])))
     shown = []
@@ -26,6 +28,10 @@ def weathered(views: list[View], rng: np.random.Generator) -> list[View]:
         if windy:
             x = np.where(things[..., None], x, _swayed(x, swaying, rng))
         now = str(rng.choice(["day", "infrared", "dusk"], p=[0.4, 0.4, 0.2])) if light == "switched" else light
+        if now == "day" and sunny and rng.random() < 0.75:
+            x = sunlit(x, rng)
+        if rainy and rng.random() < 0.4:
+            x = wet(x, rng)
         if now == "thermal":
             x = _thermal(x, things, np.random.default_rng(sensor))
         elif now != "day":
@@ -33,7 +39,7 @@ def weathered(views: list[View], rng: np.random.Generator) -> list[View]:
             x = x + rng.standard_normal((size, size, 1), np.float32) * np.float32(rng.uniform(0, 0.025))
         if lamps and rng.random() < 0.6:
             x = _lit(x, rng)
-        if wet and rng.random() < 0.8:
+        if rainy and rng.random() < 0.8:
             x = _rained(x, rng)
         pixels: np.ndarray = (x * 255).clip(0, 255).astype(np.uint8)
         warp = shake(size, 5 if shaky else 0.3, rng)

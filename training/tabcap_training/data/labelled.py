@@ -44,7 +44,7 @@ class Folder(Strict):
     split: Literal["train", "held-back"] | None = None
     """By default the last 15% by name is held back: neighbours in time or space then stay on one side."""
     plain: bool = False
-    """The folder holds nothing but tiles of one land cover, which is the class of "*"."""
+    """The folder holds nothing but tiles of one land cover, which is the class of "*", or unchanged pairs."""
     max_side: PositiveInt | None = None
     """Larger images are shrunk to this, since all are held in memory."""
 
@@ -89,7 +89,8 @@ class Labelled:
     @cached_property
     def covers(self) -> list[np.ndarray]:
         """The land cover of each date, from `cover_a/` and `cover_b/` beside the labels; 0 without them."""
-        assert self.mask_path is not None
+        if self.mask_path is None:
+            return [self.mask, self.mask]
         paths = (self.mask_path.parent.with_name(f"cover_{side}") / self.mask_path.name for side in "ab")
         return [self._laid_on(read_mask(path), path) if path.exists() else 0 * self.mask for path in paths]
 
@@ -178,6 +179,8 @@ def read_folder(folder: Folder, notes: Notes | None = None) -> list[Labelled]:
     records: list[dict]
     if first and second and labels:
         records = [{"path": a, "later_path": b, "mask_path": m} for a, b, m in partners(first, second, labels)]
+    elif first and second and folder.plain:
+        records = [{"path": a, "later_path": b} for a, b in partners(first, second)]
     elif images and masks and images_in(masks) and "instances.json" not in inside:
         records = _masked(images, masks, notes)
         if "annotations" in inside:

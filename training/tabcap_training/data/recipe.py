@@ -21,7 +21,7 @@ from tabcap_training.data.geometry import facts
 from tabcap_training.data.labelled import Folder, Labelled, read_folder
 from tabcap_training.data.labels.notes import Notes
 from tabcap_training.data.pairs import HEADER, Header, Pair, Split, read_pairs, write_pairs
-from tabcap_training.data.scene import Scene, changes_between
+from tabcap_training.data.scene import Scene
 from tabcap_training.data.sources import SOURCES, USE_GROUND
 from tabcap_training.data.wording import paper_captions
 
@@ -82,6 +82,8 @@ def _read_folders(recipe: Recipe) -> dict[str, list[Labelled]]:
     for name, folder in recipe.folders.items():
         path, notes = recipe.root / folder.path, Notes()
         kinds = {source.kind for source in recipe.sources if name in source.folders}
+        if not kinds:
+            continue
         needed = kinds - USE_GROUND or ("overhead" in kinds and folder.classes)
         try:
             images[name] = found = read_folder(folder.model_copy(update={"path": path}), notes)
@@ -130,9 +132,8 @@ def _store(
     for view, path in zip(scene.views, paths, strict=True):
         picture = Image.fromarray(nuisance.disturb(view.pixels, strength, rng, shifted=view.warp is None))
         picture.save(out / path, quality=nuisance.jpeg_quality(strength, rng))
-    for indices in itertools.combinations(range(len(paths)), 2):
-        first, second = rng.permutation(indices)
-        if (changes := changes_between(scene.views[first], scene.views[second], scene.clear)) is not None:
+    for first, second, changes in scene.pairs(rng):
+        if changes is not None:
             pair = Pair(
                 id=f"{name}-{first}{second}",
                 before=paths[first],

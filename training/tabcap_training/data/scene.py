@@ -1,6 +1,8 @@
 """A scene is a few views of one place. Any two make a pair, whose labels follow from what each view shows."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import combinations
 
 import cv2
 import numpy as np
@@ -51,6 +53,14 @@ class Scene:
     clear: float = CLEAR
     disturbance: tuple[float, float, float] = (0.25, 0.35, 0.4)
     """The odds that its views are relit and degraded slightly, moderately and strongly."""
+
+    def pairs(self, rng: np.random.Generator) -> Iterator[tuple[int, int, tuple[LabelledChange, ...] | None]]:
+        """Each two views in a random order, with their changes. A lone view meets itself, and lists its things."""
+        if len(self.views) == 1:
+            yield 0, 0, changes_between(View(self.views[0].pixels), self.views[0], self.clear)
+        for indices in combinations(range(len(self.views)), 2):
+            first, second = rng.permutation(indices)
+            yield first, second, changes_between(self.views[first], self.views[second], self.clear)
 
 
 def changes_between(before: View, after: View, clear: float = CLEAR) -> tuple[LabelledChange, ...] | None:

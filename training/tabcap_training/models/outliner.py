@@ -7,12 +7,12 @@ from torch.nn import functional as F
 from tabcap.findings import FINDING_IDS
 from tabcap.spec import ModelSpec, OutlinerSpec
 from tabcap_training.models.bottleneck import Bottleneck
-from tabcap_training.models.compact import CLS_BIAS
 from tabcap_training.models.language import LanguageModel
 from tabcap_training.models.network import TabNetwork
 from tabcap_training.models.outlining import OutliningComparison, PatchFeatures, swapped
 from tabcap_training.models.siglip import Siglip
 
+CLS_BIAS = 5.0  # about ln(patches): an untrained map starts half on CLS
 CONTRAST = 0.5  # of the other date's embedding is taken away, and with it the surroundings that both share
 DOUBT = 0.01  # added to each chance that the bottleneck gives, since it is far too sure on cameras that it never saw
 

@@ -10,26 +10,31 @@ from torch.nn import functional as F
 from tabcap.spec import OutlinerSpec
 from tabcap_training.models.blocks import Mlp
 from tabcap_training.models.dinov2 import Dinov2
+from tabcap_training.models.footprints import CELLS, FootprintHead
 
 DETAIL = 16  # channels at the masks' resolution
 
 
 class PatchFeatures(Dinov2):
-    """Each patch's features from several depths, followed by its own colours at the masks' resolution."""
+    """Each patch's features from several depths, followed by its own colours at the masks' and footprints' sizes."""
 
     shrink: Tensor
 
     def __init__(self, spec: OutlinerSpec, grid: int) -> None:
         super().__init__(spec.backbone, spec.patch, grid, spec.taps)
-        shares = (
-            torch.eye(spec.cells).repeat_interleave(spec.patch, 1).view(spec.cells, spec.patch, -1).sum(-1) / spec.patch
-        )
-        kernel = torch.einsum("yi,xj,cd->yxcdij", shares, shares, torch.eye(3))
-        self.register_buffer("shrink", kernel.flatten(0, 2).contiguous(), persistent=False)
+        kernels = [_shrinking(spec.patch, cells) for cells in (spec.cells, *([CELLS] if spec.footprints else []))]
+        # The cache of features is named by the persistent weights, and must tell the two layouts apart.
+        self.register_buffer("shrink", torch.cat(kernels), persistent=bool(spec.footprints))
 
     def forward(self, images: Tensor) -> Tensor:
         colours = F.conv2d(images, self.shrink, stride=self.patches.stride).flatten(2).transpose(1, 2)
         return torch.cat([super().forward(images), colours], dim=-1)
+
+
+def _shrinking(patch: int, cells: int) -> Tensor:
+    """The kernel that gives the mean colour of each of a patch's cells."""
+    shares = torch.eye(cells).repeat_interleave(patch, 1).view(cells, patch, -1).sum(-1) / patch
+    return torch.einsum("yi,xj,cd->yxcdij", shares, shares, torch.eye(3)).flatten(0, 2)
 
 
 class ContextBlock(nn.Module):
@@ -99,6 +104,7 @@ class OutliningComparison(nn.Module):
         self.blocks = nn.Sequential(*(ContextBlock(spec.width, grid) for _ in range(spec.blocks)))
         self.norm = nn.LayerNorm(spec.width)
         self.masks = MaskHead(spec, grid)
+        self.footprints = FootprintHead(spec, features * len(spec.taps), grid) if spec.footprints else None
         self.kinds = nn.Linear(spec.width, len(spec.categories))
         self.land = nn.Linear(spec.width, 1)
         self.cls = nn.Parameter(torch.randn(spec.width))
@@ -107,11 +113,20 @@ class OutliningComparison(nn.Module):
         self.register_buffer("far", 2.0 * (torch.cdist(cells, cells, p=torch.inf) > 1), persistent=False)
 
     def forward(self, before: Tensor, after: Tensor) -> dict[str, Tensor]:
+        """What `compared` gives, and any `footprints` [batch, 2, kinds + 1, side, side]."""
+        encoded = self.compared(before, after)
+        if self.footprints:
+            dates = [self.footprints(*self.footprints.laid_out(features)) for features in (before, after)]
+            encoded["footprints"] = torch.stack(dates, dim=1)
+        return encoded
+
+    def compared(self, before: Tensor, after: Tensor) -> dict[str, Tensor]:
         """`tokens` [batch, 2, N, width], and what the regions are made from. All but `appearance` are logits.
 
         `masks` is [batch, 2, side, side, 2]; `kinds` [batch, 2, patches, categories] parts a house from its road;
         `land` [batch, 1] says that the pair is seen from above.
         """
+        before, after = before[..., : sum(self.sizes)], after[..., : sum(self.sizes)]
         (*depths, colours), (*later_depths, later_colours) = (x.split(self.sizes, dim=-1) for x in (before, after))
         # The features are layer-normed, so these are cosines. A patch that matches a neighbour was only shifted.
         in_place = [(first * second).mean(-1) for first, second in zip(depths, later_depths, strict=True)]

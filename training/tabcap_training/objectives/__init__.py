@@ -6,6 +6,9 @@ from pydantic import Field
 
 from tabcap_training.objectives.captioning import CaptioningConfig
 from tabcap_training.objectives.contrastive import ContrastiveConfig
+from tabcap_training.objectives.footprints import FootprintsConfig
 from tabcap_training.objectives.grounded import GroundedConfig
 
-ObjectiveConfig = Annotated[GroundedConfig | ContrastiveConfig | CaptioningConfig, Field(discriminator="kind")]
+ObjectiveConfig = Annotated[
+    GroundedConfig | ContrastiveConfig | CaptioningConfig | FootprintsConfig, Field(discriminator="kind")
+]

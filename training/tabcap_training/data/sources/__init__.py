@@ -9,8 +9,10 @@ from tabcap_training.data.labelled import Labelled
 from tabcap_training.data.scene import Scene
 from tabcap_training.data.sources import (
     camera,
+    car_parks,
     changes,
     covers,
+    footprints,
     land,
     objects,
     overhead,
@@ -36,6 +38,9 @@ SOURCES: dict[str, Callable[[list[list[Labelled]]], Source]] = {
     "covers": covers.Covers,
     "settlements": settlements.Settlements,
     "towns": towns.Towns,
+    "car-parks": car_parks.CarParks,
+    "yards": car_parks.Yards,
+    "footprints": footprints.Footprints,
 }
-USE_GROUND = {"overhead", "surveillance", "land", "covers", "settlements", "towns"}
+USE_GROUND = {"overhead", "surveillance", "land", "covers", "settlements", "towns", "footprints", "car-parks", "yards"}
 """The sources that have a use for a folder without objects: its ground, seasons and weather."""

@@ -15,8 +15,18 @@ from tabcap_training.data.scene import VIEWS, Parcel, Scene, View
 from tabcap_training.data.sources.land import CLEAR, land_window, main_cover, registered
 
 OPEN_GROUND = ("field", "vegetation", "bare ground")
-_LAID = {"bare ground": 0.2, "vegetation": 0.13, "field": 0.17, "water": 0.15, "road": 0.17, CLOUD: 0.18}
-_WATERS = ((25, 45, 45), (45, 70, 60), (70, 95, 80), (120, 105, 80), (145, 125, 95), (30, 55, 90), (85, 100, 105))
+_LAID = {"bare ground": 0.16, "vegetation": 0.1, "field": 0.13, "water": 0.33, "road": 0.14, CLOUD: 0.14}
+_WATERS: tuple[tuple[int, int, int], ...] = (
+    (25, 45, 45),
+    (45, 70, 60),
+    (70, 95, 80),
+    (120, 105, 80),
+    (145, 125, 95),
+    (30, 55, 90),
+    (85, 100, 105),
+)
+_WATERS += ((60, 105, 75), (85, 125, 105), (50, 95, 105), (110, 115, 90), (160, 145, 120))
+FLOODED = 0.3  # the share of laid water that covers most of the tile
 
 
 @dataclass(frozen=True)
@@ -90,6 +100,8 @@ class Covers(Grounds):
                 continue
             taken |= alpha > 0.2
             surface = self._surface(cover, ground.dates[0], size, rng)
+            if cover == "water" and rng.random() < 0.5:
+                surface = _banked(surface, alpha, rng)
             shadow = (
                 rng.normal(0, 0.08 * size, 2),
                 (rng.uniform(0.2, 0.6) if cover == CLOUD and rng.random() < 0.5 else 0),
@@ -118,6 +130,13 @@ class Covers(Grounds):
         return texture + np.float32(rng.uniform(0, 0.3)) * cast.astype(np.float32)
 
 
+def _banked(water: np.ndarray, alpha: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """With the pale rim of a dug pond."""
+    depth = cv2.distanceTransform((alpha > 0.1).astype(np.uint8), cv2.DIST_L2, 3)[..., None]
+    bank = rng.uniform(120, 200) * np.array([1, 0.95, 0.8])
+    return water + np.clip(rng.uniform(2, 5) - depth / 1.2, 0, 1) * (bank - water)
+
+
 def _fractal(size: int, rng: np.random.Generator, roughness: float) -> np.ndarray:
     return np.sum([roughness**octave * smooth_noise(rng, size, 3 * 2**octave)[..., 0] for octave in range(5)], axis=0)
 
@@ -143,11 +162,14 @@ def _road(size: int, rng: np.random.Generator) -> np.ndarray:
 
 def _plot(size: int, cover: str, rng: np.random.Generator) -> np.ndarray:
     """A surveyed parcel, or a shore or a wood's edge."""
-    if cover != "field" and rng.random() < 0.5:
+    if cover == "water" and rng.random() < FLOODED:
+        field = _fractal(size, rng, rng.uniform(0.5, 1))
+        shape = (field >= np.quantile(field, max(0, rng.uniform(-0.1, 0.35)))).astype(np.float32)
+    elif cover != "field" and rng.random() < 0.5:
         field = _fractal(size, rng, rng.uniform(0.3, 0.55))
         shape = (field > np.quantile(field, 1 - log_uniform(0.04, 0.6, rng))).astype(np.float32)
     else:
-        shape, extent = np.zeros((size, size), np.float32), size * log_uniform(0.12, 0.7, rng)
+        shape, extent = np.zeros((size, size), np.float32), size * log_uniform(0.1, 0.7, rng)
         centre = (rng.uniform(0.1, 0.9, 2) * size).tolist()
         corners = cv2.boxPoints((centre, (extent, extent * rng.uniform(0.4, 1)), rng.uniform(0, 180)))
         cv2.fillPoly(shape, [(corners + rng.normal(0, 0.06 * extent, (4, 2))).astype(np.int32)], (1,))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from tabcap_training.data.cutouts import Cutout, log_uniform, pick
+from tabcap_training.data.cutouts import Cutout, log_uniform, paste, pick
 from tabcap_training.data.nuisance import smooth_noise
 
 _ROOFS = ((1, 1, 1), (1, 1, 1.06), (1.06, 1, 0.92), (1.12, 1, 0.85), (1.4, 0.9, 0.75))
@@ -20,7 +20,7 @@ class Plot:
 
 def lay_out(size: int, cutouts: list[Cutout], rng: np.random.Generator) -> tuple[np.ndarray, list[Plot]]:
     """The streets as one layer, and the plots."""
-    span = size * (log_uniform(0.075, 0.2, rng) if rng.random() < 0.88 else log_uniform(0.25, 0.7, rng))
+    span = size * (log_uniform(0.075, 0.2, rng) if rng.random() < 0.8 else log_uniform(0.25, 0.7, rng))
     heading, bend = rng.uniform(0, 2 * np.pi), rng.normal(0, 0.6) / size
     origin = rng.uniform(0.15, 0.85, 2) * size
     pitch, drawn = span * log_uniform(1.05, 2.2, rng), rng.random() < 0.55
@@ -64,6 +64,17 @@ def lay_out(size: int, cutouts: list[Cutout], rng: np.random.Generator) -> tuple
     return cv2.GaussianBlur(streets, (0, 0), 0.8), plots
 
 
+def build(canvas: np.ndarray, plots: list[Plot], rng: np.random.Generator) -> None:
+    """Lay these plots' gardens, and then their roofs under one sun, on a float canvas."""
+    for plot in plots:
+        paste(canvas, plot.garden)
+    shadow, darkness = rng.normal(0, 2.5, 2), rng.uniform(0.3, 0.75)
+    for plot in plots:
+        roof = plot.roof.copy()
+        roof[..., :3] *= np.exp(rng.normal(0, 0.12) + 0.06 * smooth_noise(rng, len(canvas), 24))
+        paste(canvas, roof, (shadow[0], shadow[1]), darkness)
+
+
 def _weathered(cutout: Cutout, rng: np.random.Generator) -> Cutout:
     """Most labelled roofs are of bright tin; much of the world's are of grey shingle."""
     if rng.random() < 0.4:
@@ -85,6 +96,6 @@ def _hip_roof(name: str, flat: bool, rng: np.random.Generator, side: int = 64) -
     sun = rng.uniform(0, 2 * np.pi)
     light = 1 + rng.uniform(0.08, 0.35) * (slope_x * np.cos(sun) + slope_y * np.sin(sun))
     light = light + rng.normal(0, 0.03, light.shape) - 0.35 * (rng.random(light.shape) < 0.004)
-    base = rng.uniform(130, 245) if flat or rng.random() < 0.15 else rng.uniform(60, 160)
+    base = rng.uniform(130, 262) if flat or rng.random() < 0.15 else rng.uniform(60, 160)
     colour = light[..., None] * base * np.array(_ROOFS[rng.choice(5, p=[0.35, 0.2, 0.25, 0.14, 0.06])])
     return Cutout(name, np.dstack([colour.clip(0, 255), 255 * (height > 0)]).astype(np.uint8))

@@ -6,10 +6,10 @@ import numpy as np
 from tabcap.errors import SetupError
 from tabcap_training.data.cutouts import Window, cut_out, grow, log_uniform, paste, pick
 from tabcap_training.data.labelled import Labelled, things_in
-from tabcap_training.data.nuisance import change_season, smooth_noise
+from tabcap_training.data.nuisance import change_season
 from tabcap_training.data.scene import Parcel, Scene, Thing, View
 from tabcap_training.data.sources.covers import OPEN_GROUND, Grounds
-from tabcap_training.data.sources.estates import lay_out
+from tabcap_training.data.sources.estates import build, lay_out
 from tabcap_training.data.sources.land import main_cover, registered
 from tabcap_training.data.sources.overhead import building_stages
 
@@ -73,13 +73,7 @@ class Settlements(Grounds):
             has_streets = paving == "always" or (paving == "when built" and bool(standing))
             if has_streets:
                 paste(canvas, streets)
-            for key in standing:
-                paste(canvas, plots[key].garden)
-            shadow, darkness = rng.normal(0, 2.5, 2), rng.uniform(0.3, 0.75)
-            for key in standing:
-                roof = plots[key].roof.copy()
-                roof[..., :3] *= np.exp(rng.normal(0, 0.12) + 0.06 * smooth_noise(rng, size, 24))
-                paste(canvas, roof, (shadow[0], shadow[1]), darkness)
+            build(canvas, [plots[key] for key in standing], rng)
             parcels = {key: Parcel(BUILDING if key in standing else under, roof.mask) for key, roof in enumerate(roofs)}
             parcels[STREETS] = Parcel("road" if has_streets else under, paved)
             views.append(View(canvas.clip(0, 255).astype(np.uint8), parcels=parcels))

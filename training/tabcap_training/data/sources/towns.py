@@ -10,8 +10,9 @@ from tabcap.errors import SetupError
 from tabcap_training.data.cutouts import Window, log_uniform, pick
 from tabcap_training.data.labelled import Labelled
 from tabcap_training.data.nuisance import change_season
-from tabcap_training.data.scene import Parcel, Scene, View
+from tabcap_training.data.scene import Parcel, Scene, Thing, View
 from tabcap_training.data.sources.covers import Grounds
+from tabcap_training.data.sources.footprints import reroofed
 from tabcap_training.data.sources.land import main_cover, registered
 
 
@@ -32,6 +33,10 @@ class Towns(Grounds):
         town = window.cut(image.pixels, size).astype(np.float32)
         built, paved = (window.cut(_where(image, cover).astype(np.uint8), size) for cover in ("building", "road"))
         count, numbers = cv2.connectedComponents(built, connectivity=4)
+        if rng.random() < 0.3:
+            town = reroofed(town, [Thing("building", numbers == key) for key in range(1, count)], rng).astype(
+                np.float32
+            )
         ground = self.ground(size, rng, open_only=True)
         under, old_roads = main_cover(ground.covers.ravel(), ground.classes), rng.random() < 0.4
 
