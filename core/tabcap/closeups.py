@@ -4,14 +4,13 @@ import numpy as np
 from PIL import Image
 
 from tabcap.categories import Viewpoint
+from tabcap.spec.rules import CloseupRules
 from tabcap.wording import one
 
 Window = tuple[float, float, float, float]
 """x0, y0, x1, y1 as shares of the image."""
 
 WHOLE: Window = (0, 0, 1, 1)
-MARGIN = 1.25  # a window's side over its change's
-SMALLEST = 0.14  # of the image's longer side: a closer look would show only blur
 
 _PHRASINGS: dict[Viewpoint, tuple[str, ...]] = {
     "cameras": ("a photo of {}", "{}"),
@@ -23,11 +22,11 @@ def phrasings(noun: str, view: Viewpoint) -> list[str]:
     return [phrasing.format(one(noun.replace("_", " "))) for phrasing in _PHRASINGS[view]]
 
 
-def window_around(region: np.ndarray, size: tuple[int, int]) -> Window:
+def window_around(region: np.ndarray, size: tuple[int, int], rules: CloseupRules) -> Window:
     """Around the cells of a mask, and square in an image of this width and height as far as its edges allow."""
     cells, extent = np.argwhere(region)[:, ::-1], np.array(size, float)
     low, high = cells.min(axis=0) / region.shape[::-1], (cells.max(axis=0) + 1) / region.shape[::-1]
-    sides = np.minimum(1, max(MARGIN * ((high - low) * extent).max(), SMALLEST * extent.max()) / extent)
+    sides = np.minimum(1, max(rules.margin * ((high - low) * extent).max(), rules.smallest * extent.max()) / extent)
     start = np.clip((low + high - sides) / 2, 0, 1 - sides)
     x0, y0, x1, y1 = np.clip([*start, *(start + sides)], 0, 1).tolist()
     return x0, y0, x1, y1

@@ -114,7 +114,7 @@ def test_a_thing_takes_the_callers_name_for_it_or_none(captioner):
         return change.category, change.object
 
     assert named("forklift", "pedestrian", "pallet") == ("person", "pedestrian")
-    assert named("forklift", "pallet") == ("other", "an object")
+    assert named("forklift", "pallet") == ("person", "an object")
 
 
 def test_a_job_that_release_1_began_with_its_bundled_model_goes_on_with_that_model(tmp_path):

@@ -8,8 +8,9 @@ from hypothesis.extra.numpy import arrays
 from shapely import box, union_all
 from shapely.geometry import shape
 
+from tabcap.spec.rules import CloseupRules, SplittingRules
 from tabcap_serving.families.outliner.instances import number_instances
-from tabcap_serving.families.outliner.naming import CLOSEUPS, plan_closeups
+from tabcap_serving.families.outliner.naming import plan_closeups
 from tabcap_serving.families.outliner.result import trace
 from tabcap_serving.families.outliner.splitting import Region, ranked
 
@@ -34,12 +35,12 @@ def polygon(outline):
 def test_neighbours_are_parted_and_together_cover_the_mask(parted_by):
     changed, nothing = block(2, 2, 22, 12), np.zeros((SIDE, SIDE), bool)
     border, kinds = (block(11, 0, 13, SIDE), nothing) if parted_by == "a border" else (nothing, block(12, 0, 32, 32))
-    numbers = number_instances(changed, border, kinds.astype(int))
+    numbers = number_instances(changed, border, kinds.astype(int), 5)
     assert np.array_equal(numbers, block(2, 2, 12, 12) + 2 * block(12, 2, 22, 12))
 
 
 def test_a_speck_is_no_instance_but_a_thing_that_is_all_border_is():
-    numbers = number_instances(block(0, 0, 2, 2) | block(8, 8, 12, 12), block(0, 0, 32, 32), np.zeros((32, 32), int))
+    numbers = number_instances(block(0, 0, 2, 2) | block(8, 8, 12, 12), block(0, 0, 32, 32), np.zeros((32, 32), int), 5)
     assert np.array_equal(numbers, block(8, 8, 12, 12))
 
 
@@ -61,12 +62,12 @@ def test_outlines_are_valid_inside_the_image_and_never_overlap(numbers, size):
 
 def test_past_the_limit_the_weakest_joins_its_nearest_and_nothing_is_lost():
     left, right, weak = block(0, 0, 4, 4), block(20, 0, 24, 4), block(26, 0, 30, 4)
-    first, second = ranked([arrival(weak, 0.6), arrival(right, 0.8), arrival(left, 0.9)], limit=2)
+    first, second = ranked([arrival(weak, 0.6), arrival(right, 0.8), arrival(left, 0.9)], 2, SplittingRules())
     assert np.array_equal(first.either, left) and np.array_equal(second.either, right | weak)
 
 
 def test_every_region_of_a_crowd_is_named_from_a_bounded_number_of_closeups():
     cells = np.array([arrival(block(x, y, x + 2, y + 2), 1).cells for x in range(0, 32, 6) for y in range(0, 32, 6)])
-    shown = plan_closeups(cells, (640, 480))
+    shown = plan_closeups(cells, (640, 480), CloseupRules(most=3))
     assert sorted(region for regions in shown.values() for region in regions) == list(range(len(cells)))
-    assert len(shown) == CLOSEUPS + 1
+    assert len(shown) == 3 + 1

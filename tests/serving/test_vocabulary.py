@@ -39,7 +39,16 @@ def test_one_kind_on_both_dates_has_moved_and_two_kinds_have_changed():
 
 def test_a_callers_name_is_chosen_unless_none_fits():
     assert names(None, "vehicle", ["forklift"], classes=["pallet", "forklift"])[1:3] == ("vehicle", "forklift")
-    assert names(None, "person", ["person"], classes=["pallet", "forklift"])[1:3] == ("other", "an object")
+    assert names(None, "person", ["person"], classes=["pallet", "forklift"])[1:3] == ("person", "an object")
+
+
+@pytest.mark.parametrize("classes", [["pallet"], ["car", "water"], ["person", "field", "forklift"]])
+@pytest.mark.parametrize(
+    ("before", "after", "view"),
+    [(None, "person", "cameras"), ("person", "vehicle", "cameras"), ("field", "building", "land")],
+)
+def test_a_callers_names_change_neither_the_event_nor_the_category(classes, before, after, view):
+    assert names(before, after, ["pallet"], view, classes)[:2] == names(before, after, ["pallet"], view)[:2]
 
 
 @pytest.mark.parametrize(("asked", "said"), [("truck", "truck"), ("person", "an object")])

@@ -8,6 +8,7 @@ from tabcap.categories import DRIVING, LIVING, Viewpoint
 from tabcap.documents import Strict
 from tabcap.family import BOTTLENECK_GRAPHS, Family, GraphTraits
 from tabcap.spec.parts import Backbone, LanguageSpec
+from tabcap.spec.rules import CloseupRules, NamingRules, SplittingRules
 
 
 class Category(Strict):
@@ -66,6 +67,9 @@ class OutlinerSpec(Strict):
     closeup: PositiveInt = 160  # pixels a side of what the namer is shown
     categories: tuple[Category, ...] = Field(min_length=1)
     language: LanguageSpec = LanguageSpec(width=96, heads=4, hidden=192, layers=1, positions=16, dropout=0.0)
+    splitting: SplittingRules = SplittingRules()
+    closeups: CloseupRules = CloseupRules()
+    naming: NamingRules = NamingRules()
 
     @property
     def nouns(self) -> list[tuple[str, int]]:

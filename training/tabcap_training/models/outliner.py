@@ -18,7 +18,7 @@ DOUBT = 0.01  # added to each chance that the bottleneck gives, since it is far 
 
 
 class Naming(nn.Module):
-    """A change's category, from three witnesses that all look through its map.
+    """A change's category, from three readings that all look through its map.
 
     They are the bottleneck's vector, the likeness of the namer's embedding to each category's nouns, and a linear
     probe of that embedding. `trust` weighs them, as fitted to held-back pairs.
@@ -43,7 +43,7 @@ class Naming(nn.Module):
         """[changes, 2, width], zero where a date was not looked at. Products with text embeddings are then logits."""
         return self.scale * (embeddings - CONTRAST * swapped(embeddings))
 
-    def witnesses(self, vectors: Tensor, embeddings: Tensor) -> Tensor:
+    def readings(self, vectors: Tensor, embeddings: Tensor) -> Tensor:
         """Logits [changes, 2, categories, 3]."""
         contrasted = self.contrasted(embeddings)
         nouns = contrasted @ self.nouns.T
@@ -54,7 +54,7 @@ class Naming(nn.Module):
 
     def forward(self, vectors: Tensor, embeddings: Tensor) -> tuple[Tensor, Tensor]:
         """For each change and date: the categories' logits, and the contrasted embedding."""
-        return (self.witnesses(vectors, embeddings) * self.trust).sum(-1), self.contrasted(embeddings)
+        return (self.readings(vectors, embeddings) * self.trust).sum(-1), self.contrasted(embeddings)
 
 
 class Prompt(nn.Module):

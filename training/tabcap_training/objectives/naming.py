@@ -27,9 +27,6 @@ if TYPE_CHECKING:
 PROBE_STIFFNESS = 30.0  # how much the probe's squared weights cost, against the mean loss
 WORDED = 0.6  # the weight of the nouns' likeness while the probe learns what it gets wrong
 USUAL_TRUST = (0.5, 0.4, 0.6)  # what `trust` stays near when there are few held-back pairs
-# A training set's views are small and degraded, while a served close-up is cut from a frame of twice that size.
-# On held-back cameras at their own resolution, the nouns' likeness earns this much more trust and the bottleneck less.
-IN_SERVICE = (0.55, 1.4, 1.0)
 
 
 @torch.no_grad()
@@ -46,7 +43,7 @@ def fit_naming(objective: "Outlining", validation: Sequence[Pair]) -> None:
 
     if training := _spread(objective, objective.pairs, objective.closeups):
         vectors, embeddings, categories = _observe(objective, training)
-        worded, contrasted = naming.witnesses(vectors, embeddings)[..., 1], naming.contrasted(embeddings)
+        worded, contrasted = naming.readings(vectors, embeddings)[..., 1], naming.contrasted(embeddings)
         earlier = naming.probe.clone()
 
         def probe_loss(probe: Tensor) -> Tensor:
@@ -62,15 +59,14 @@ def fit_naming(objective: "Outlining", validation: Sequence[Pair]) -> None:
     naming.trust.copy_(usual[views.long()])
     if held_back := _spread(objective, validation, objective.closeups // 3):
         vectors, embeddings, categories = _observe(objective, held_back)
-        witnesses = naming.witnesses(vectors, embeddings)
+        readings = naming.readings(vectors, embeddings)
 
         def trust_loss(trust: Tensor) -> Tensor:
-            return loss((witnesses * trust[views.long()]).sum(-1), categories) + 20 * (
+            return loss((readings * trust[views.long()]).sum(-1), categories) + 20 * (
                 trust - usual
             ).square().sum() / len(held_back)
 
         naming.trust.copy_(_minimise(trust_loss, usual).clamp(min=0)[views.long()])
-    naming.trust[~views] *= naming.trust.new_tensor(IN_SERVICE)
 
 
 def _embed_nouns(model: Outliner) -> None:
@@ -119,7 +115,7 @@ def _observe(objective: "Outlining", pairs: Sequence[Pair]) -> tuple[Tensor, Ten
 def _embed(objective: "Outlining", tower: Callable[[Tensor], Tensor], path: str, region: np.ndarray) -> Tensor:
     """Kept beside the backbone's features, since a stopped or repeated run asks for the same ones."""
     model, pixels = objective.model, read_image(path)
-    window = window_around(region, (pixels.shape[1], pixels.shape[0]))
+    window = window_around(region, (pixels.shape[1], pixels.shape[0]), model.sizes.closeups)
     shown, where = closeup(pixels, window, model.sizes.closeup), closeup_map(region, window, model.namer.image.grid)
     key = hashlib.sha256(model.sizes.namer.model_dump_json().encode() + shown.tobytes() + where.tobytes()).hexdigest()
 

@@ -4,7 +4,6 @@ import cv2
 import numpy as np
 
 FINER = 2  # instances are drawn on a grid this much finer than the masks, whose logits say where in a cell an edge lies
-SMALLEST = 5  # cells of that grid: less than this is no instance, and no seed of one
 _NEIGHBOURS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 
 
@@ -12,17 +11,17 @@ def enlarged(values: np.ndarray, side: int) -> np.ndarray:
     return cv2.resize(values, (side, side), interpolation=cv2.INTER_LINEAR)
 
 
-def number_instances(changed: np.ndarray, border: np.ndarray, kinds: np.ndarray) -> np.ndarray:
+def number_instances(changed: np.ndarray, border: np.ndarray, kinds: np.ndarray, smallest: int) -> np.ndarray:
     """Numbers from 1, and 0 outside `changed`. Cells of different `kinds`, or with a border between them, are apart.
 
     What lies within the borders seeds the instances, which then grow over the rest.
     """
     numbers = np.zeros(changed.shape, np.uint16)
     for kind in np.unique(kinds[changed]):
-        _add_components(numbers, changed & ~border & (kinds == kind), 2 * SMALLEST)
+        _add_components(numbers, changed & ~border & (kinds == kind), 2 * smallest)
     while (reached := np.where(changed & (numbers == 0), cv2.dilate(numbers, _NEIGHBOURS), 0)).any():
         numbers += reached
-    _add_components(numbers, changed & (numbers == 0), SMALLEST)
+    _add_components(numbers, changed & (numbers == 0), smallest)
     return numbers
 
 

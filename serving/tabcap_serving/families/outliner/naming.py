@@ -12,8 +12,10 @@ from tokenizers import Tokenizer
 from tabcap.categories import Viewpoint
 from tabcap.closeups import WHOLE, Window, closeup, closeup_map, phrasings, window_around
 from tabcap.request import SIDES
+from tabcap.spec.rules import CloseupRules
 from tabcap.tensors import Signature, TensorRow, Tensors, row_count, tensor, texts
-from tabcap_serving.families.outliner.regions import region_tensors, sizes_of
+from tabcap_serving.families.outliner.regions import region_tensors
+from tabcap_serving.families.outliner.splitting import sizes_of
 from tabcap_serving.families.outliner.vocabulary import Names, Nouns, Vocabulary
 from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
@@ -22,10 +24,6 @@ from tabcap_serving.stages.cache import Cache, content_key
 
 NOUNS, TEXT_TOKENIZER = "nouns.npy", "text_tokenizer.json"
 NAMES = TypeAdapter(list[Names])
-CLOSEUPS = 4  # for one pair; the regions that they leave out share a view of each whole image
-SHARED = (
-    2.0  # a region is read from another's close-up if that holds it and is at most this many times as wide as its own
-)
 SKETCH = 128  # numbers for each date in a change's `embedding`
 TOGETHER = 8  # pairs whose close-ups are in memory at once
 CPU_SECONDS, CPU_SECONDS_A_NAME = 30, 3  # far above the worst case on a slow core
@@ -73,7 +71,10 @@ class Naming(Stage):
     def _name_all(self, rows: list[TensorRow]) -> list[list[Names]]:
         """Their close-ups are encoded in one call, so that each core can take its own."""
         cells = [row["region_cells"] == _numbers(row)[:, None, None, None] for row in rows]
-        plans = [plan_closeups(own, tuple(row["sizes"][1])) for row, own in zip(rows, cells, strict=True)]
+        plans = [
+            plan_closeups(own, tuple(row["sizes"][1]), self._sizes.closeups)
+            for row, own in zip(rows, cells, strict=True)
+        ]
         pictures = [
             closeup(row[f"{SIDES[date]}_detail"], window, self._sizes.closeup)
             for row, shown in zip(rows, plans, strict=True)
@@ -157,19 +158,20 @@ def _numbers(row: TensorRow) -> np.ndarray:
     return np.arange(1, np.count_nonzero(row["region_scores"]) + 1)
 
 
-def plan_closeups(cells: np.ndarray, size: tuple[int, int]) -> dict[tuple[int, Window], list[int]]:
+def plan_closeups(cells: np.ndarray, size: tuple[int, int], rules: CloseupRules) -> dict[tuple[int, Window], list[int]]:
     """For each date and window that the namer is shown, the regions read from it. The first are served first."""
     shown: dict[tuple[int, Window], list[int]] = {}
     for region, dates in enumerate(cells):
-        room = len(shown) < CLOSEUPS  # both dates of a region are seen alike
+        room = len(shown) < rules.most  # both dates of a region are seen alike
         for date in np.flatnonzero(dates.any(axis=(1, 2))).tolist():
-            own = window_around(dates[date], size)
-            holding = (window for on, window in shown if on == date and _holds(window, own, dates[date], room))
+            own = window_around(dates[date], size, rules)
+            widest = rules.shared * (own[2] - own[0]) if room else 1
+            holding = (window for on, window in shown if on == date and _holds(window, dates[date], widest))
             shown.setdefault((date, next(holding, own if room else WHOLE)), []).append(region)
     return shown
 
 
-def _holds(window: Window, own: Window, cells: np.ndarray, strictly: bool) -> bool:
+def _holds(window: Window, cells: np.ndarray, widest: float) -> bool:
     x0, y0, x1, y1 = (round(edge * len(cells)) for edge in window)
     within = np.count_nonzero(cells[y0:y1, x0:x1]) == np.count_nonzero(cells)
-    return within and (not strictly or window[2] - window[0] <= SHARED * (own[2] - own[0]))
+    return within and window[2] - window[0] <= widest

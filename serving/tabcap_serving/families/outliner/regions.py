@@ -5,19 +5,14 @@ import json
 import numpy as np
 
 from tabcap.categories import COVERS
-from tabcap.spec import ModelSpec, OutlinerSpec, Regions
+from tabcap.spec import ModelSpec, Regions
 from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, row_count, tensor
 from tabcap_serving.families.outliner.instances import FINER, enlarged, number_instances, on_cells, on_patches
-from tabcap_serving.families.outliner.splitting import Region, attended_regions, join_moves, ranked
+from tabcap_serving.families.outliner.splitting import Region, attended_regions, join_moves, ranked, sizes_of
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import Stage
 
 OPEN_GROUND = COVERS[COVERS.index("water") :]  # one change may pass through several of these, and is still one
-
-
-def sizes_of(spec: ModelSpec) -> OutlinerSpec:
-    assert isinstance(spec.architecture, OutlinerSpec)
-    return spec.architecture
 
 
 def region_tensors(spec: ModelSpec) -> dict[str, TensorSpec]:
@@ -66,7 +61,7 @@ class InstanceRegions(Stage):
             logits, borders = np.moveaxis(np.array([enlarged(one, side) for one in masks]), -1, 0)
             instances = self._instances(row, logits, borders, land)
             regions = attended_regions(instances, logits, row["maps"], row["weight"] > 0, land, self.spec)
-            regions = ranked(join_moves(regions, row["appearance"], self.spec), limit)
+            regions = ranked(join_moves(regions, row["appearance"], self.spec), limit, sizes_of(self.spec).splitting)
 
         maps = np.zeros((limit, 2, self.spec.tokens), np.float32)
         maps[..., 0] = 1
@@ -95,13 +90,13 @@ class InstanceRegions(Stage):
 
     def _instances(self, row: TensorRow, logits: np.ndarray, borders: np.ndarray, land: bool) -> list[Region]:
         """On land a change lies on both dates. A thing lies in the image that shows it."""
-        side, instances = logits.shape[-1], []
+        side, rules, instances = logits.shape[-1], sizes_of(self.spec).splitting, []
         visible = np.array([on_cells(patches[1:] > 0, side) for patches in row["mask"]])
         for dates in [[True, True]] if land else [[True, False], [False, True]]:
             first = dates.index(True)
             changed = (logits[first] > 0) & visible[dates].any(axis=0)
             kinds = self._kinds(row["kinds"], side) if land else np.zeros((side, side), int)
-            numbers = number_instances(changed, borders[first] > 0, kinds)
+            numbers = number_instances(changed, borders[first] > rules.border, kinds, rules.smallest)
             on_dates = np.array(dates)[:, None, None]
             instances += [Region((numbers == number) & on_dates) for number in range(1, int(numbers.max()) + 1)]
         return instances

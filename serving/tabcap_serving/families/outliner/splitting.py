@@ -5,14 +5,15 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from tabcap.spec import ModelSpec, Regions
+from tabcap.spec import ModelSpec, OutlinerSpec, Regions
+from tabcap.spec.rules import SplittingRules
 from tabcap_serving.families.outliner.instances import on_cells, on_patches
 from tabcap_serving.stages.boxes import strongest_region
 
-PAINTED = 0.05  # of an override's peak: patches above it are the caller's choice
-HIDDEN = 0.25  # a departure with less than this share of it outside the arrivals may only be behind them
-REPLACED = 0.4  # the overlap from which a departure and an arrival are one change, whatever they look like
-CROWDED_MOVE = 0.2  # among several changes, two look-alikes whose joint box is over this share of the image are two
+
+def sizes_of(spec: ModelSpec) -> OutlinerSpec:
+    assert isinstance(spec.architecture, OutlinerSpec)
+    return spec.architecture
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ def attended_regions(
     instances: list[Region], logits: np.ndarray, maps: np.ndarray, forced: np.ndarray, land: bool, spec: ModelSpec
 ) -> list[Region]:
     """Those that the maps [2, N] let through. `logits` [2, side, side] draw a change that no instance accounts for."""
+    rules = sizes_of(spec).splitting
     covers = np.array([[on_patches(cells, spec.grid) for cells in one.cells] for one in instances]).reshape(
         -1, 2, spec.grid**2
     )
@@ -50,14 +52,14 @@ def attended_regions(
     }
     painted: list[Region] = []
     for side in open_sides[forced[open_sides]]:
-        for patches in _painted_groups(maps[side, 1:], spec.grid):
+        for patches in _painted_groups(maps[side, 1:], spec.grid, rules):
             found = Region(
                 _cells_of(patches, side, land, logits.shape[-1]),
                 float(whole[side]),
                 float(maps[side, 1:][patches].sum()),
                 True,
             )
-            claimed = _claimed(covers.max(axis=1), patches)
+            claimed = _claimed(covers.max(axis=1), patches, rules)
             chosen |= {
                 index: replace(found, cells=instances[index].cells, mass=float(masses[index].sum()))
                 for index in claimed
@@ -72,7 +74,7 @@ def attended_regions(
         return [*chosen.values(), *painted]
 
     # The pair has changed as a whole, though no instance has by itself.
-    if len(instances) and masses.max() >= 0.2 * maps[:, 1:].sum(axis=1).max():
+    if len(instances) and masses.max() >= rules.leading * maps[:, 1:].sum(axis=1).max():
         cells = instances[masses.max(axis=1).argmax()].cells
     else:
         peak = strongest_region(maps, spec.grid).reshape(2, -1)
@@ -88,14 +90,14 @@ def join_moves(regions: list[Region], appearance: np.ndarray, spec: ModelSpec) -
     looks = [
         [on_patches(one.either, spec.grid) @ appearance[side] for one in ones] for side, ones in enumerate((gone, come))
     ]
-    candidates = []
+    rules, candidates = sizes_of(spec).splitting, []
     for i, first in enumerate(gone):
         for j, second in enumerate(come):
             likeness = looks[0][i] @ looks[1][j] / max(np.linalg.norm(looks[0][i]) * np.linalg.norm(looks[1][j]), 1e-12)
             both = first.either | second.either
-            near = len(gone) == len(come) == 1 or _box_share(both) <= CROWDED_MOVE
+            near = len(gone) == len(come) == 1 or _box_share(both) <= rules.crowded_move
             overlap = np.count_nonzero(first.either & second.either) / np.count_nonzero(both)
-            if overlap >= REPLACED or ((near or overlap) and likeness >= (spec.regions or Regions()).same_object):
+            if overlap >= rules.replaced or ((near or overlap) and likeness >= (spec.regions or Regions()).same_object):
                 candidates.append((likeness + overlap, i, j))
     partners: dict[int, int] = {}
     for _, i, j in sorted(candidates, reverse=True):
@@ -108,7 +110,7 @@ def join_moves(regions: list[Region], appearance: np.ndarray, spec: ModelSpec) -
     ]
 
 
-def ranked(regions: list[Region], limit: int) -> list[Region]:
+def ranked(regions: list[Region], limit: int, rules: SplittingRules) -> list[Region]:
     """Strongest first, and none overlapping another: the later image lies on top.
 
     Past the limit, the weakest join their nearest.
@@ -123,7 +125,7 @@ def ranked(regions: list[Region], limit: int) -> list[Region]:
     visible = [
         replace(one, cells=one.cells & (owners == index))
         for index, one in enumerate(regions)
-        if np.count_nonzero(owners == index) >= HIDDEN * np.count_nonzero(one.either)
+        if np.count_nonzero(owners == index) >= rules.hidden * np.count_nonzero(one.either)
     ]
     kept = visible[:limit]
     centres = np.array([np.argwhere(one.either).mean(axis=0) for one in kept]) if visible[limit:] else None
@@ -134,19 +136,21 @@ def ranked(regions: list[Region], limit: int) -> list[Region]:
     return kept
 
 
-def _painted_groups(values: np.ndarray, grid: int) -> list[np.ndarray]:
-    count, labels = cv2.connectedComponents((values >= PAINTED * values.max()).reshape(grid, grid).astype(np.uint8))
+def _painted_groups(values: np.ndarray, grid: int, rules: SplittingRules) -> list[np.ndarray]:
+    count, labels = cv2.connectedComponents(
+        (values >= rules.painted * values.max()).reshape(grid, grid).astype(np.uint8)
+    )
     return [labels.ravel() == label for label in range(1, count)]
 
 
-def _claimed(covers: np.ndarray, patches: np.ndarray) -> list[int]:
+def _claimed(covers: np.ndarray, patches: np.ndarray, rules: SplittingRules) -> list[int]:
     """The instances that painted patches mean: those mostly within them, or that they point into.
 
     None, if those fill so little of the patches that the caller must mean something else.
     """
     inside = covers[:, patches].sum(axis=1)
-    meant = (inside >= 0.5 * covers.sum(axis=1)) | (inside >= 0.3 * patches.sum())
-    return np.flatnonzero(meant).tolist() if inside[meant].sum() >= 0.08 * patches.sum() else []
+    meant = (inside >= rules.enclosed * covers.sum(axis=1)) | (inside >= rules.pointed_at * patches.sum())
+    return np.flatnonzero(meant).tolist() if inside[meant].sum() >= rules.least_filled * patches.sum() else []
 
 
 def _cells_of(patches: np.ndarray, side: int, land: bool, cells: int) -> np.ndarray:

@@ -10,14 +10,6 @@ from tabcap.documents import Strict
 from tabcap.results import UNNAMED, Transition
 from tabcap.spec import ModelSpec, OutlinerSpec
 
-SOFTER = 0.7  # SigLIP's logits are for whole photographs, and too bold for a blurred close-up
-SURE = 0.6  # the share of its category's chance from which a finer noun is said
-SAME_COVER = 0.05  # the odds that a change of land leaves the cover as it was
-KINSHIP = 40  # how sharply a caller's name is put in the category of the stored nouns that are most like it
-CATEGORY_WEIGHT = 0.5  # of the category's log-probability, in choosing among a caller's names
-NONE_FITS = 4.0  # the logits by which a stored noun must beat all of a caller's names
-NO_KIN = 1.0  # the same, where the caller has named nothing of that noun's category
-
 
 class Names(Strict):
     """The fields of a `Change` that naming fills."""
@@ -45,6 +37,7 @@ def categories(spec: ModelSpec, _: Tokenizer) -> list[str]:
 
 class Vocabulary:
     def __init__(self, sizes: OutlinerSpec, embeddings: np.ndarray) -> None:
+        self.rules = sizes.naming
         self.categories = [category.name for category in sizes.categories]
         self.views = np.array([category.view for category in sizes.categories])
         names, owners = zip(*sizes.nouns, strict=True)
@@ -59,7 +52,7 @@ class Vocabulary:
     def nouns(self, names: list[str], embeddings: np.ndarray, view: Viewpoint) -> Nouns:
         """A caller's names. One that is not stored belongs to the categories of the nouns that it is like."""
         likeness = (embeddings @ self.stored.embeddings.T)[..., None] + np.where(self.stored.categories, 0, -np.inf)
-        chances = _softmax(KINSHIP * likeness.max(axis=1) + self._within(view))
+        chances = _softmax(self.rules.kinship * likeness.max(axis=1) + self._within(view))
         for index, name in enumerate(names):
             if (row := self.stored_row(name, view)) is not None:
                 chances[index] = self.stored.categories[row]
@@ -72,7 +65,7 @@ class Vocabulary:
         chances = _softmax(logits + self._within(view))
         if view == "land":
             return self._name_covers(chances, seen, asked)
-        if dates.all() and chances[0] @ chances[1] >= 0.3:
+        if dates.all() and chances[0] @ chances[1] >= self.rules.same_thing:
             category, noun, score = self._noun(
                 _softmax(logits.mean(axis=0) + self._within(view)), seen.mean(axis=0), view, asked
             )
@@ -92,22 +85,20 @@ class Vocabulary:
 
     def _name_covers(self, chances: np.ndarray, seen: np.ndarray, asked: Nouns | None) -> Names:
         """The likeliest leading cover and event, whatever the other cover is; and then the likeliest other cover."""
-        joint = np.outer(*chances) * np.where(np.eye(len(self.categories)), SAME_COVER, 1)
+        joint = np.outer(*chances) * np.where(np.eye(len(self.categories)), self.rules.same_cover, 1)
         outcomes: dict[tuple[str, Transition], list[tuple[float, int, int]]] = {}
         for first, second in np.argwhere(joint > 0).tolist():
             outcome = lead(self.categories[first], self.categories[second])
             outcomes.setdefault(outcome, []).append((joint[first, second] / joint.sum(), first, second))
         (cover, event), ways = max(outcomes.items(), key=lambda item: sum(way[0] for way in item[1]))
         chance, (_, first, second), date = sum(way[0] for way in ways), max(ways), int(event != "disappeared")
-        if asked is None or cover == CLOUD:
-            category, noun, score = self._finest(self.categories.index(cover), chance, seen[date])
-        else:
-            category, noun, score = self._asked(chances[date], seen[date], "land", asked)
+        noun, score = self._finest(self.categories.index(cover), chance, seen[date])
+        if asked and cover == CLOUD:
+            noun = UNNAMED
+        elif asked:
+            noun, score = self._asked(chances[date], seen[date], "land", asked)
         before, after = self.categories[first], self.categories[second]
-        category, noun = (
-            (OTHER if category == CLOUD else category),
-            (UNNAMED if asked and noun not in asked.names else noun),
-        )
+        category = OTHER if cover == CLOUD else cover
         return Names(
             event=event, category=category, object=noun, object_score=score, before_object=before, after_object=after
         )
@@ -115,32 +106,31 @@ class Vocabulary:
     def _noun(
         self, chances: np.ndarray, seen: np.ndarray, view: Viewpoint, asked: Nouns | None
     ) -> tuple[str, str, float]:
-        return (
-            self._asked(chances, seen, view, asked)
-            if asked
-            else self._finest(int(chances.argmax()), chances.max(), seen)
-        )
+        """The category, which is the model's own whatever the caller's names; the noun; and its score."""
+        category = int(chances.argmax())
+        noun = self._asked(chances, seen, view, asked) if asked else self._finest(category, chances.max(), seen)
+        return self.categories[category], *noun
 
-    def _finest(self, category: int, chance: float, seen: np.ndarray) -> tuple[str, str, float]:
+    def _finest(self, category: int, chance: float, seen: np.ndarray) -> tuple[str, float]:
         rows = np.flatnonzero(self.stored.categories[:, category])
-        shares = _softmax(SOFTER * self.stored.embeddings[rows] @ seen)
+        shares = _softmax(self.rules.softer * self.stored.embeddings[rows] @ seen)
         name, best = self.categories[category], int(shares.argmax())
-        if best and chance * shares[best] >= SURE:  # the first is the category's own
-            return name, self.stored.names[rows[best]], round(float(chance * shares[best]), 4)
-        return name, name, round(float(chance), 4)
+        if best and chance * shares[best] >= self.rules.sure:  # the first is the category's own
+            return self.stored.names[rows[best]], round(float(chance * shares[best]), 4)
+        return name, round(float(chance), 4)
 
-    def _asked(self, chances: np.ndarray, seen: np.ndarray, view: Viewpoint, asked: Nouns) -> tuple[str, str, float]:
+    def _asked(self, chances: np.ndarray, seen: np.ndarray, view: Viewpoint, asked: Nouns) -> tuple[str, float]:
         own, stored = (
-            SOFTER * nouns.embeddings @ seen + CATEGORY_WEIGHT * np.log(nouns.categories @ chances + 1e-6)
+            self.rules.softer * nouns.embeddings @ seen
+            + self.rules.category_weight * np.log(nouns.categories @ chances + 1e-6)
             for nouns in (asked, self.stored)
         )
-        margins = NO_KIN + (NONE_FITS - NO_KIN) * self.stored.categories @ asked.categories.max(axis=0)
+        margins = self.rules.no_kin + (
+            self.rules.none_fits - self.rules.no_kin
+        ) * self.stored.categories @ asked.categories.max(axis=0)
         shares = _softmax(np.append(own, (stored - margins)[self._rows(view)].max()))
         best = int(shares.argmax())
-        if best == len(own):
-            return OTHER, UNNAMED, round(float(shares[best]), 4)
-        category = self.categories[(asked.categories[best] * (chances + 0.01)).argmax()]
-        return category, asked.names[best], round(float(shares[best]), 4)
+        return [*asked.names, UNNAMED][best], round(float(shares[best]), 4)
 
     def _rows(self, view: str) -> list[int]:
         return np.flatnonzero(self.stored.categories[:, self.views == view].any(axis=1)).tolist()

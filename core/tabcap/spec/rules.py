@@ -1,0 +1,58 @@
+"""The thresholds by which an outliner's maps and logits become changes. A version carries its own."""
+
+from pydantic import PositiveInt
+
+from tabcap.documents import Strict
+
+
+class SplittingRules(Strict):
+    smallest: PositiveInt = 5
+    """Cells: less than this is no instance, and less than twice this is no seed of one."""
+    border: float = 0.0
+    """The logit above which a cell lies between two instances."""
+    painted: float = 0.05
+    """Of an override's peak: patches above it are the caller's choice."""
+    enclosed: float = 0.5
+    """Painted patches mean an instance if they hold this share of it …"""
+    pointed_at: float = 0.3
+    """… or if it fills this share of them, …"""
+    least_filled: float = 0.08
+    """… unless all such instances together fill less than this share of them."""
+    leading: float = 0.2
+    """If no instance is a change by itself, one that has this share of the attention stands for the pair."""
+    hidden: float = 0.25
+    """A departure with less than this share of it outside the arrivals may only be behind them."""
+    replaced: float = 0.4
+    """The overlap from which a departure and an arrival are one change, whatever they look like."""
+    crowded_move: float = 0.2
+    """Among several changes, two look-alikes whose joint box is over this share of the image are two."""
+
+
+class CloseupRules(Strict):
+    most: PositiveInt = 4
+    """For one pair. The changes that they leave out share a view of each whole image."""
+    margin: float = 1.25
+    """A close-up's side over its change's."""
+    smallest: float = 0.14
+    """Of the image's longer side: a closer look would show only blur."""
+    shared: float = 2.0
+    """A change is read from another's close-up if that holds it, and is at most this many times as wide as its own."""
+
+
+class NamingRules(Strict):
+    softer: float = 0.7
+    """SigLIP's logits are for whole photographs, and too bold for a blurred close-up."""
+    sure: float = 0.6
+    """The chance from which a finer noun is said."""
+    same_thing: float = 0.3
+    """From this chance that both dates show one category, a thing has moved."""
+    same_cover: float = 0.05
+    """The odds that a change of land leaves the cover as it was."""
+    kinship: float = 40
+    """How sharply a caller's name is put in the category of the stored nouns that are most like it."""
+    category_weight: float = 0.5
+    """Of the category's log-probability, in choosing among a caller's names."""
+    none_fits: float = 4.0
+    """The logits by which a stored noun must beat all of a caller's names."""
+    no_kin: float = 1.0
+    """The same, where the caller has named nothing of that noun's category."""
