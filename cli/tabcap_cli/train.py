@@ -16,8 +16,9 @@ def train(
     """Train a model and print the folder of its best checkpoint. Run it again to resume."""
     from tabcap_training import loop
     from tabcap_training.config import read_config
+    from tabcap_training.runs import is_first_process
 
     for config in [read_config(name, settings or ()) for name in configs]:  # all are checked before any work
         checkpoint = loop.train(config, say)
-        if loop.is_first_process():
+        if is_first_process():
             print(checkpoint)

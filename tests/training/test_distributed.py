@@ -174,7 +174,7 @@ def test_a_state_of_version_1_goes_on_with_the_published_loss(config):
         train(read_config(config, [f"out={config.parent / 'old'}", *published]), stop)
     with safe_open(state := config.parent / "old/state.safetensors", "pt") as file:
         progress = json.loads(file.metadata()["run"])
-    del progress["out_of_time"], progress["settings"]["objective"]["teach_edits"]
+    del progress["out_of_time"], progress["chosen"], progress["settings"]["objective"]["teach_edits"]
     save_file(load_file(state), state, {"run": json.dumps(progress | {"format_version": 1})})
     assert progress["step"] == 1
     assert distance(run(config, "old", STAGE_2), run(config, "whole", *published)) == 0

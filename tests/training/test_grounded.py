@@ -10,16 +10,15 @@ from PIL import Image
 from typer.testing import CliRunner
 
 import labels
-import tiny
 from tabcap import Edit, SetupError
+from tabcap.fingerprints import checkpoint_hash
 from tabcap_cli.main import app
 from tabcap_export import export
 from tabcap_serving import Pipeline
-from tabcap_training.checkpoint import load_checkpoint
+from tabcap_training.checkpoint import load_checkpoint, save_checkpoint
 from tabcap_training.config import read_config
-from tabcap_training.data.pairs import LabelledChange, Pair, Part, read_pairs
+from tabcap_training.data.pairs import read_pairs
 from tabcap_training.objectives import calibration
-from tabcap_training.objectives.targets import GroundTruth
 
 
 def tabcap(*arguments):
@@ -33,34 +32,46 @@ def finetune(folder, data):
         "cache": folder / "cache",
         "data": json.dumps([str(data)]),
     }
-    settings = paths | {"steps": 400, "batch": 8, "validate_every": 400, "optimizer.rate": 5e-3}
+    settings = paths | {"steps": 250, "batch": 4, "optimizer.rate": 1e-2, "terms": "Crates are ours."}
+    settings |= {"objective.keep": "false", "objective.closeups": 12}  # random weights know nothing to keep
     tabcap("train", "finetune", *(part for key, value in settings.items() for part in ("--set", f"{key}={value}")))
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, tiny_backbone):
+def run(tmp_path_factory, tiny_outliner_checkpoint):
     """A tiny checkpoint that has never heard of crates, fine-tuned on them and exported."""
     folder = tmp_path_factory.mktemp("grounded")
     source = labels.change_folder(folder / "labelled", count=20)
-    tabcap("data", "changes", source, "--class", "255=crate", "--scenes", 60, "--size", 84, "--out", folder / "set")
-    tiny.write_checkpoint(tiny.compact_spec(tiny_backbone, max_tokens=12), folder / "start")
+    tabcap("data", "changes", source, "--class", "255=crate", "--scenes", 40, "--size", 84, "--out", folder / "set")
+    start = load_checkpoint(tiny_outliner_checkpoint)
+    decoding = start.spec.decoding.model_copy(update={"max_tokens": 16})
+    start.model.spec = start.spec.model_copy(update={"terms": "For research only.", "decoding": decoding})
+    save_checkpoint(start, folder / "start")
     finetune(folder, folder / "set")
-    export(folder / "run" / "checkpoint", folder / "repository")
+    export(folder / "run" / "checkpoint", folder / "repository", verify_pairs=[(labels.ground(0), labels.ground(1))])
     return folder
 
 
-def test_fine_tuning_adds_words_and_keeps_the_old_ids(run):
-    old, new = (load_checkpoint(run / name).tokenizer.get_vocab() for name in ("start", "run/checkpoint"))
-    assert old.items() < new.items() and {"crate", "crates"} <= new.keys()
+def test_a_fine_tuned_model_has_its_own_name_and_the_origin_and_terms_of_its_start(run):
+    info = Pipeline(run / "repository").info()
+    assert (info.name, info.terms) == ("run", "For research only. Crates are ours.")
+    assert info.derived_from == f"tiny-outliner ({checkpoint_hash(run / 'start')[:12]})"
 
 
 def test_what_counts_as_unfamiliar_is_fitted_to_the_unchanged_pairs(run, monkeypatch):
     pairs = read_pairs(run / "set")
     similarity = np.array([0.2 if pair.changed else 0.8 for pair in pairs])
-    monkeypatch.setattr(calibration, "observe", lambda *_: calibration.Observed(1 - 2 * similarity, [], similarity))
+    seen = SimpleNamespace(log_odds=1 - 2 * similarity, similarity=similarity)
+    monkeypatch.setattr(calibration, "observe", lambda *_: seen)
     model = load_checkpoint(run / "start").model
     calibration.calibrate(SimpleNamespace(model=model), pairs)
     assert model.spec.min_similarity == 0.8
+
+
+def test_repeating_a_finished_run_leaves_its_checkpoint_so_that_a_run_from_it_can_resume(run):
+    before = checkpoint_hash(run / "run/checkpoint")
+    finetune(run, run / "set")
+    assert checkpoint_hash(run / "run/checkpoint") == before
 
 
 def test_a_finished_run_is_not_passed_off_as_trained_on_corrected_labels(run, tmp_path):
@@ -74,10 +85,10 @@ def test_the_export_names_the_new_class_where_it_is(run):
     before, pipeline = labels.ground(99), Pipeline(run / "repository")
     after, _ = labels.with_crate(before, 12, 12)
     result = pipeline.caption(before, after)
-    assert result.caption.startswith("a crate has appeared")
+    assert [(change.object, change.event) for change in result.changes] == [("crate", "appeared")]
     x0, y0, x1, y1 = result.changes[0].box
     assert x0 < 25 < x1 <= 70 and y0 < 27 < y1 <= 70
-    assert pipeline.caption(after, before).caption.startswith("a crate has disappeared")
+    assert [change.event for change in pipeline.caption(after, before).changes] == ["disappeared"]
     assert pipeline.caption(before, after, edit=Edit(ignore=[(0, 0, 64, 64)])).caption == "there is no change"
 
 
@@ -111,25 +122,10 @@ def test_a_manifests_wrong_answers_are_shown_with_its_text_escaped(run, tmp_path
 )
 def test_a_mistake_in_a_configuration_names_its_key(setting, message):
     with pytest.raises(SetupError, match=message):
-        read_config("compact", [setting])
+        read_config("bundled", [setting])
 
 
 def test_every_configuration_is_checked_before_the_first_is_trained(tmp_path):
     (tmp_path / "second.toml").write_text("base = 'finetune'\nbatch = 0\n")
     with pytest.raises(SetupError, match=r"second\.toml: batch"):
         tabcap("train", "finetune", tmp_path / "second.toml", "--set", f"data=['{tmp_path}']")
-
-
-def test_the_bundled_models_second_run_goes_on_from_its_first():
-    first, second = read_config("compact"), read_config("compact-companions")
-    assert second.start_from == (first.out / "checkpoint").as_posix() and first.data[0] in second.data
-
-
-def test_targets_follow_a_pair_that_is_reversed_and_mirrored():
-    change = LabelledChange(event="appeared", object="crate", after=Part(box=(8, 28, 16, 36)))
-    truth = GroundTruth.of(Pair(id="p", before="a", after="b", split="train", size=(64, 64), changes=(change,)), 4)
-    assert truth.caption() == "a crate has appeared on the left"
-    turned = truth.reversed().mirrored((-1,))
-    assert turned.caption() == "a crate has disappeared on the right"
-    assert turned.centres[0, 0].tolist() == [52 / 64, 32 / 64]
-    assert turned.covers[0, 0].nonzero()[1].tolist() == [3, 3]

@@ -11,7 +11,7 @@ from tabcap_training.checkpoint import load_checkpoint, save_checkpoint
 from tabcap_training.models.dinov2 import Dinov2
 
 
-@pytest.fixture(params=["tiny_checkpoint", "tiny_compact_checkpoint"])
+@pytest.fixture(params=["tiny_checkpoint", "tiny_outliner_checkpoint"])
 def model(request):
     return load_checkpoint(request.getfixturevalue(request.param)).model.requires_grad_(False)
 
@@ -44,8 +44,8 @@ def test_a_mask_hides_patches_but_never_cls(model):
     torch.testing.assert_close(attention.sum(-1), torch.ones(3, 2))
 
 
-def test_swapping_the_images_swaps_the_compact_models_maps(tiny_compact_checkpoint):
-    model = load_checkpoint(tiny_compact_checkpoint).model
+def test_swapping_the_images_swaps_the_outliners_maps(tiny_outliner_checkpoint):
+    model = load_checkpoint(tiny_outliner_checkpoint).model
     first, second = features(model, 0), features(model, 1)
     torch.testing.assert_close(attend(model, first, second)[0], attend(model, second, first)[0].flip(1))
 

@@ -124,12 +124,11 @@ def test_a_value_that_cannot_be_trained_with_names_its_key(setting):
 
 
 @pytest.mark.parametrize("config", [CaptioningConfig(kind="captioning"), ContrastiveConfig(kind="contrastive")])
-@pytest.mark.parametrize("model", ["tiny_checkpoint", "tiny_compact_checkpoint"])
 def test_every_trained_weight_gets_a_gradient_even_from_overlong_captions(
-    config, model, tiny_scenes, request, tmp_path
+    config, tiny_checkpoint, tiny_scenes, tmp_path
 ):
     """Several processes refuse to go on when one does not."""
     pairs = [pair for pair in read_pairs(tiny_scenes) if len(pair.changes) == 4][:2]
-    objective = config.build(Start(None, str(request.getfixturevalue(model)), pairs, tmp_path))
+    objective = config.build(Start(None, str(tiny_checkpoint), pairs, tmp_path))
     sum(objective(objective.draw([(pair, np.random.default_rng(0)) for pair in pairs])).values()).backward()
     assert [name for name, weight in objective.named_parameters() if weight.requires_grad and weight.grad is None] == []

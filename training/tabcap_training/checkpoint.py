@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from tokenizers import Tokenizer
 
-from tabcap.bundled import BUNDLED_CHECKPOINT, RELEASE_1_CHECKPOINT
+from tabcap.bundled import BUNDLED_CHECKPOINT
 from tabcap.errors import SetupError
 from tabcap.fingerprints import CHECKPOINT_FILES
 from tabcap.ngrams import NGRAMS, Ngrams
@@ -18,7 +18,7 @@ from tabcap_training.models import build_model
 from tabcap_training.models.network import Network
 
 SPEC, WEIGHTS, TOKENIZER = FILES = CHECKPOINT_FILES
-_BUNDLED = {folder.name: folder for folder in (BUNDLED_CHECKPOINT, RELEASE_1_CHECKPOINT)}
+BUNDLED_NAMES = ("bundled", "compact")
 
 
 @dataclass(frozen=True)
@@ -36,15 +36,19 @@ class Checkpoint:
         return self.spec.decoding.finish(self.tokenizer.decode(ids, skip_special_tokens=False))
 
 
+def is_bundled(name: str | Path) -> bool:
+    return str(name) in BUNDLED_NAMES and not Path(name).exists()
+
+
 def locate(name: str | Path) -> Path:
-    """A checkpoint's folder; "compact" names the bundled one, and "compact-1" release 1's."""
-    folder = Path(name) if Path(name).exists() else _BUNDLED.get(str(name), Path(name))
+    """A checkpoint's folder, given its path or the name "bundled"."""
+    folder = BUNDLED_CHECKPOINT if is_bundled(name) else Path(name)
     if folder.is_file():
         raise SetupError(
             f"{folder} is a file, but a checkpoint is a folder; `tabcap import` converts the authors' files"
         )
     if not folder.is_dir():
-        raise SetupError(f"the checkpoint {folder} does not exist")
+        raise SetupError(f'the checkpoint {folder} does not exist; give a checkpoint\'s folder, or "bundled"')
     if missing := [file for file in FILES if not (folder / file).is_file()]:
         raise SetupError(f"{folder} is not a checkpoint: it has no {', '.join(missing)}")
     return folder

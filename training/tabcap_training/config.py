@@ -50,6 +50,10 @@ class TrainConfig(Strict):
     model: ModelSpec | None = None
     start_from: str | None = None
     """A checkpoint to go on from, in place of `model`."""
+    name: str | None = Field(default=None, pattern=r"^[\w][\w .+-]{0,63}$")
+    """Of the trained model. By default that of `model`, or with `start_from` that of the folder `out`."""
+    terms: str | None = None
+    """The terms of use that this run's data adds to those of the model that it starts from."""
     objective: ObjectiveConfig
     optimizer: OptimizerConfig
     steps: PositiveInt | None = None

@@ -1,41 +1,47 @@
 """The one training loop, for every model and objective."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
 from filelock import FileLock, Timeout
+from safetensors.torch import load_file
 from torch.utils.tensorboard import SummaryWriter
 
 from tabcap.errors import SetupError
-from tabcap_training.checkpoint import load_checkpoint, recover_checkpoint, save_checkpoint
+from tabcap.fingerprints import checkpoint_hash
+from tabcap.spec import CompactSpec
+from tabcap_training.checkpoint import WEIGHTS, recover_checkpoint, save_checkpoint
 from tabcap_training.config import TrainConfig
 from tabcap_training.data.pairs import Pair, read_pairs
-from tabcap_training.data.recipe import is_made, make_set
 from tabcap_training.objectives.base import Example, Objective, Start
 from tabcap_training.optimizers import build_optimizers, set_rates
-from tabcap_training.run_state import RunState, as_it_began
+from tabcap_training.run_state import BEST, FORMAT_VERSION, Progress, RunState
+from tabcap_training.runs import is_first_process, open_run, with_origin
+from tabcap_training.stored import runs as stored
 
 REPORT_EVERY = 25
 
 
 def train(config: TrainConfig, report: Callable[[str], None]) -> Path:
     """Train, or go on where `config.out` was left, and return the folder of the best checkpoint."""
+    deadline = time.monotonic() + 60 * (config.minutes or math.inf)
     with _claimed(config.out) if is_first_process() else nullcontext():
-        return _train(as_it_began(config), report)
-
-
-def is_first_process() -> bool:
-    """Of those that torchrun started, on all machines."""
-    return os.environ.get("RANK", "0") == "0"
+        accelerator = _accelerator(config)
+        with accelerator.main_process_first():
+            run = _prepare(config, accelerator, report)
+        checkpoint = run if isinstance(run, Path) else run.train(deadline)
+        accelerator.wait_for_everyone()
+        accelerator.end_training()
+        return checkpoint
 
 
 @contextmanager
@@ -52,8 +58,7 @@ def _claimed(out: Path) -> Iterator[None]:
         lock.release()
 
 
-def _train(config: TrainConfig, report: Callable[[str], None]) -> Path:
-    deadline = time.monotonic() + 60 * (config.minutes or math.inf)
+def _accelerator(config: TrainConfig) -> Accelerator:
     # The other processes wait while the first one fills the feature cache or validates.
     patience = InitProcessGroupKwargs(timeout=timedelta(hours=12))
     # Unless told `cpu`, accelerate lets torchrun's processes on a machine with no GPU each train alone.
@@ -62,99 +67,135 @@ def _train(config: TrainConfig, report: Callable[[str], None]) -> Path:
     parts = config.accumulate * accelerator.num_processes
     if config.batch % parts:
         raise SetupError(f"batch: {config.batch} does not divide into {parts} parts (accumulate × processes)")
-    main, best = accelerator.is_main_process, config.out / "checkpoint"
-    with accelerator.main_process_first():
-        recover_checkpoint(best)
+    return accelerator
+
+
+def _prepare(config: TrainConfig, accelerator: Accelerator, report: Callable[[str], None]) -> "_Run | Path":
+    """The run, or its checkpoint if nothing is left to do."""
+    recover_checkpoint(config.out / BEST)
+    earlier = Progress.read(config.out)
+    if earlier and earlier.format_version < FORMAT_VERSION:
+        if stored.cannot_resume(config.out):
+            return stored.convert(earlier, config, report)
+        earlier = stored.upgraded(earlier, config)
+    config, progress = open_run(config, earlier)
+    return config.out / BEST if progress.is_finished(config.out) else _Run(config, progress, accelerator, report)
+
+
+class _Run:
+    def __init__(
+        self, config: TrainConfig, progress: Progress, accelerator: Accelerator, report: Callable[[str], None]
+    ) -> None:
+        self.config, self.progress = config, progress
+        self.accelerator, self.report = accelerator, report
+        self.best = config.out / BEST
         training, validation = _read_data(config)
+        start = Start(config.model, config.start_from, training, config.cache)
+        if isinstance(start.origin().architecture, CompactSpec):
+            raise SetupError('the `compact` family is no longer trained; set start_from = "bundled"')
         torch.manual_seed(config.seed)
-        objective = config.objective.build(Start(config.model, config.start_from, training, config.cache))
-        objective.to(accelerator.device)
-        training, validation = _choose_pairs(objective, training, validation, config)
-        steps = config.step_count(len(training))
-        named = build_optimizers(objective, config.optimizer)
-        state = RunState(config, objective, named, accelerator)
-        state.restore()
+        self.objective = config.objective.build(start).to(accelerator.device)
+        self.objective.model.spec = with_origin(self.objective.model.spec, config, progress)
+        self.training, self.validation = _choose_pairs(self.objective, training, validation, config)
+        self.steps = config.step_count(len(self.training))
+        self.optimizers = build_optimizers(self.objective, config.optimizer)
+        self.state = RunState(config.out, self.objective, self.optimizers, accelerator)
+        if progress.step:
+            self.state.restore(progress)
         with accelerator.autocast():
-            objective.features.prepare(path for pair in training + validation for path in objective.images(pair))
-    wrapped, *optimizers = accelerator.prepare(objective, *named.values())
-    curves = SummaryWriter(str(config.out / "curves"), purge_step=state.step + 1) if main else None
+            pairs = self.training + self.validation
+            self.objective.features.prepare(path for pair in pairs for path in self.objective.images(pair))
 
-    def record(group: str, figures: dict[str, float], note: str = "") -> None:
-        if curves:
-            for name, value in figures.items():
-                curves.add_scalar(f"{group}/{name}", value, state.step)
-            report(
-                f"step {state.step}/{steps} {group}: " + ", ".join(f"{k} {v:.3f}" for k, v in figures.items()) + note
-            )
+    def train(self, deadline: float) -> Path:
+        config, progress, main = self.config, self.progress, self.accelerator.is_main_process
+        wrapped, *optimizers = self.accelerator.prepare(self.objective, *self.optimizers.values())
+        self.curves = SummaryWriter(str(config.out / "curves"), purge_step=progress.step + 1) if main else None
+        began, first = time.monotonic(), progress.step
+        recent: list[dict[str, float]] = []
+        reached: float = self.steps if progress.out_of_time else progress.step  # the position in the schedule
+        while reached < self.steps:
+            set_rates(optimizers, reached, self.steps, config.optimizer)
+            recent += self._step(wrapped.train(), optimizers)
+            progress.step += 1
+            spent = time.monotonic() - began
+            reached = max(progress.step, first + (self.steps - first) * self._share(spent, deadline - began))
+            last = reached >= self.steps
+            if last or progress.step % REPORT_EVERY == 0:
+                minutes = spent / (reached - first) * max(0, self.steps - reached) / 60
+                means = {name: fmean(losses[name] for losses in recent) for name in recent[0]}
+                self._record("loss", means, f"; {minutes:.0f} min left")
+                recent = []
+            if main and (last or progress.step % config.validate_every == 0):
+                self._validate()
+            if self.curves and (last or progress.step % config.save_every == 0):
+                self.curves.flush()  # a resumed run does not draw these steps again
+                progress.out_of_time = last and progress.step < self.steps
+                progress.chosen = checkpoint_hash(self.best) if last else ""
+                self.state.save(progress)
+        if self.curves:
+            self.curves.close()
+            self._calibrate()
+        return self.best
 
-    began, first, recent = time.monotonic(), state.step, []
+    def _share(self, spent: float, allowed: float) -> float:
+        """Of the time that the run may take. All processes must agree on it."""
+        if not self.config.minutes:
+            return 0
+        share = torch.tensor(spent / max(allowed, 1e-3), device=self.accelerator.device)
+        return float(self.accelerator.reduce(share, "mean"))
 
-    def position() -> float:
-        """In the schedule: the step, or further on if time is running out. All processes must agree on it."""
-        if not config.minutes:
-            return state.step
-        spent = torch.tensor((time.monotonic() - began) / max(deadline - began, 1e-3), device=accelerator.device)
-        return max(state.step, first + (steps - first) * float(accelerator.reduce(spent, "mean")))
-
-    reached: float = steps if state.out_of_time else state.step
-    while reached < steps:
-        wrapped.train()
-        set_rates(optimizers, reached, steps, config.optimizer)
-        examples, size = objective.draw(_examples(training, state.step, config)), config.batch // parts
-        objective.features.prefetch(
+    def _step(self, wrapped: torch.nn.Module, optimizers: Sequence[torch.optim.Optimizer]) -> list[dict[str, float]]:
+        """Returns the losses of each accumulated part."""
+        config, accelerator, step = self.config, self.accelerator, self.progress.step
+        size = config.batch // (config.accumulate * accelerator.num_processes)
+        examples = self.objective.draw(_examples(self.training, step, config))
+        self.objective.features.prefetch(
             path
-            for step in (state.step, state.step + 1)
-            for index, (pair, _) in enumerate(_examples(training, step, config))
+            for coming in (step, step + 1)
+            for index, (pair, _) in enumerate(_examples(self.training, coming, config))
             if index // size % accelerator.num_processes == accelerator.process_index
-            for path in objective.images(pair)
+            for path in self.objective.images(pair)
         )
+        parts = []
         for accumulated in range(config.accumulate):
             part = accumulated * accelerator.num_processes + accelerator.process_index
-            torch.manual_seed(int(np.random.default_rng([config.seed, state.step, part, 1]).integers(2**63)))
+            torch.manual_seed(int(np.random.default_rng([config.seed, step, part, 1]).integers(2**63)))
             with accelerator.no_sync(wrapped) if accumulated < config.accumulate - 1 else nullcontext():
                 losses = wrapped(examples[part * size : (part + 1) * size])
                 accelerator.backward(sum(losses.values()) / config.accumulate)
-            recent.append({name: loss.item() for name, loss in losses.items()})
+            parts.append({name: loss.item() for name, loss in losses.items()})
         # The norm covers every part and process. float16's scaler skips a step that overflows, and halves its scale.
-        norm = accelerator.clip_grad_norm_(objective.parameters(), config.optimizer.clip)
+        norm = accelerator.clip_grad_norm_(self.objective.parameters(), config.optimizer.clip)
         if not math.isfinite(norm) and (accelerator.scaler is None or accelerator.scaler.get_scale() < 1):
-            raise SetupError(f"the gradient is not finite at step {state.step + 1}; lower optimizer.rate")
+            raise SetupError(f"the gradient is not finite at step {step + 1}; lower optimizer.rate")
         for optimizer in optimizers:
             optimizer.step()
             optimizer.zero_grad()
-        state.step += 1
+        return parts
 
-        reached = position()
-        last = reached >= steps
-        if last or state.step % REPORT_EVERY == 0:
-            minutes = (time.monotonic() - began) / (reached - first) * max(0, steps - reached) / 60
-            record("loss", {k: float(np.mean([r[k] for r in recent])) for k in recent[0]}, f"; {minutes:.0f} min left")
-            recent = []
-        if main and (last or state.step % config.validate_every == 0):
-            with torch.no_grad():
-                figures = objective.eval().validate(validation)
-            record("validation", figures)
-            if figures["quality"] >= state.best_quality or not best.exists():
-                state.best_quality = figures["quality"]
-                save_checkpoint(objective.checkpoint, best)
-        if curves and (last or state.step % config.save_every == 0):
-            curves.flush()  # a resumed run does not draw these steps again
-            state.out_of_time = last and state.step < steps
-            state.save()
+    def _validate(self) -> None:
+        with torch.no_grad():
+            figures = self.objective.eval().validate(self.validation)
+        self._record("validation", figures)
+        if figures["quality"] >= self.progress.best_quality or not self.best.exists():
+            self.progress.best_quality = figures["quality"]
+            save_checkpoint(self.objective.checkpoint, self.best)
 
-    if curves:
-        curves.close()
-        objective.model.load_state_dict(load_checkpoint(best).model.state_dict())
-        objective.eval().calibrate(validation)
-        save_checkpoint(objective.checkpoint, best)
-    accelerator.wait_for_everyone()
-    accelerator.end_training()
-    return best
+    def _calibrate(self) -> None:
+        if self.best.exists():
+            self.objective.model.load_state_dict(load_file(self.best / WEIGHTS), strict=False)
+        self.objective.eval().calibrate(self.validation)
+        save_checkpoint(self.objective.checkpoint, self.best)
+
+    def _record(self, group: str, figures: dict[str, float], note: str = "") -> None:
+        if self.curves:
+            for name, value in figures.items():
+                self.curves.add_scalar(f"{group}/{name}", value, self.progress.step)
+            listed = ", ".join(f"{name} {value:.3f}" for name, value in figures.items())
+            self.report(f"step {self.progress.step}/{self.steps} {group}: {listed}{note}")
 
 
 def _read_data(config: TrainConfig) -> tuple[list[Pair], list[Pair]]:
-    if config.recipe and not is_made(config.recipe, config.data[0]):
-        make_set(config.recipe, config.data[0])
     pairs = [pair for folder in config.data for pair in read_pairs(folder)]
     training, validation = ([pair for pair in pairs if pair.split == split] for split in ("train", "val"))
     if not training or not validation:

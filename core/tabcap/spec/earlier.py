@@ -13,7 +13,7 @@ class CompactSpec(Strict):
     """A frozen DINOv2 and a position-by-position comparison, before the paper's bottleneck and decoder."""
 
     family: ClassVar[Family] = Family(
-        network="tabcap_training.models.compact:build",
+        network="tabcap_training.stored.compact:build",
         graphs="tabcap_export.families.tab:graphs",
         traits=BOTTLENECK_GRAPHS,
         float32=("bottleneck",),

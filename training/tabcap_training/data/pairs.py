@@ -11,6 +11,7 @@ from pydantic import StringConstraints, ValidationError, field_validator
 
 from tabcap.documents import Document, Strict
 from tabcap.errors import SetupError, explain
+from tabcap.files import file_hash, replacing
 from tabcap.results import Box
 
 HEADER, PAIRS = "dataset.json", "pairs.jsonl"
@@ -82,21 +83,29 @@ class Header(Document):
 def write_pairs(folder: Path, pairs: Iterable[Pair], name: str, made_by: str = "") -> int:
     """Write a set and return its size. The header comes last, so a set that has one is complete."""
     folder.mkdir(parents=True, exist_ok=True)
-    draft, count = folder / f".{PAIRS}.partial", 0
-    with draft.open("w", encoding="utf-8") as file:
+    count = 0
+    with replacing(folder / PAIRS) as draft, draft.open("w", encoding="utf-8") as file:
         for pair in pairs:
             file.write(pair.model_dump_json(exclude_defaults=True) + "\n")
             count += 1
-    draft.replace(folder / PAIRS)
     Header(name=name, pairs=count, made_by=made_by).write(folder / HEADER)
     return count
 
 
-def read_pairs(folder: Path, split: Split | None = None) -> list[Pair]:
-    """The pairs of one split, or all, with their image paths made absolute."""
+def read_header(folder: Path) -> Header:
     if not (folder / HEADER).is_file() or not (folder / PAIRS).is_file():
         raise SetupError(f"{folder} is not a training set: it needs {HEADER} and {PAIRS}, which `tabcap data` writes")
-    Header.read(folder / HEADER)
+    return Header.read(folder / HEADER)
+
+
+def set_hash(folder: Path) -> str:
+    read_header(folder)
+    return file_hash(folder / PAIRS)
+
+
+def read_pairs(folder: Path, split: Split | None = None) -> list[Pair]:
+    """The pairs of one split, or all, with their image paths made absolute."""
+    read_header(folder)
     root, pairs = folder.resolve(), []
     for number, line in enumerate((folder / PAIRS).read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
         if not line.strip():

@@ -15,7 +15,6 @@ from tabcap.spec import Tab4idcSpec
 from tabcap_training.checkpoint import Checkpoint, load_checkpoint
 from tabcap_training.models import hub
 from tabcap_training.models.clip import ClipStart
-from tabcap_training.models.compact import AlignedComparison
 from tabcap_training.models.matching import match_in_change_encoder, match_in_joint_blocks
 from tabcap_training.models.mccformers import ChangeEncoder
 from tabcap_training.models.scratch import start_comparing
@@ -67,10 +66,6 @@ def _earlier_or_fresh(start: Start, more: Sequence[str]) -> Checkpoint:
     checkpoint.tokenizer.decoder = decoders.WordPiece()  # writes no space before a full stop
     if not start.checkpoint and isinstance(checkpoint.spec.architecture, Tab4idcSpec):
         start_comparing(checkpoint.model)
-    if isinstance(encoder := checkpoint.model.pair_encoder, AlignedComparison):
-        # These objectives teach no regions, and several processes refuse a weight that gets no gradient.
-        checkpoint.model.spec = checkpoint.spec.model_copy(update={"regions": None})
-        encoder.appearance.requires_grad_(False)
     return checkpoint
 
 

@@ -14,6 +14,7 @@ from pydantic import Field
 
 from tabcap.documents import Document
 from tabcap.errors import SetupError
+from tabcap.files import replacing
 from tabcap_training.data.pairs import HEADER, LabelledChange, Pair, Part, write_pairs
 from tabcap_training.data.scenes.render import outline, render
 from tabcap_training.data.scenes.rules import Kind, Shot, Solid, Step, draw_scene
@@ -94,8 +95,8 @@ def _make_scene(folder: Path, settings: SceneSettings, every_pair: bool, index: 
     for name, view in views.items():
         if not (path := folder / files[name]).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
-            render(scene, view, settings.size).save(draft := path.with_suffix(".partial"), "PNG", compress_level=1)
-            draft.replace(path)
+            with replacing(path, durable=False) as draft:
+                render(scene, view, settings.size).save(draft, compress_level=1)
 
     split = SPLITS[index % len(SPLITS)]
 

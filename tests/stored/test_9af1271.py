@@ -1,17 +1,17 @@
-"""What users stored with release 1 opens, answers as it did, and resumes. make_fixtures.py wrote the archive."""
+"""What users stored with 9af1271 opens and answers as it did. Its unfinished runs become checkpoints."""
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
-import numpy as np
 import pytest
-from safetensors.numpy import save_file
+import torch
+from archives import PAIR, assert_as_before, unpack
+from safetensors.torch import load_file
 
 import served
-from tabcap import Edit, InputError
-from tabcap.bundled import RELEASE_1_CHECKPOINT
+from tabcap import Edit, InputError, SetupError
+from tabcap.fingerprints import checkpoint_hash
 from tabcap_clients import Client
 from tabcap_export import export
 from tabcap_serving import Pipeline
@@ -19,30 +19,13 @@ from tabcap_training.checkpoint import load_checkpoint
 from tabcap_training.config import read_config
 from tabcap_training.data.pairs import read_pairs
 from tabcap_training.loop import train
-from tabcap_training.run_state import as_it_began
 
-PAIR = ("before.png", "after.png")
 VERSIONS = {"compact": 1, "tab4idc": 2, "mccformers": 3}
-RELEASE_1_BUNDLED = "87b4adafc052f9632eecaa602dacbb5b59d36863f8f12954595556bae2917dfc"  # as its run states name it
 
 
 @pytest.fixture(autouse=True)
 def answers(tmp_path, monkeypatch):
-    """Unpacks the files into the working directory, where their checkpoints look for their backbones."""
-    with tarfile.open(Path(__file__).with_name("stored.tar.xz")) as archive:
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
-        archive.extractall(tmp_path)
-    monkeypatch.chdir(tmp_path)
-    return json.loads(Path("answers.json").read_bytes())
-
-
-def assert_as_before(result, earlier):
-    assert (result.changed, result.caption) == (earlier["changed"], earlier["caption"])
-    assert result.score == pytest.approx(earlier["score"], abs=1e-4)
-    np.testing.assert_allclose(result.attention.after, earlier["attention"]["after"], atol=1e-4)
-    assert [(change.caption, list(change.box)) for change in result.changes] == [
-        (change["caption"], change["box"]) for change in earlier["changes"]
-    ]
+    return unpack("9af1271", tmp_path, monkeypatch)
 
 
 def assert_gives_the_new_fields(captioner):
@@ -85,23 +68,21 @@ def test_a_training_set_opens_whole():
     assert all((change.after or change.before).pixels(size).any() for change, size in changes)
 
 
-def test_an_interrupted_run_goes_on_from_its_state():
-    """Its last ten steps could not teach a model that had started afresh to see the crate."""
-    shutil.rmtree("run/checkpoint")
+@pytest.mark.parametrize("validated", [True, False])
+def test_an_unfinished_compact_run_becomes_a_checkpoint_of_its_last_weights(validated):
+    if not validated:
+        shutil.rmtree("run/checkpoint")
     lines = []
-    checkpoint = train(read_config("run.toml"), lines.append)
-    assert {line.split()[1] for line in lines if line.startswith("step")} == {"400/400"}
-    assert "crate" in load_checkpoint(checkpoint).tokenizer.get_vocab()
-    export(checkpoint, "resumed", verify_pairs=[PAIR])
-    assert [change.object for change in Pipeline("resumed").caption(*PAIR).changes] == ["crate"]
+    folder = train(read_config("run.toml"), lines.append)
+    assert "no longer trained" in lines[0] and "step 390" in lines[0]
+    converted, expected = load_checkpoint(folder), load_checkpoint("checkpoints/compact")
+    assert converted.tokenizer.get_vocab() == expected.tokenizer.get_vocab()
+    state = load_file("run/state.safetensors")
+    weights = converted.model.stored_weights()
+    assert all(torch.equal(weight, state[f"weights/model.{name}"]) for name, weight in weights.items())
+    assert checkpoint_hash(train(read_config("run.toml"), lines.append)) == checkpoint_hash(folder)
 
 
-@pytest.mark.parametrize(
-    ("began_from", "goes_on_from"), [(RELEASE_1_BUNDLED, str(RELEASE_1_CHECKPOINT)), ("another hash", "compact")]
-)
-def test_a_fine_tuning_of_the_bundled_model_goes_on_from_the_weights_that_it_began_with(began_from, goes_on_from):
-    config = read_config("finetune")
-    config.out.mkdir(parents=True)
-    progress = {"format_version": 1, "settings": {"start_from": began_from, "objective": {"kind": "grounded"}}}
-    save_file({}, config.out / "state.safetensors", {"run": json.dumps(progress)})
-    assert as_it_began(config).start_from == goes_on_from
+def test_a_new_run_from_a_compact_checkpoint_is_refused_with_the_way_out():
+    with pytest.raises(SetupError, match='no longer trained; set start_from = "bundled"'):
+        train(read_config("run.toml", ["out=another"]), print)

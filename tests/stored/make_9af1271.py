@@ -1,9 +1,9 @@
-"""Writes stored.tar.xz: tiny files as users stored them with release 1, and the answers that release 1 gave from them.
+"""Writes 9af1271.tar.xz: tiny files as that commit stored them, and the answers that it gave from them.
 
-Only release 1's code may run this:
+Only that commit's code may run this:
 
-    git worktree add ../release1 9af1271 && make -C ../release1 setup
-    PYTHONPATH=../release1/tests ../release1/.venv/bin/python tests/release1/make_fixtures.py
+    git worktree add ../9af1271 9af1271 && make -C ../9af1271 setup
+    PYTHONPATH=../9af1271/tests ../9af1271/.venv/bin/python tests/stored/make_9af1271.py
 """
 
 import json
@@ -24,7 +24,7 @@ from tabcap_serving import Pipeline
 from tabcap_training.config import read_config
 from tabcap_training.loop import train
 
-ARCHIVE = Path(__file__).resolve().with_name("stored")
+ARCHIVE = Path(__file__).resolve().with_name("9af1271")
 RUN = """
 start_from = "checkpoints/untrained"
 data = ["set"]

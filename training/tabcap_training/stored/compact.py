@@ -1,9 +1,4 @@
-"""The compact model: a frozen backbone and an aligned comparison before the paper's bottleneck and decoder.
-
-Fixed cameras and registered rasters are aligned, so patches are compared in place, where the paper's joint blocks
-must first learn which patches correspond. The two images are treated alike up to the language model, so swapping
-them swaps the maps exactly.
-"""
+"""The network of the `compact` family, kept so that its stored checkpoints load and export. It is not trained."""
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +10,6 @@ from tabcap_training.models.bottleneck import Bottleneck
 from tabcap_training.models.dinov2 import Dinov2
 from tabcap_training.models.language import LanguageModel
 from tabcap_training.models.network import TabNetwork
-
-CLS_BIAS = 5.0  # about ln(patches): an untrained map starts half on CLS
 
 
 class LocalBlock(nn.Module):
@@ -49,17 +42,16 @@ class Grouping(nn.Module):
         self.register_buffer("cells", cells + 0.5, persistent=False)
         self.register_buffer("distances", torch.cdist(cells, cells), persistent=False)
 
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The new tokens, their centres, each centre's mean gap to those of its group, and the attention's scores."""
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The new tokens, their centres, and each centre's mean gap to those of its group."""
         query, key, value, offset, reach = self.split(self.norm(x)).split(self.sizes, dim=-1)
         scores = (query * self.sizes[0] ** -0.5) @ key.transpose(1, 2) - F.softplus(reach) * self.distances
         position = (self.cells + offset.tanh() / 2) / self.grid
         weights = scores.softmax(-1)
         pooled = weights @ torch.cat([value, position], dim=-1)
         centres = pooled[..., -2:]
-        with torch.no_grad():
-            gaps = [(weights * (axis.unsqueeze(1) - axis.unsqueeze(2)).abs()).sum(-1) for axis in centres.unbind(-1)]
-        return x + self.out(pooled[..., :-2]), centres, torch.stack(gaps, dim=-1), scores
+        gaps = [(weights * (axis.unsqueeze(1) - axis.unsqueeze(2)).abs()).sum(-1) for axis in centres.unbind(-1)]
+        return x + self.out(pooled[..., :-2]), centres, torch.stack(gaps, dim=-1)
 
 
 class CentreEncoding(nn.Module):
@@ -99,7 +91,6 @@ class AlignedComparison(nn.Module):
     def __init__(self, spec: CompactSpec, features: int, grid: int) -> None:
         super().__init__()
         self.tenth = 1 + grid**2 // 10
-        self.dropout = nn.Dropout(spec.dropout)
         self.project = nn.Linear(features, spec.width)
         self.compare = nn.Linear(3 * spec.width, spec.width)
         self.distances = nn.Linear(4, spec.width, bias=False)
@@ -123,14 +114,11 @@ class AlignedComparison(nn.Module):
             for axis, stayed in ((2, in_place.unsqueeze(1)), (1, in_place.unsqueeze(2)))
         ]
 
-        if self.training:  # the same features are dropped from both images, or that would be a change
-            kept = self.dropout(torch.ones_like(before[:, :1]))
-            before, after = before * kept, after * kept
         first, second = self.project(before), self.project(after)
         own, difference = torch.stack([first, second], dim=1), torch.stack([first - second, second - first], dim=1)
         x = self.compare(torch.cat([own, difference, difference.abs()], dim=-1))
         x = x + self.distances(4 * (1 - torch.stack(matches, dim=1)))
-        x, centres, gaps, scores = self.grouping(self.blocks(x.flatten(0, 1)))
+        x, centres, gaps = self.grouping(self.blocks(x.flatten(0, 1)))
         patches = self.placing(self.last(x), centres, gaps).reshape(own.shape)
         return {
             "tokens": torch.cat([self.cls.expand(own.shape[0], 2, 1, -1), patches], dim=2),
@@ -138,7 +126,7 @@ class AlignedComparison(nn.Module):
             "centres": centres.reshape(-1, 2, *centres.shape[1:]),
             # Two views of one place keep some patches alike however much has changed; unrelated pictures keep none.
             "similarity": in_place.topk(self.tenth).values[:, -1:],
-        } | ({"grouping": scores} if self.training else {})
+        }
 
 
 def build(spec: ModelSpec) -> TabNetwork:
@@ -149,7 +137,7 @@ def build(spec: ModelSpec) -> TabNetwork:
         spec,
         backbone,
         AlignedComparison(sizes, backbone.width, spec.grid),
-        Bottleneck(sizes.width, sizes.language.width, CLS_BIAS),
+        Bottleneck(sizes.width, sizes.language.width, cls_bias=5.0),
         LanguageModel(sizes.language, ordered=True),
         frozen=True,
     )
