@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from archives import PAIR, assert_as_before, unpack
 from safetensors.torch import load_file
 
 import served
+from archives import PAIR, assert_as_before, unpack
 from tabcap import Edit, InputError, SetupError
 from tabcap.fingerprints import checkpoint_hash
 from tabcap_clients import Client
