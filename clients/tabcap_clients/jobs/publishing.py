@@ -78,6 +78,10 @@ class Publisher(ABC, Generic[R]):
     def write(self) -> Page:
         """Write its own `files`, and say what the report shows."""
 
+    def shows(self, judged: Judged) -> bool:
+        """Whether the job's filters let it into the files."""
+        return judged.finding.change is None or self.run.only.keeps(judged.finding.change)
+
     def kept(self) -> Iterator[Judged]:
         """The current findings that are not set aside."""
         return (one for one in map(self.judge, self.findings) if not one.reason)
@@ -105,9 +109,8 @@ class Publisher(ABC, Generic[R]):
         page = self.write()
         named = {"Classes": self.run.settings.get("classes"), "Only": self.run.only.names}
         page.facts += [(name, ", ".join(names)) for name, names in named.items() if names]
-        set_aside = [one for one in map(self.judge, self.findings) if one.reason]
-        write_lines(self.folder / SET_ASIDE, map(_set_aside_line, set_aside))
-        page.set_aside = len(set_aside)
+        set_aside = (one for one in map(self.judge, self.findings) if one.reason)
+        page.set_aside = write_lines(self.folder / SET_ASIDE, map(_set_aside_line, set_aside))
         counts = self.write_rows()
         self.run.write(self.folder / RUN_FILE)
         self._shown = write_page(page, counts, warnings, self.run.model, self.documented()[:-1], self.pictures)
@@ -157,9 +160,14 @@ def publisher_for(store: Store) -> Publisher[Any]:
     return publisher_of(run.command)(store)
 
 
-def write_lines(path: Path, records: Iterable[object]) -> None:
+def write_lines(path: Path, records: Iterable[object]) -> int:
+    """It returns how many there were."""
+    count = 0
     with replacing(path) as draft, draft.open("wb") as file:
-        file.writelines(to_json(record) + b"\n" for record in records)
+        for record in records:
+            file.write(to_json(record) + b"\n")
+            count += 1
+    return count
 
 
 def _set_aside_line(judged: Judged) -> dict[str, Any]:

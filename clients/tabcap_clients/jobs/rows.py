@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from tabcap import Change, Result, TabcapError
 from tabcap.classes import Only
-from tabcap.results import Attention, ModelRef, Notice, PatchValues
+from tabcap.results import Alignment, Attention, ModelRef, Notice, PatchValues
 
 Status = Literal["changed", "scene_change", "unchanged", "no_data", "error"]
 
@@ -51,6 +51,7 @@ class Row(BaseModel):
     confidence: float | None = None
     changes: Sequence[SerializeAsAny[Change]] = []
     attention: Attention | None = None
+    alignment: Alignment | None = None
     size: tuple[int, int] | None = None
     warnings: list[Notice] = []
     model: ModelRef | None = None

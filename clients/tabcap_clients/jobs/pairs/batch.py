@@ -6,8 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from tabcap import Captioner
+from tabcap.alignment import aligned_before
 from tabcap.categories import Viewpoint
 from tabcap.images import is_plain, read_pair
+from tabcap.results import Alignment
 from tabcap_clients.jobs.job import Source, Task, Workspace
 from tabcap_clients.jobs.pairs.manifest import read_pairs
 from tabcap_clients.jobs.pairs.pair import ListedPair
@@ -49,14 +51,16 @@ class BatchSource(Source[PairRow]):
 def _caption(pair: ListedPair, row: PairRow, captioner: Captioner, pictures: Pictures) -> PairRow:
     row = row.answered(caption_pair(captioner, pair))
     if row.changed:
-        row.pictures = _save_pictures(pair, pictures)
+        row.pictures = _save_pictures(pair, row.alignment, pictures)
     return row
 
 
-def _save_pictures(pair: ListedPair, pictures: Pictures) -> list[str]:
+def _save_pictures(pair: ListedPair, alignment: Alignment | None, pictures: Pictures) -> list[str]:
+    """As the model saw them."""
     paths = pair.before, pair.after
     keys = [(os.fspath(path), file_stamp(path)) for path in paths]
-    if all(map(is_plain, paths)):  # then one picture serves every pair that the image is in
+    if not alignment and all(map(is_plain, paths)):  # then one picture serves every pair that the image is in
         return [pictures.save(key, partial(shrink_file, key[0], LARGE_SIDE)) for key in keys]
-    sides = enumerate(read_pair(*paths))
-    return [pictures.save((keys, side), partial(shrink, pixels, LARGE_SIDE)) for side, pixels in sides]
+    before, after = read_pair(*paths)
+    sides = enumerate([aligned_before(before, after, alignment), after])
+    return [pictures.save((keys, side, alignment), partial(shrink, pixels, LARGE_SIDE)) for side, pixels in sides]
