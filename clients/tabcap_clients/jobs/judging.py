@@ -1,12 +1,25 @@
 """What a user's verdicts make of each finding."""
 
+import json
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from tabcap.categories import COVERS, Viewpoint
 from tabcap_clients.jobs.findings import Finding
+from tabcap_clients.jobs.lessons import Advice, Lessons
+from tabcap_clients.jobs.likeness import Kind, Traits, traits_of
+from tabcap_clients.jobs.renaming import Name
+from tabcap_clients.jobs.rows import to_json
+from tabcap_clients.jobs.run import Run
 from tabcap_clients.jobs.store import Store
+from tabcap_clients.jobs.verdicts import Verdict, Verdicts
+
+LEARNT = "learnt verdicts"
+VIEWS: dict[str, Viewpoint] = {"raster": "land", "camera": "cameras", "watch": "cameras"}
+TOGETHER = 1000  # findings whose likeness to every verdict is in memory at once
 
 
 @dataclass(frozen=True)
@@ -16,6 +29,8 @@ class Judged:
     review: Literal["accepted", "relabelled", "added"] | None = None
     reason: str | None = None
     """Why it is set aside, if it is."""
+    advice: Advice = Advice()  # noqa: RUF009
+    """What the verdicts on others say of it, if it has none of its own."""
 
 
 class Judge:
@@ -23,14 +38,115 @@ class Judge:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        run = store.load("run", Run)
+        self.view: Viewpoint | None = run and (VIEWS.get(run.command) or run.settings.get("view"))
+        self.verdicts: dict[str, Verdict] = {}
+        """The job's own, by id."""
+        self._examples: dict[str | int, tuple[Verdict, Traits | None]] = {}
+        self._lessons: dict[Kind, Lessons] = {}
+        self._place = self._learnt = 0
+        self.refresh()
+
+    @property
+    def revision(self) -> str:
+        """Differs whenever the verdicts do."""
+        return f"{self._place}.{self._learnt:.0f}"
 
     def refresh(self) -> bool:
         """Whether the verdicts have changed. It is cheap when they have not."""
-        return False
+        if not any([self._read_own(), self._read_learnt()]):
+            return False
+        kinds = defaultdict[Kind, list[tuple[Verdict, Traits]]](list)
+        for verdict, traits in self._examples.values():
+            if traits:
+                kinds[traits.kind].append((verdict, traits))
+        self._lessons = {kind: Lessons(*zip(*examples, strict=True)) for kind, examples in kinds.items()}
+        return True
 
     def __call__(self, finding: Finding) -> Judged:
-        return Judged(finding, "added" if finding.added else None, finding.doubt)
+        return self.all([finding], [self.traits(finding) if self._lessons else None])[0]
+
+    def all(self, findings: Sequence[Finding], traits: Sequence[Traits | None]) -> list[Judged]:
+        """Many at once, which is quicker."""
+        lessons, kinds, advice = self._lessons, defaultdict[Kind, list[int]](list), [Advice()] * len(findings)
+        for index, own in enumerate(traits):
+            if own and own.kind in lessons:
+                kinds[own.kind].append(index)
+        for kind, indices in kinds.items():
+            for start in range(0, len(indices), TOGETHER):
+                part = indices[start : start + TOGETHER]
+                given = lessons[kind].advise([findings[at].change for at in part], [traits[at] for at in part])  # type: ignore[misc]
+                for index, one in zip(part, given, strict=True):
+                    advice[index] = one
+        return list(map(self._judged, findings, advice))
+
+    def traits(self, finding: Finding) -> Traits | None:
+        return traits_of(finding, self.view_of(finding))
+
+    def view_of(self, finding: Finding) -> Viewpoint:
+        """A batch may hold pairs of both views."""
+        change = finding.change
+        is_land = change and (change.before_object in COVERS or change.after_object in COVERS)
+        return self.view or ("land" if is_land else "cameras")
+
+    def _judged(self, finding: Finding, advice: Advice) -> Judged:
+        if verdict := self.verdicts.get(finding.id):
+            if verdict.decision == "rejected":
+                return Judged(finding, reason="rejected")
+            return Judged(_named(finding, verdict.name, verdict.view), "added" if finding.added else verdict.decision)
+        if finding.added:
+            return Judged(finding, "added")
+        if advice.relabelled:
+            finding = _named(finding, advice.relabelled.name, advice.relabelled.view)
+        reason = advice.rejected and f"like {title_of(advice.rejected)}, which was rejected"
+        return Judged(finding, None, finding.doubt or reason, advice)
+
+    def _read_own(self) -> bool:
+        earlier = self._place
+        for place, id, verdict in Verdicts(self._store).since(earlier):
+            self._place = place
+            if verdict:
+                self.verdicts[id] = verdict
+                self._examples[id] = verdict, traits_of(verdict.finding, verdict.view)
+            elif self.verdicts.pop(id, None):
+                del self._examples[id]
+        return self._place != earlier
+
+    def _read_learnt(self) -> bool:
+        ((revision,),) = self._store.execute("SELECT total(value) FROM counters WHERE name = ?", LEARNT)
+        if revision == self._learnt:
+            return False
+        self._learnt = revision
+        self._examples = {id: self._examples[id] for id in self.verdicts}
+        for number, fields in enumerate(json.loads(self._store.read(LEARNT) or b"[]")):
+            verdict = Verdict.model_validate(fields)
+            self._examples[number] = verdict, traits_of(verdict.finding, verdict.view)
+        return True
+
+
+def title_of(verdict: Verdict) -> str:
+    return f"{verdict.finding.id} of {verdict.source}" if verdict.source else verdict.finding.id
 
 
 def learn_from(store: Store, folders: Sequence[Path]) -> None:
     """Copy the verdicts of other jobs into the store, in place of those that were copied before."""
+    from tabcap_clients.jobs.folder import open_folder  # which needs the publishers, and they need this module
+
+    learnt = []
+    for folder in dict.fromkeys(path.resolve() for path in folders):
+        if folder != store.folder.resolve():
+            with open_folder(folder) as other:
+                learnt += [_without_pictures(verdict, folder.name) for verdict in Verdicts(other)]
+    if learnt or store.read(LEARNT):
+        with store.transaction():
+            store.write(LEARNT, to_json(learnt))
+            store.count(LEARNT)
+
+
+def _without_pictures(verdict: Verdict, source: str) -> dict[str, object]:
+    unused = {"pictures": True, "clip": True, "record": True, "change": {"outline"}}
+    return verdict.model_dump(exclude={"finding": unused}, exclude_defaults=True) | {"source": source}  # type: ignore[arg-type]
+
+
+def _named(finding: Finding, name: Name, view: Viewpoint) -> Finding:
+    return finding.model_copy(update={"change": finding.change and name.given_to(finding.change, view)})

@@ -1,0 +1,90 @@
+from contextlib import ExitStack, suppress
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tabcap_cli.connection import RepositoryOption, Url, open_captioner
+from tabcap_cli.console import console, say
+
+if TYPE_CHECKING:
+    from tabcap_clients.editor.server import Site
+    from tabcap_clients.jobs.publishing import Publisher
+    from tabcap_clients.review.deciding import Order
+
+
+def review(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The --out of batch, raster, camera or watch.")],
+    accept: Annotated[list[str] | None, typer.Option(metavar="ID", help="It is right. May be repeated.")] = None,
+    reject: Annotated[list[str] | None, typer.Option(metavar="ID", help="It is false. May be repeated.")] = None,
+    relabel: Annotated[
+        list[str] | None, typer.Option(metavar="ID=NAME", help="It is real, and has this name. May be repeated.")
+    ] = None,
+    undo: Annotated[list[str] | None, typer.Option(metavar="ID", help="Forget its verdict. May be repeated.")] = None,
+    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="Loopback port; 0 takes a free one.")] = 0,
+    browser: Annotated[bool, typer.Option(help="Open the page in the default browser.")] = True,
+    url: Url = None,
+    repository: RepositoryOption = None,
+) -> None:
+    """Accept, reject and relabel what a job found, on a page or by id. What is like it follows."""
+    from tabcap_clients.jobs.folder import open_folder
+    from tabcap_clients.jobs.publishing import publisher_for
+    from tabcap_clients.review.deciding import Order, relabel_order
+    from tabcap_clients.review.places import places_of
+    from tabcap_clients.review.rewriting import Rewriter
+    from tabcap_clients.review.site import ReviewSite
+
+    with ExitStack() as stack:
+        job = publisher_for(stack.enter_context(open_folder(folder, write=True)))
+        orders = [Order("accept", id) for id in accept or ()]
+        orders += [Order("reject", id) for id in reject or ()]
+        orders += [relabel_order(job, text) for text in relabel or ()]
+        orders += [Order("undo", id) for id in undo or ()]
+        if orders:
+            return _give_verdicts(job, orders)
+        places = stack.enter_context(places_of(job))
+        rewriter = stack.enter_context(Rewriter(folder, lambda warning: say(f"warning: {warning}")))
+        captioner = cache(lambda: stack.enter_context(open_captioner(url, repository)))
+        _serve(ReviewSite(job, places, rewriter, captioner).site(), port, browser)
+        if rewriter.is_behind:
+            say("Writing the job's files…")
+        return None
+
+
+def _give_verdicts(job: "Publisher[Any]", orders: "list[Order]") -> None:
+    from tabcap_clients.review.deciding import decide
+    from tabcap_clients.review.queue import Queue, heading, standing
+    from tabcap_clients.review.rewriting import rewrite
+
+    queue = Queue(job)
+    before = queue.judged
+    ids = dict.fromkeys(decide(job, orders))
+    queue.read_findings()
+    queue.judge_again()
+    followers = [id for id, judged in queue.judged.items() if id in before and standing(judged) != standing(before[id])]
+    for id in ids | dict.fromkeys(followers):
+        if (judged := queue.judged.get(id)) and (change := judged.finding.change):
+            category = f" ({change.category})" if change.category not in (None, change.object) else ""
+            print(f"{id}\t{heading(judged.finding)}{category}\t{standing(judged) or 'not reviewed'}")
+    summary = rewrite(job.folder)
+    for warning in summary.warnings:
+        say(f"warning: {warning}")
+    say(f"{summary.headline}.")
+
+
+def _serve(site: "Site", port: int, browser: bool) -> None:
+    """Until Ctrl-C or SIGTERM."""
+    import signal
+    import threading
+    import webbrowser
+
+    from tabcap_clients.editor.server import Editor
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with Editor(site, port) as editor, suppress(KeyboardInterrupt):
+        print(editor.url, flush=True)
+        say(f"The page is at {editor.url} and stores each answer at once. Ctrl-C stops it.")
+        if browser and console.is_terminal:
+            threading.Thread(target=webbrowser.open, args=[editor.url], daemon=True).start()
+        editor.serve_forever()
