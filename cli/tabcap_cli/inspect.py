@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from tabcap.categories import Viewpoint
 from tabcap.classes import read_classes
 from tabcap.errors import SetupError
 from tabcap_cli.connection import RepositoryOption, Url, open_captioner
@@ -23,6 +24,10 @@ def inspect(
         ),
     ] = None,
     classes: ClassesOption = None,
+    view: Annotated[
+        Viewpoint | None, typer.Option(case_sensitive=False, help="What the images show; by default the model tells.")
+    ] = None,
+    align: Annotated[bool, typer.Option(help="Bring the before image into line with the after image.")] = True,
     at: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="Draw zones on this moment of a video.")] = 0,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="Loopback port; 0 takes a free one.")] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in the default browser.")] = True,
@@ -40,15 +45,23 @@ def inspect(
 
     with ExitStack() as stack, suppress(KeyboardInterrupt):
         if after is None:
-            if edit or classes:
-                raise SetupError("--edit and --classes need two images, BEFORE and AFTER")
+            if edit or classes or view or not align:
+                raise SetupError("--edit, --classes, --view and --no-align need two images, BEFORE and AFTER")
             site, purpose = zones_site(before, at), "gives the arguments for the zones that you draw"
         else:
             names = None if classes is None else read_classes(classes)
             options = ["--url", url] if url else ["--repository", str(repository)] if repository else []
             captioner = stack.enter_context(open_captioner(url, repository))
             site = AttentionEditor(
-                captioner, before, after, EditFiles(edit), classes=names, options=options, on_save=say
+                captioner,
+                before,
+                after,
+                EditFiles(edit),
+                classes=names,
+                view=view,
+                align=align,
+                options=options,
+                on_save=say,
             ).site()
             purpose = f"saves to {edit or 'a new file in this folder'}"
         editor = stack.enter_context(Editor(site, port))

@@ -1,5 +1,7 @@
 import http.client
+import io
 import re
+import threading
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -10,7 +12,7 @@ from playwright.sync_api import expect
 from difference import DifferenceCaptioner, ground, with_block
 from jobs import BLOCK, editing, write_manifest
 from tabcap import Edit
-from tabcap.results import Notice
+from tabcap.results import Alignment, Notice
 from tabcap.wire import unpack_pixels
 from tabcap_clients import caption_pairs, read_pairs
 from tabcap_clients.editor.attention import AttentionEditor
@@ -25,9 +27,9 @@ def start(tmp_path):
     """Starts an editor on the pair in which a block appears."""
     write_manifest(tmp_path, 0)
 
-    def start(file=None, images=("empty.png", "block.png"), port=0, captioner=None):
+    def start(file=None, images=("empty.png", "block.png"), port=0, captioner=None, **options):
         paths, files = (tmp_path / name for name in images), EditFiles(file and tmp_path / file, tmp_path)
-        site = AttentionEditor(captioner or DifferenceCaptioner(), *paths, files).site()
+        site = AttentionEditor(captioner or DifferenceCaptioner(), *paths, files, **options).site()
         return editors.enter_context(editing(site, port))
 
     with ExitStack() as editors:
@@ -170,6 +172,116 @@ def test_a_stopped_editor_is_noticed_and_loses_nothing(page, start, editor, tmp_
     expect(page.locator("#caption")).to_have_text(OWN_ANSWER)
     expect(page.locator("#problem")).to_be_hidden()
     assert hidden_in(tmp_path / "edit.json") == [[5, 5]]
+
+
+def test_painting_keeps_a_change_that_is_faint_beside_the_strongest(page, start, tmp_path):
+    class Uneven(DifferenceCaptioner):
+        def caption(self, *images, **options):
+            result = super().caption(*images, **options)
+            result.attention.after = (np.array(result.attention.after) * ([1.9] * 8 + [0.02] * 8)).tolist()
+            return result
+
+    Image.fromarray(with_block(ground(64, 64), BLOCK, (48, 8, 56, 16))).save(tmp_path / "two.png")
+    model = Uneven()
+    opened(page, start(images=("empty.png", "two.png"), captioner=model), re.compile("has appeared"))
+    patch(page, "after", 15, 15).click()
+    save(page, "a new file")
+    result = model.caption(tmp_path / "empty.png", tmp_path / "two.png", edit=Edit.read(tmp_path / "edit.json"))
+    assert {change.box for change in result.changes} == {BLOCK, (48, 8, 56, 16), (60, 60, 64, 64)}
+
+
+def test_a_page_updates_its_own_file_after_the_editor_is_started_again(page, start, editor, tmp_path):
+    hide(opened(page, editor), 0, 0)
+    save(page, "a new file")
+    stop(editor)
+    hide(page, 0, 1)
+    expect(page.locator("#problem")).to_contain_text(f"--port {editor.server_port}")
+    start(port=editor.server_port)
+    save(page, "edit.json, in place of the earlier edit")
+    assert [hidden_in(path) for path in tmp_path.glob("edit*")] == [[[0, 0], [0, 1]]]
+
+
+def test_a_reloaded_tab_keeps_its_own_edit_and_file(page, browser, editor, tmp_path):
+    with browser.new_page() as second:
+        opened(second, editor)
+        hide(opened(page, editor), 0, 0)
+        save(page, r"edit\.json")
+        hide(second, 0, 1)
+        save(second, r"edit-2\.json")
+    page.reload()
+    expect(page.locator("#caption")).to_have_text(OWN_ANSWER)
+    hide(page, 0, 2)
+    save(page, "edit.json, in place of")
+    assert [hidden_in(tmp_path / name) for name in ("edit.json", "edit-2.json")] == [[[0, 0], [0, 2]], [[0, 1]]]
+
+    Edit(zero=True).write(tmp_path / "edit.json")
+    page.reload()
+    expect(page.locator("#notice")).to_contain_text("edit.json was changed by another tab or program")
+    expect(page.locator("#after .masked")).to_have_count(2)
+    save(page, r"edit-3\.json")
+
+
+def test_an_editor_that_hangs_is_noticed_and_the_page_carries_on_afterwards(page, start):
+    running = threading.Event()
+
+    class Suspended(DifferenceCaptioner):
+        def caption(self, *images, **options):
+            running.wait()
+            return super().caption(*images, **options)
+
+    running.set()
+    page.clock.install()
+    opened(page, start(captioner=Suspended()))
+    running.clear()
+    try:
+        hide(page, 5, 5)
+        page.clock.fast_forward(5000)
+        expect(page.locator("#problem")).to_contain_text("not answering")
+        expect(page.locator("#caption")).to_have_text("No answer for this edit")
+        expect(page.locator("#download")).to_be_visible()
+    finally:
+        running.set()
+    expect(page.locator("#caption")).to_have_text(OWN_ANSWER)
+    expect(page.locator("#problem")).to_be_hidden()
+
+
+def test_an_edit_of_another_pair_is_loaded_with_a_warning_and_is_not_replaced(page, start, tmp_path):
+    hide(opened(page, start("mine.json")), 0, 0)
+    save(page, "a new file")
+    opened(page, start("mine.json"))
+    expect(page.locator("#notice")).to_be_hidden()
+    opened(page, start("mine.json", images=("block.png", "empty.png")), re.compile("disappeared"))
+    expect(page.locator("#notice")).to_contain_text("made for another pair of images, empty.png and block.png")
+    save(page, r"mine-2\.json, since mine\.json holds another edit")
+
+
+def test_the_before_image_is_shown_as_the_model_aligned_it(page, start):
+    class Shifting(DifferenceCaptioner):
+        def caption(self, *images, **options):
+            shift = Alignment(matrix=[[1, 0, 32], [0, 1, 0], [0, 0, 1]], overlap=0.5)
+            return super().caption(*images, **options).model_copy(update={"alignment": shift})
+
+    opened(page, start(images=("block.png", "empty.png"), captioner=Shifting()), re.compile("disappeared"))
+    expect(page.locator("#alignment")).to_have_text("Aligned to the after image; 50% is in both")
+    shown = page.request.get(page.locator("#before img").evaluate("(image) => image.src")).body()
+    white = np.asarray(Image.open(io.BytesIO(shown)).convert("L")) > 200
+    assert Image.fromarray(white).getbbox() == (BLOCK[0] + 32, BLOCK[1], BLOCK[2] + 32, BLOCK[3])
+
+
+def test_a_pair_that_cannot_be_aligned_is_marked_and_the_options_reach_the_model_and_the_command(page, start):
+    class Askew(DifferenceCaptioner):
+        def caption(self, *images, **options):
+            warnings = [Notice(code="not_aligned", message="the views differ")]
+            return super().caption(*images, **options).model_copy(update={"warnings": warnings})
+
+    model = Askew()
+    opened(page, start(captioner=model, view="cameras", align=False))
+    expect(page.locator("#alignment")).to_contain_text("Not aligned")
+    assert (model.view, model.align) == ("cameras", False)
+    page.click("#zero")
+    expect(page.locator("#caption")).to_have_text(NO_CHANGE)
+    save(page, "a new file")
+    expect(page.locator("#command")).to_contain_text("--view cameras --no-align")
 
 
 def test_a_tab_from_another_pair_is_refused(page, start, editor, tmp_path):

@@ -1,5 +1,8 @@
 """Where the editor's work goes. A file is only ever replaced by the page that has seen what it holds."""
 
+import glob
+import hashlib
+import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,61 +11,69 @@ from itertools import count
 from pathlib import Path
 
 from tabcap import Edit, SetupError
-from tabcap_clients.jobs.rows import digest
 
 DEFAULT_NAME = "edit.json"
 
 
 @dataclass(frozen=True)
-class Saved:
-    path: Path
-    revision: str
-    message: str
+class Stored:
+    edit: Edit
+    path: Path | None = None
+    revision: str = ""
 
 
 class EditFiles:
-    """A revision names a file and its content. A page sends back the one that it loaded or last saved."""
+    """A revision names a file and its content. A page sends back the one that it loaded or last saved.
+
+    The revision alone finds the file, so a page may outlive the editor that served it.
+    """
 
     def __init__(self, path: Path | None = None, folder: Path = Path()) -> None:
-        """Without a `path`, it starts a file of its own in `folder`, and reads nobody else's."""
-        self._named, self.first_choice = path is not None, path or folder / DEFAULT_NAME
-        self._own = [path] if path else []  # the latest is last
+        """Without a `path`, it starts a file of its own in `folder`, and loads nobody else's."""
+        self.first_choice = path or folder / DEFAULT_NAME
+        self._latest = path
         self._lock = threading.RLock()
 
-    def load(self) -> tuple[Edit, Path | None, str]:
-        """The latest saved edit with its file and its revision, or an empty one."""
+    def load(self) -> Stored:
+        """The latest saved edit, or an empty one."""
         with self._lock:
-            if self._own and (revision := _revision(self._own[-1])):
-                return Edit.read(self._own[-1]), self._own[-1], revision
-            return Edit(), None, ""
+            if self._latest and self._latest.is_file():
+                return Stored(Edit.read(self._latest), self._latest, _revision(self._latest))
+            return Stored(Edit())
 
-    def save(self, revise: Callable[[Edit], Edit], revision: str) -> Saved:
-        """`revise` is given the edit that is about to be replaced, or an empty one."""
+    def holding(self, revision: str) -> Path | None:
+        """The file with this revision, among those that this editor could have written."""
+        first = self.first_choice
+        numbered = first.parent.glob(f"{glob.escape(first.stem)}-[0-9]*{glob.escape(first.suffix)}")
+        for path in [first, *numbered]:
+            with suppress(OSError):
+                if _revision(path) == revision:
+                    return path
+        return None
+
+    def save(self, revise: Callable[[Edit], Edit], revision: str) -> tuple[Stored, str]:
+        """`revise` is given the edit that is about to be replaced, or an empty one. Also says what happened."""
         with self._lock:
-            seen = next((path for path in self._own if revision and _revision(path) == revision), None)
-            edit, path = revise(Edit.read(seen) if seen else Edit()), seen
+            seen = self.holding(revision)
+            edit = revise(Edit.read(seen) if seen else Edit())
             try:
-                path = seen or self._reserve()
-                edit.write(path)
+                if seen:
+                    edit.write(seen)
+                path = seen or self._write_new(edit)
             except OSError as error:
-                if path and not seen:
-                    path.unlink()
-                raise SetupError(
-                    f"{(path or self.first_choice).absolute()} cannot be written: {error.strerror}"
-                ) from error
-            self._own = [*(other for other in self._own if other != path), path]
-            if seen:
-                message = f"Saved in {path.absolute()}, in place of the earlier edit."
-            elif path == self.first_choice:
-                message = f"Saved as a new file, {path.absolute()}."
-            elif revision or self._named:
-                message = (
-                    f"Saved as a new file, {path.absolute()}. The file that this page started from has since been "
-                    "saved by another tab or program, and is left as it is."
-                )
-            else:
-                message = f"Saved as a new file, {path.absolute()}, since {DEFAULT_NAME} holds another edit."
-            return Saved(path, _revision(path), message)
+                name = (seen or self.first_choice).absolute()
+                raise SetupError(f"{name} cannot be written: {error.strerror}") from error
+            self._latest = path
+            return Stored(edit, path, _revision(path)), self._message(path, seen, revision)
+
+    def _write_new(self, edit: Edit) -> Path:
+        path = self._reserve()
+        try:
+            edit.write(path)
+        except OSError:
+            path.unlink()
+            raise
+        return path
 
     def _reserve(self) -> Path:
         """Creating the file is the test of whether its name is free, so two editors cannot both take it."""
@@ -70,10 +81,24 @@ class EditFiles:
         first.parent.mkdir(parents=True, exist_ok=True)
         paths = (first.with_stem(f"{first.stem}-{number}") if number > 1 else first for number in count(1))
         while True:
+            path = next(paths)
             with suppress(FileExistsError):
-                (path := next(paths)).touch(exist_ok=False)
+                path.touch(exist_ok=False)
                 return path
+
+    def _message(self, path: Path, seen: Path | None, revision: str) -> str:
+        if seen:
+            return f"Saved in {path.absolute()}, in place of the earlier edit."
+        saved = f"Saved as a new file, {path.absolute()}"
+        if path == self.first_choice:
+            return f"{saved}."
+        if revision:
+            return (
+                f"{saved}. The file that this page started from has since been saved by another tab or program, and "
+                "is left as it is."
+            )
+        return f"{saved}, since {self.first_choice.name} holds another edit."
 
 
 def _revision(path: Path) -> str:
-    return digest(str(path.absolute()), path.read_bytes()) if path.is_file() else ""
+    return hashlib.sha256(os.fsencode(path.resolve()) + path.read_bytes()).hexdigest()

@@ -7,11 +7,11 @@ import numpy as np
 
 from tabcap import SetupError
 from tabcap.images import read_image
-from tabcap_clients.editor.server import Site, html, identify, jpeg
+from tabcap_clients.editor.server import Content, Site, html, identify, jpeg
 from tabcap_clients.jobs.pairs.folders import SUFFIXES, image_names
 
 
-def zones_page(name: str, pixels: np.ndarray, way_back: bool = False) -> tuple[str, bytes]:
+def zones_page(name: str, pixels: np.ndarray, way_back: bool = False) -> Content:
     kind, content = jpeg(pixels)
     picture = f"data:{kind};base64,{base64.b64encode(content).decode()}"
     size = pixels.shape[1], pixels.shape[0]

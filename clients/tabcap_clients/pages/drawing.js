@@ -8,6 +8,7 @@ function element(tag, properties = {}, ...children) {
 const $ = (id) => document.getElementById(id);
 const percent = (share) => `${100 * share}%`;
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
+const isUndoKey = ({ key, ctrlKey, metaKey }) => key === "z" && (ctrlKey || metaKey);
 
 const HEAT_COLOURS = [[120, 28, 160], [235, 60, 80], [255, 150, 30], [255, 235, 110]];
 

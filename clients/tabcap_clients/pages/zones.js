@@ -1,12 +1,29 @@
 // Corners are fractions of the frame. Shapes are never changed in place, so that Undo only has to remember the list.
+// Names are kept apart from it, by each shape's id, so that Undo leaves them as they are.
 const REACH = 10; // screen pixels within which a click is on a corner
-let shapes = JSON.parse(sessionStorage.getItem(MEMORY) ?? "[]");
-let [kind, draft, dragged] = ["zone", [], null];
+const LEAST_SIDE = 4; // pixels of the frame
+const memory = JSON.parse(sessionStorage.getItem(MEMORY)) ?? { shapes: [], names: [] };
+const names = memory.names;
+let shapes = memory.shapes;
+let kind = "zone";
+let draft = []; // the corners of an unfinished shape
+let dragged = null;
 const earlier = [];
 
 const inPixels = (points) => points.map((point) => point.map((share, axis) => share * SIZE[axis]));
-const numbers = (points) => ($("in-pixels").checked ? inPixels(points).flat().map(Math.round) : points.flat().map((share) => Number(share.toFixed(4)))).join(",");
-const encloses = ([[x0, y0] = [], ...rest]) => rest.some(([x1, y1]) => rest.some(([x2, y2]) => Math.abs((x1 - x0) * (y2 - y0) - (x2 - x0) * (y1 - y0)) > 1e-6));
+
+function numbers(points) {
+  if ($("in-pixels").checked) return inPixels(points).flat().map(Math.round).join(",");
+  return points.flat().map((share) => Number(share.toFixed(4))).join(",");
+}
+
+// Whether any corner lies off the line from the first to the farthest.
+function encloses(points) {
+  if (points.length < 3) return false;
+  const offsets = points.map(([x, y]) => [x - points[0][0], y - points[0][1]]);
+  const [farX, farY] = offsets.reduce((far, offset) => (Math.hypot(...offset) > Math.hypot(...far) ? offset : far));
+  return offsets.some(([x, y]) => Math.abs(x * farY - y * farX) > 1e-6);
+}
 
 // Double quotes, where they are enough, suit Windows as well.
 function quoted(word) {
@@ -14,51 +31,74 @@ function quoted(word) {
   return /["$`\\!]/.test(word) ? `'${word.replaceAll("'", "'\\''")}'` : `"${word}"`;
 }
 
+const argumentOf = ({ id, kind, points }) => (kind === "zone" ? `--zone ${quoted(`${names[id]}=${numbers(points)}`)}` : `--ignore ${numbers(points)}`);
+
 // As the commands read them: a box or three corners and more, in pixels, or in fractions if none exceeds 1.
+// Gives the `points`, or else the `fault`.
 function parseCorners(text) {
   let values = (text.match(/[^\s,;()[\]]+/g) ?? []).map(Number);
   if (values.length === 4) values = [0, 1, 2, 1, 2, 3, 0, 3].map((index) => values[index]);
-  if (values.length % 2 || !values.every(Number.isFinite)) return null;
-  const [width, height] = Math.max(...values) > 1 ? SIZE : [1, 1];
+  if (values.length < 6 || values.length % 2 || !values.every(Number.isFinite)) return { fault: "Give a box x0,y0,x1,y1, or three or more corners x,y,x,y,x,y." };
+  const arePixels = values.some((value) => value > 1);
+  const [width, height] = arePixels ? SIZE : [1, 1];
   const points = Array.from({ length: values.length / 2 }, (_, at) => [values[2 * at] / width, values[2 * at + 1] / height]);
-  return encloses(points) ? points : null;
+  // One fraction beyond 1 makes pixels of them all.
+  const wereFractions = arePixels && (values.every((value) => value < LEAST_SIDE) || values.filter((value) => value > 0 && value < 1).length > 1);
+  if (wereFractions || points.flat().some((share) => share < 0 || share > 1)) {
+    return { fault: `A corner is beyond the frame. Give fractions from 0 to 1, or pixels up to ${SIZE[0]},${SIZE[1]}.` };
+  }
+  return encloses(points) ? { points } : { fault: "These corners enclose nothing." };
 }
 
 function draw() {
   const all = [...shapes, ...(draft.length ? [{ kind, points: draft }] : [])];
-  const corners = all.flatMap((shape) => shape.points.map(([x, y]) => element("i", { className: `corner ${shape.kind}`, style: `left:${percent(x)};top:${percent(y)}` })));
-  $("drawing").replaceChildren(...drawAreas(all.map((shape) => ({ ...shape, points: inPixels(shape.points) })), SIZE), ...corners);
-  $("arguments").textContent = shapes.map(({ kind, name, points }) => (kind === "zone" ? `--zone ${quoted(`${name}=${numbers(points)}`)}` : `--ignore ${numbers(points)}`)).join(" ");
+  const areas = all.map(({ id, kind, points }) => ({ kind, name: names[id], points: inPixels(points) }));
+  const corners = all.flatMap(({ kind, points }) => points.map(([x, y]) => element("i", { className: `corner ${kind}`, style: `left:${percent(x)};top:${percent(y)}` })));
+  $("drawing").replaceChildren(...drawAreas(areas, SIZE), ...corners);
+  $("arguments").textContent = shapes.map(argumentOf).join(" ");
   for (const button of document.querySelectorAll("[data-kind]")) button.ariaPressed = button.dataset.kind === kind;
   $("finish").disabled = !encloses(draft);
   $("undo").disabled = !draft.length && !earlier.length;
-  $("copy").disabled = !shapes.length;
+  $("copy").disabled = !all.length;
   $("copied").textContent = "";
-  sessionStorage.setItem(MEMORY, JSON.stringify(shapes));
+  sessionStorage.setItem(MEMORY, JSON.stringify({ shapes, names }));
 }
 
-function revise(index, fields) {
-  shapes = shapes.with(index, { ...shapes[index], ...fields });
+function moveCorners(index, points) {
+  shapes = shapes.with(index, { ...shapes[index], points });
   draw();
 }
 
+// `take` uses the text, or returns what is wrong with it.
+function field(className, ariaLabel, value, take) {
+  const fault = element("p", { className: "fault", role: "status" });
+  const oninput = ({ target }) => {
+    fault.textContent = take(target.value) ?? "";
+    target.ariaInvalid = Boolean(fault.textContent);
+  };
+  return [element("input", { type: "text", className, ariaLabel, value, oninput }), fault];
+}
+
+function listed(shape, index) {
+  const [name, nameFault] = field("name", "Name of the zone", names[shape.id], (text) => {
+    if (!text.trim()) return "A zone needs a name.";
+    names[shape.id] = text.trim();
+    draw();
+  });
+  let typed = null; // the list as this field last left it: typing on is one step for Undo
+  const corners = field("corners", "Corners, as x,y,x,y,x,y", numbers(shape.points), (text) => {
+    const { points, fault } = parseCorners(text);
+    if (fault) return fault;
+    if (typed !== shapes) earlier.push(shapes);
+    moveCorners(index, points);
+    typed = shapes;
+  });
+  const remove = element("button", { onclick: () => replace(shapes.toSpliced(index, 1)) }, "Remove");
+  return element("li", {}, shape.kind === "zone" ? name : element("b", {}, "Ignored area"), remove, nameFault, ...corners);
+}
+
 function list() {
-  $("shapes").replaceChildren(...shapes.map((shape, index) => {
-    const field = (className, ariaLabel, value, read) => element("input", {
-      type: "text", className, ariaLabel, value,
-      oninput({ target }) {
-        const fields = read(target.value);
-        target.ariaInvalid = !fields;
-        if (fields) revise(index, fields);
-      },
-    });
-    return element(
-      "li", {},
-      shape.kind === "zone" ? field("name", "Name of the zone", shape.name, (text) => text.trim() && { name: text.trim() }) : element("b", {}, "Ignored area"),
-      element("button", { onclick: () => replace(shapes.toSpliced(index, 1)) }, "Remove"),
-      field("corners", "Corners, as x,y,x,y,x,y", numbers(shape.points), (text) => parseCorners(text) && { points: parseCorners(text) }),
-    );
-  }));
+  $("shapes").replaceChildren(...shapes.map(listed));
   draw();
 }
 
@@ -70,21 +110,27 @@ function replace(next) {
 
 function add(points) {
   let number = 1;
-  while (shapes.some(({ name }) => name === `zone-${number}`)) number += 1;
-  draft = [];
-  replace([...shapes, { kind, name: kind === "zone" ? `zone-${number}` : "", points }]);
-  const field = $("shapes").lastChild.querySelector("input");
-  field.focus({ preventScroll: true });
-  field.select();
+  while (shapes.some(({ id }) => names[id] === `zone-${number}`)) number += 1;
+  names.push(kind === "zone" ? `zone-${number}` : "");
+  replace([...shapes, { id: names.length - 1, kind, points }]);
+  const first = $("shapes").lastChild.querySelector("input");
+  first.focus({ preventScroll: true });
+  first.select();
 }
 
 function finish() {
-  if (encloses(draft)) add(draft);
+  if (encloses(draft)) add(draft.splice(0));
+}
+
+async function copy() {
+  if (draft.length) return "Not copied: a shape is unfinished. Finish it, or press Escape to drop it.";
+  if (document.querySelector("[aria-invalid=true]")) return "Not copied: mend the marked field first.";
+  return navigator.clipboard.writeText($("arguments").textContent).then(() => "Copied.", () => "The browser refused; select the text instead.");
 }
 
 function pointOf({ clientX, clientY }) {
   const { left, top, width, height } = $("frame").getBoundingClientRect();
-  return [(clientX - left) / width, (clientY - top) / height].map((share) => Math.min(1, Math.max(0, share)));
+  return [(clientX - left) / width, (clientY - top) / height].map((share) => clamp(share, 0, 1));
 }
 
 const isNear = ([x0, y0], [x1, y1]) => Math.hypot((x1 - x0) * $("frame").clientWidth, (y1 - y0) * $("frame").clientHeight) < REACH;
@@ -100,12 +146,12 @@ $("frame").onpointerdown = (event) => {
     dragged = { index, corner: shapes[index].points.findIndex(near), from: shapes };
     $("frame").setPointerCapture(event.pointerId);
   } else if (draft.length && (near(draft[0]) || near(draft.at(-1)))) finish();
-  else draft = [...draft, point];
+  else draft.push(point);
   draw();
 };
 $("frame").onpointermove = (event) => {
   const points = dragged && shapes[dragged.index].points.with(dragged.corner, pointOf(event));
-  if (points && encloses(points)) revise(dragged.index, { points });
+  if (points && encloses(points)) moveCorners(dragged.index, points);
 };
 $("frame").onlostpointercapture = () => {
   if (!dragged) return;
@@ -116,21 +162,27 @@ $("frame").onlostpointercapture = () => {
   list();
 };
 document.onkeydown = (event) => {
-  if (event.target.matches("input")) return;
+  if (event.target.matches("input[type=text]")) return;
   if (event.key === "Enter" && !event.target.matches("button, a")) finish();
-  if (event.key === "Escape") { draft = []; draw(); }
-  if (event.key === "z" && (event.ctrlKey || event.metaKey)) $("undo").click();
+  if (event.key === "Escape") {
+    draft = [];
+    draw();
+  }
+  if (isUndoKey(event)) $("undo").click();
 };
-for (const button of document.querySelectorAll("[data-kind]")) button.onclick = () => { kind = button.dataset.kind; draw(); };
+for (const button of document.querySelectorAll("[data-kind]")) {
+  button.onclick = () => {
+    kind = button.dataset.kind;
+    draw();
+  };
+}
 $("finish").onclick = finish;
-$("add").onclick = () => add(parseCorners("0.4,0.4,0.6,0.6"));
+$("add").onclick = () => add(parseCorners("0.4,0.4,0.6,0.6").points);
 $("in-pixels").onchange = list;
 $("undo").onclick = () => {
-  if (draft.length) draft = draft.slice(0, -1);
+  if (draft.length) draft.pop();
   else shapes = earlier.pop();
   list();
 };
-$("copy").onclick = () => navigator.clipboard.writeText($("arguments").textContent)
-  .then(() => "Copied.", () => "The browser refused; select the text instead.")
-  .then((words) => ($("copied").textContent = words));
+$("copy").onclick = async () => ($("copied").textContent = await copy());
 list();
