@@ -17,6 +17,7 @@ from tabcap.wire import unpack_pixels
 from tabcap_clients import caption_pairs, read_pairs
 from tabcap_clients.editor.attention import AttentionEditor
 from tabcap_clients.editor.saving import EditFiles
+from tabcap_clients.editor.server import Site
 
 OWN_ANSWER = "a box has appeared on the left"
 NO_CHANGE = "there is no change"
@@ -363,3 +364,22 @@ def post(editor, body, headers=None, path="/save"):
 )
 def test_only_a_sound_edit_from_the_editors_own_page_is_saved(editor, tmp_path, headers, body, status):
     assert (post(editor, body, headers), (tmp_path / "edit.json").exists()) == (status, status == 200)
+
+
+@pytest.mark.parametrize(
+    ("asked", "answer"),
+    [
+        ("bytes=2-4", (206, "bytes 2-4/10", b"234")),
+        ("bytes=7-", (206, "bytes 7-9/10", b"789")),
+        ("bytes=10-", (416, "bytes */10", b"")),
+        ("bytes=0-1,4-5", (200, None, b"0123456789")),
+    ],
+)
+def test_a_range_of_a_file_is_served(asked, answer):
+    with (
+        editing(Site({"/clip": lambda _: ("video/mp4", b"0123456789")})) as server,
+        closing(http.client.HTTPConnection(*server.server_address)) as connection,
+    ):
+        connection.request("GET", "/clip", headers={"Range": asked})
+        response = connection.getresponse()
+        assert (response.status, response.getheader("Content-Range"), response.read()) == answer

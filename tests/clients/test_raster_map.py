@@ -4,59 +4,116 @@ import pytest
 from playwright.sync_api import expect
 
 from difference import LEVEL, with_block
-from rasters import BUILT, LAND, compare
+from rasters import LAND, compare
+from tabcap_clients.jobs.land import report as raster_report
 
+YARD = [(40, 40, 200, 72), (40, 72, 72, 200)]  # an L, whose box holds the shed
+SHED = (120, 120, 152, 152)
 POND = (500, 40, 564, 104)
+ROWS = ["buildingappeared22,562 m²", "waterappeared11,025 m²", "buildingdisappeared1256 m²"]
+
+
+def report_in(folder):
+    """In the first interval a yard and a shed are built. In the second the shed goes, and a pond comes."""
+    yard = with_block(LAND, *YARD)
+    compare(folder, LAND, with_block(yard, SHED), with_block(yard, POND, level=LEVEL["cyan"]))
+    return (folder / "out/report.html").as_uri()
 
 
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("map")
-    compare(folder, LAND, BUILT, with_block(BUILT, POND, level=LEVEL["cyan"]))
-    return (folder / "out/report.html").as_uri()
+    return report_in(tmp_path_factory.mktemp("map"))
 
 
-def test_the_report_opens_with_the_totals_and_a_map_in_their_colours(page, report):
+def rows(page):
+    return page.locator(".totals tbody tr")
+
+
+def on_map(page, x, y):
+    page.locator(".map").scroll_into_view_if_needed()
+    frame = page.locator(".map").bounding_box()
+    return frame["x"] + frame["width"] * x / 640, frame["y"] + frame["height"] * y / 448
+
+
+def test_the_totals_are_in_the_maps_colours_and_what_has_gone_looks_different(page, report):
     page.goto(report)
-    expect(page.locator("h1")).to_contain_text("The largest, 1,025 m²: a field has become water")
-    expect(page.locator(".totals tbody tr")).to_have_text(["waterappeared10.10", "buildingappeared10.03"])
+    expect(rows(page)).to_have_text(ROWS)
     keys = page.eval_on_selector_all(
         ".totals .dot", "all => all.map((n) => getComputedStyle(n, ':before').backgroundColor)"
     )
-    assert page.eval_on_selector_all(".map .shape", "all => all.map((node) => getComputedStyle(node).fill)") == keys
-    assert len(set(keys)) == 2
+    fills = page.eval_on_selector_all(".map .shape", "all => all.map((node) => getComputedStyle(node).fill)")
+    assert set(fills) == set(keys)
+    assert len(set(keys)) == 3
 
 
-def test_a_ranked_change_leads_to_its_pictures_and_back(page, report):
+def test_the_slider_and_a_filter_choose_the_table_the_map_and_the_cards_on_paper_too(page, report):
     page.goto(report)
-    size = page.locator(".map").bounding_box()
-    page.click(".map", position={"x": size["width"] * 532 / 640, "y": size["height"] * 72 / 448})
-    expect(page.locator(".card:focus")).to_contain_text("500, 40, 564, 104")
-    page.fill("#dates", "1")
-    page.locator(".card", has_text="change-2").get_by_text("Show on the map").click()
-    expect(page.locator(".mark:focus")).to_have_text("2")
-    expect(page.locator(".mark:focus")).to_be_in_viewport()
-    expect(page.locator("#dates")).to_have_value("2")
-
-
-def test_printing_after_a_click_on_the_map_shows_every_change_under_the_map(page, report):
-    page.goto(report)
-    page.locator(".mark.change").first.click()
-    page.evaluate("dispatchEvent(new Event('beforeprint'))")
-    page.emulate_media(media="print")
-    expect(page.locator(".card:visible")).to_have_count(2)
-    expect(page.locator(".map .shape:visible")).to_have_count(2)
-    expect(page.locator("#swipe")).to_be_hidden()
-
-
-def test_the_date_slider_and_the_swipe_choose_what_the_map_shows(page, report):
-    page.goto(report)
-    expect(page.locator(".map figcaption")).to_have_text(["later.tif", "before.tif"])
     last = page.get_attribute(".map img.after", "src")
     page.fill("#dates", "1")
     expect(page.locator(".map figcaption")).to_have_text(["after.tif", "before.tif"])
-    expect(page.locator(".totals tbody tr")).to_have_text(["buildingappeared10.03"])
-    expect(page.locator(".map .shape:not(.other-dates)")).to_have_count(1)
     assert page.get_attribute(".map img.after", "src") != last
-    page.fill("#swipe", "25")
-    expect(page.locator(".map img.before")).to_have_css("clip-path", "inset(0px 75% 0px 0px)")
+    page.fill("#dates", "2")
+    page.select_option("#facet-category", "building")
+    page.reload()
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    page.emulate_media(media="print")
+    expect(page.locator("#filtered")).to_have_text("Filtered by: category building; interval after.tif to later.tif.")
+    expect(rows(page)).to_have_text(ROWS[2:])
+    expect(page.locator(".card:visible")).to_have_count(1)
+    expect(page.locator(".map .shape:visible:not(.filtered)")).to_have_count(1)
+    expect(page.locator("#swipe")).to_be_hidden()
+
+
+def test_a_click_means_the_outline_under_it_and_not_a_box(page, report):
+    page.goto(report)
+    page.fill("#dates", "1")
+    page.mouse.click(*on_map(page, 180, 180))
+    expect(page.locator(".card:focus")).to_have_count(0)
+    for point, pixels in {(56, 180): "40, 40, 200, 200", (154, 140): "120, 120, 152, 152"}.items():
+        page.mouse.click(*on_map(page, *point))
+        expect(page.locator(".card:focus")).to_contain_text(pixels)
+    for number in page.locator(".labels b").all_text_contents():
+        page.locator(".labels b", has_text=number).click()
+        expect(page.locator(".card:focus .dot")).to_have_text(f"change-{number}")
+    page.locator(".card:focus").get_by_text("Show on the map").click()
+    expect(page.locator(".mark:focus")).to_be_in_viewport()
+    page.keyboard.press("Enter")
+    expect(page.locator(".card:focus .dot")).to_have_text(f"change-{number}")
+
+
+def test_back_from_a_faded_change_returns_to_the_filter_and_the_map(page, report):
+    page.goto(report)
+    page.select_option("#facet-category", "building")
+    page.mouse.click(*on_map(page, 532, 72))
+    expect(page.locator(".card:focus")).to_contain_text("500, 40, 564, 104")
+    page.go_back()
+    expect(page.locator("#facet-category")).to_have_value("building")
+    expect(page.locator(".card")).to_have_count(3)
+    expect(page.locator(".map")).to_be_in_viewport()
+
+
+def test_the_swipe_line_and_the_enlarged_map_follow_a_drag(page, report):
+    def drag(start, end):
+        page.mouse.move(*on_map(page, *start))
+        page.mouse.down()
+        page.mouse.move(*on_map(page, *end), steps=2)
+        page.mouse.up()
+
+    page.goto(report)
+    drag((320, 150), (160, 150))
+    expect(page.locator(".earlier-date")).to_have_css("clip-path", "inset(0px 75% 0px 0px)")
+    page.get_by_label("Zoom the map in").click()
+    drag((600, 150), (200, 400))
+    page.mouse.click(*on_map(page, 2 * (532 - 320), 2 * 72))
+    expect(page.locator(".card:focus")).to_contain_text("500, 40, 564, 104")
+
+
+def test_changes_past_the_limits_say_why_they_have_no_picture_and_still_count(page, tmp_path, monkeypatch):
+    monkeypatch.setattr(raster_report, "MOST_LISTED", 2)
+    monkeypatch.setattr(raster_report, "MOST_PICTURED", 1)
+    page.goto(report_in(tmp_path))
+    expect(page.locator(".card")).to_have_count(2)
+    expect(page.locator(".card:not(:has(img))")).to_contain_text("largest changes have pictures")
+    page.select_option("#facet-category", "building")
+    expect(page.locator(".totals header")).to_contain_text("3 of 4 changes match")
+    expect(rows(page).last).to_have_text(ROWS[2])

@@ -38,7 +38,7 @@ def report_of(manifest, captioner=None):
 
 
 def report_with(folder, entries, overview=None, **fields):
-    overview = overview or Overview("batch", {"scores": [], "labels": []})
+    overview = overview or Overview("batch", {})
     page = Page("made up", "Entries", "sample", overview, entries, **fields)
     write_page(page, Counter(), [], DifferenceCaptioner().info(), [], pictures.Pictures(folder))
     return folder / "report.html"
@@ -315,14 +315,53 @@ def test_failures_are_on_the_first_screen(page, tmp_path, sound, headline):
     expect(page.locator("#failures .row").last).to_be_in_viewport()
 
 
+def test_back_from_the_failures_returns_to_the_filters_one_choice_at_a_time(page, tmp_path):
+    entries = [Entry("change", name, "a visit", 0.9, facets=[{"object": name}]) for name in ("car", "dog")]
+    page.goto(report_with(tmp_path, [*entries, Entry("error", "lost", "no such file")]).as_uri())
+    page.select_option("#facet-object", "dog")
+    page.locator("#search").press_sequentially("visit")
+    page.click("#failed a")
+    expect(page.locator(".row:focus")).to_contain_text("lost")
+    page.go_back()
+    expect(page.locator("#search")).to_have_value("visit")
+    expect(ids(page)).to_have_text(["dog"])
+    page.go_back()
+    expect(page.locator("#search")).to_have_value("")
+    expect(ids(page)).to_have_text(["dog"])
+    page.go_back()
+    expect(ids(page)).to_have_text(["car", "dog"])
+
+
+def test_a_plural_finds_its_singular_and_no_longer_word(page, tmp_path):
+    nouns = {"buildings": "building", "buses": "bus", "lorries": "lorry", "shelves": "shelf", "people": "person"}
+    entries = [Entry("change", noun, f"one {noun}", 0.9) for noun in [*nouns.values(), "car", "cart"]]
+    page.goto(report_with(tmp_path, entries).as_uri())
+    for plural, noun in (nouns | {"cars": "car"}).items():
+        page.fill("#search", plural)
+        expect(ids(page)).to_have_text([noun])
+
+
+def test_the_most_frequent_changes_are_written_whole_and_follow_the_filters(page, tmp_path):
+    long = HOUSE.model_copy(update={"before_object": "strip of low and scattered coastal vegetation"})
+    pond = HOUSE.model_copy(update={"category": "water", "object": "pond"})
+    page.goto(report_with(tmp_path, map(entry_of, [long, long, pond])).as_uri())
+    first = page.locator(".frequent .sentence").first
+    expect(first).to_contain_text("has become a barn")
+    assert first.evaluate("(text) => text.scrollWidth <= text.clientWidth")
+    page.select_option("#facet-category", "water")
+    expect(page.locator(".frequent")).to_have_text(["a field has become a pond1"])
+    expect(page.locator("#facet-object option")).to_have_text(["Any object", "barn (0)", "pond (1)"])
+
+
 def test_the_keyboard_goes_through_the_overviews_marks_to_a_card_and_back(page, tmp_path, monkeypatch):
-    script = "function drawOverview(data, { entries, mark }) { return entries.map(mark); }"
+    script = "function drawOverview(data, { entries, mark }) { return entries.map((entry) => mark(entry)); }"
     overviews = DictLoader(
         {"overviews/marks.js": script, "overviews/marks.css": ".mark { position: static; padding: 9px; }"}
     )
     monkeypatch.setattr(pages._ENVIRONMENT, "loader", ChoiceLoader([overviews, pages._ENVIRONMENT.loader]))
     entries = [Entry("change", id, "a change", score) for id, score in (("weak", 0.6), ("strong", 0.9), ("fair", 0.7))]
     page.goto(report_with(tmp_path, entries, Overview("marks", {}, way_back="Show on the map")).as_uri())
+    page.focus("#print")
     for key in ("Tab", "ArrowRight", "Enter"):
         page.keyboard.press(key)
     expect(page.locator(".card:focus .dot")).to_have_text("fair")

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -79,9 +80,12 @@ class _Handler(BaseHTTPRequestHandler):
         if (page := self.server.site.pages.get(path)) is None:
             return self._refuse(HTTPStatus.NOT_FOUND, "there is no such page")
         try:
-            return self._send(HTTPStatus.OK, *page(query))
+            kind, content = page(query)
         except TabcapError as error:
             return self._refuse(HTTPStatus.NOT_FOUND, error.message)
+        except OSError as error:
+            return self._refuse(HTTPStatus.INTERNAL_SERVER_ERROR, error.strerror or str(error))
+        return self._send_asked_part(kind, content)
 
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "")
@@ -104,6 +108,8 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse(HTTPStatus.BAD_REQUEST, explain(error))
         except TabcapError as error:
             return self._refuse(HTTPStatus.UNPROCESSABLE_ENTITY, error.message)
+        except OSError as error:
+            return self._refuse(HTTPStatus.INTERNAL_SERVER_ERROR, error.strerror or str(error))
         return self._send(HTTPStatus.OK, "application/json", json.dumps(answer).encode())
 
     def log_message(self, format: str, *args: Any) -> None:
@@ -125,8 +131,22 @@ class _Handler(BaseHTTPRequestHandler):
     def _refuse(self, status: HTTPStatus, message: str) -> None:
         self._send(status, "application/json", json.dumps({"error": {"message": message}}).encode())
 
-    def _send(self, status: HTTPStatus, kind: str, body: bytes) -> None:
+    def _send_asked_part(self, kind: str, content: bytes) -> None:
+        """A browser seeks in a video by asking for a range. Any other form of range may be answered with the whole."""
+        asked = re.fullmatch(r"bytes=(\d{1,15})-(\d{0,15})", self.headers.get("Range", ""))
+        if not asked:
+            return self._send(HTTPStatus.OK, kind, content)
+        first = int(asked[1])
+        part = content[first : int(asked[2] or len(content)) + 1]
+        if not part:
+            return self._send(HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE, kind, b"", f"*/{len(content)}")
+        return self._send(HTTPStatus.PARTIAL_CONTENT, kind, part, f"{first}-{first + len(part) - 1}/{len(content)}")
+
+    def _send(self, status: HTTPStatus, kind: str, body: bytes, content_range: str = "") -> None:
         self.send_response(status)
+        self.send_header("Accept-Ranges", "bytes")
+        if content_range:
+            self.send_header("Content-Range", f"bytes {content_range}")
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Cache-Control", "no-store")

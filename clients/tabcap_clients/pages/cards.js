@@ -28,7 +28,7 @@ function facts(entry) {
 function links(entry, ...buttons) {
   const files = (entry.links ?? []).map(([words, path, start]) => {
     const href = linkTo(path) + (start ? `#t=${start}` : "");
-    return element("a", REPORT.alone ? {} : { href }, words);
+    return element("a", REPORT.alone ? {} : { href, onclick: () => state.set({ show: entry.id }) }, words); // Back returns to this card
   });
   const wayBack = entry.marks && REPORT.wayBack && element("button", { className: "way-back", onclick: () => pointAt(entry) }, REPORT.wayBack);
   const all = [...buttons, wayBack, ...files].filter(Boolean);

@@ -7,6 +7,7 @@ function element(tag, properties = {}, ...children) {
 
 const $ = (id) => document.getElementById(id);
 const percent = (share) => `${100 * share}%`;
+const grouped = (number) => number.toLocaleString("en");
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 const isUndoKey = ({ key, ctrlKey, metaKey }) => key === "z" && (ctrlKey || metaKey);
 

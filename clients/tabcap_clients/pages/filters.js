@@ -1,31 +1,40 @@
-// The controls above the lists. The address holds their state, so Back, a reload and a sent link all show the same list.
+// The toolbar's controls, each bound to a name in the state, and the test of an entry that the state amounts to.
 const filters = (() => {
-  const fold = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
   const capital = (name) => name[0].toUpperCase() + name.slice(1);
   const valuesOf = (facet, name) => [facet[name] ?? []].flat().filter(Boolean);
-  const facetsOf = ({ facets = [], review }) => (review ? (facets.length ? facets : [{}]).map((facet) => ({ ...facet, review })) : facets);
-  const controls = new Map(); // by their names in the address
+  const wording = new Map(); // for each name that narrows the lists, how its value is said on paper
   const listeners = [];
 
-  function add(name, node, blank, words) {
-    controls.set(name, { node, blank, words });
-    node.oninput = changed;
-    return node;
+  // A verdict is filtered like a property of each of the entry's changes.
+  function facetsOf({ facets = [], review }) {
+    if (!review) return facets;
+    return (facets.length ? facets : [{}]).map((facet) => ({ ...facet, review }));
   }
 
-  const valueOf = (node) => (node.type === "checkbox" ? String(Number(node.checked)) : node.value);
-  const isSet = (name) => controls.has(name) && valueOf(controls.get(name).node) !== controls.get(name).blank;
-  const narrowing = () => [...controls].filter(([name, { words }]) => words && isSet(name) && controls.get(name).node.value);
-
-  function facetSelect(name) {
-    const counts = new Map();
-    for (const entry of ENTRIES) {
-      for (const value of new Set(facetsOf(entry).flatMap((facet) => valuesOf(facet, name)))) counts.set(value, (counts.get(value) ?? 0) + 1);
-    }
-    if (!counts.size) return null;
-    const options = [...counts].sort(([a], [b]) => a.localeCompare(b)).map(([value, number]) => new Option(`${value} (${number.toLocaleString("en")})`, value));
-    const select = element("select", { id: `facet-${name}`, ariaLabel: capital(name) }, new Option(`Any ${name}`, ""), ...options);
-    return add(name, select, "", (value) => `${name} ${value}`);
+  // `blank` is the control's value while the state lacks the name. A bout of typing or dragging is one step for Back.
+  let lastUsed = null;
+  let inUse = null;
+  function bind(name, node, blank = "") {
+    const isBox = node.type === "checkbox";
+    node.oninput = () => {
+      const value = isBox ? String(Number(node.checked)) : node.value;
+      const changes = { [name]: value === blank ? "" : value };
+      inUse = node;
+      if (isBox) state.set(changes);
+      else if (node === lastUsed && node.matches("input")) state.set({ ...changes, show: "" });
+      else state.go({ ...changes, show: "" });
+      lastUsed = node;
+      inUse = null;
+    };
+    node.onblur = () => (lastUsed = null);
+    state.watch([name], () => {
+      if (node === inUse) return; // a half-typed time has no value yet, and must not be reset
+      lastUsed = null;
+      const value = state.get(name) || blank;
+      if (isBox) node.checked = value === "1";
+      else node.value = value;
+    });
+    return node;
   }
 
   // Times stay as the camera gave them, whatever the reader's time zone.
@@ -41,114 +50,95 @@ const filters = (() => {
     const node = REPORT.start
       ? element("input", { id: name, type: "datetime-local", step: 1, value: text.slice(0, 19) })
       : element("input", { id: name, type: "text", autocomplete: "off", placeholder: Math.floor(seconds / 3600) + text.slice(13, 19), title: "h:mm:ss, m:ss or seconds" });
-    return element("label", {}, capital(name), add(name, node, node.value, (value) => `${name} ${value.replace("T", " ")}`));
+    wording.set(name, (value) => `${name} ${value.replace("T", " ")}`);
+    state.watch([name], () => (node.ariaInvalid = Boolean(state.get(name)) && Number.isNaN(secondsOf(state.get(name)))));
+    return element("label", {}, capital(name), bind(name, node, node.value));
   }
 
-  function timeLimit(name, otherwise) {
-    const node = controls.get(name)?.node;
-    const seconds = isSet(name) && node.value ? secondsOf(node.value) : otherwise;
-    if (node) node.ariaInvalid = Number.isNaN(seconds);
-    return Number.isNaN(seconds) ? otherwise : seconds;
+  // All but the facets. A time that is missing or unreadable is NaN, with which no comparison holds.
+  function plainTest() {
+    const hasWords = searchFor(state.get("search"));
+    const least = Number(state.get("score")) || 0;
+    const [from, to] = ["from", "to"].map((name) => secondsOf(state.get(name)));
+    const isOutside = ([start, end]) => start >= to + 1 || end < from; // "to 0:40" holds all of that second
+    return (entry) => (entry.score ?? 1) >= least && !isOutside(entry.period ?? []) && hasWords(entry);
   }
 
-  function searchable(entry) {
-    const captions = (entry.comparisons ?? []).flatMap(({ caption, changes }) => [caption, ...changes.flatMap((change) => [change.caption, change.label])]);
-    const facets = (entry.facets ?? []).flatMap((facet) => Object.values(facet).flat());
-    return fold([entry.id, entry.title, ...new Set([...captions, ...facets]), ...(entry.facts ?? []).map(([, value]) => value)].join("\n"));
-  }
-
-  // Letters match from the start of a word, so "appeared" does not find "disappeared". A phrase in quotes occurs as it is.
-  function searchPatterns() {
-    const terms = [...fold($("search").value).matchAll(/"([^"]+)"?|[^\s"]+/g)].map(([word, phrase]) => phrase ?? word);
-    return terms.map((term) => new RegExp((/^[a-z]/.test(term) ? "(?<![a-z])" : "") + term.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")));
+  // One change of an entry must fit all the choices.
+  function facetTest(except) {
+    const chosen = [...selects.keys()].filter((name) => name !== except && state.get(name)).map((name) => [name, state.get(name)]);
+    return (facet) => chosen.every(([name, value]) => valuesOf(facet, name).includes(value));
   }
 
   function test() {
-    const [patterns, least] = [searchPatterns(), $("score").valueAsNumber];
-    const [from, to] = [timeLimit("from", -Infinity), timeLimit("to", Infinity)];
-    const chosen = facetNames.filter(isSet).map((name) => [name, controls.get(name).node.value]);
-    const fits = (facet) => chosen.every(([name, value]) => valuesOf(facet, name).includes(value)); // all in one change
-    return (entry) => (entry.score ?? 1) >= least
-      && (!chosen.length || facetsOf(entry).some(fits))
-      && (!entry.period || (entry.period[0] < to + 1 && entry.period[1] >= from)) // "to 0:40" holds all of that second
-      && patterns.every((pattern) => pattern.test((entry.text ??= searchable(entry))));
+    const passesPlainly = plainTest();
+    const fits = facetTest();
+    const anyFits = fits({});
+    return (entry) => (anyFits || facetsOf(entry).some(fits)) && passesPlainly(entry);
+  }
+
+  function facetSelect(name) {
+    const values = new Set(CHANGES.flatMap(facetsOf).flatMap((facet) => valuesOf(facet, name)));
+    if (!values.size) return [];
+    const options = [...values].sort((a, b) => a.localeCompare(b)).map((value) => new Option(value, value));
+    const select = element("select", { id: `facet-${name}`, ariaLabel: capital(name) }, new Option(`Any ${name}`, ""), ...options);
+    wording.set(name, (value) => `${name} ${value}`);
+    state.watch([name], () => {
+      const value = state.get(name);
+      if (![...select.options].some((option) => option.value === value)) select.append(new Option(value, value));
+      select.classList.toggle("chosen", Boolean(value));
+    });
+    return [[name, bind(name, select)]];
+  }
+
+  // Each option says how many entries it would leave, with the other filters as they are.
+  function countOptions() {
+    const candidates = CHANGES.filter(plainTest());
+    for (const [name, select] of selects) {
+      const fits = facetTest(name);
+      const counts = new Map();
+      for (const entry of candidates) {
+        const values = new Set(facetsOf(entry).filter(fits).flatMap((facet) => valuesOf(facet, name)));
+        for (const value of values) counts.set(value, (counts.get(value) ?? 0) + 1);
+      }
+      for (const option of [...select.options].slice(1)) option.text = `${option.value} (${grouped(counts.get(option.value) ?? 0)})`;
+    }
   }
 
   function apply() {
-    const said = narrowing().map(([, { node, words }]) => words(node.value));
+    const said = [...wording].filter(([name]) => state.get(name)).map(([name, say]) => say(state.get(name)));
     $("score-value").value = $("score").valueAsNumber.toFixed(2);
     $("filtered").textContent = said.length ? `Filtered by: ${said.join("; ")}.` : "Not filtered.";
     $("clear").hidden = !said.length;
-    for (const name of facetNames) controls.get(name)?.node.classList.toggle("chosen", isSet(name));
+    countOptions();
     const passes = test();
     for (const listener of listeners) listener(passes);
   }
 
-  function drawLayers() {
-    for (const layer of ["heat", "boxes"]) {
-      document.body.classList.toggle(`no-${layer}`, !$(`show-${layer}`).checked);
-      $(`viewer-${layer}`).checked = $(`show-${layer}`).checked;
-    }
+  function bindLayer(name, blank) {
+    bind(name, $(`show-${name}`), blank);
+    bind(name, $(`viewer-${name}`), blank);
+    state.watch([name], () => document.body.classList.toggle(`no-${name}`, !$(`show-${name}`).checked));
   }
 
-  let lastWrite = 0;
-  let writing = null;
-  function writeAddress() {
-    // Browsers refuse more than a few changes of address a second, which a dragged slider would exceed.
-    clearTimeout(writing);
-    const wait = lastWrite + 300 - performance.now();
-    if (lastWrite && wait > 0) return void (writing = setTimeout(writeAddress, wait));
-    lastWrite = performance.now();
-    const state = new URLSearchParams([...controls].filter(([name]) => isSet(name)).map(([name, { node }]) => [name, valueOf(node)]));
-    history.replaceState(null, "", `${location.href.split("#")[0]}${state.size ? "#" : ""}${state}`);
-  }
-
-  function changed(event) {
-    if (event?.target.type === "checkbox") drawLayers();
-    else apply();
-    writeAddress();
-  }
-
-  function readAddress() {
-    const state = new URLSearchParams(location.hash.slice(1));
-    clearTimeout(writing);
-    for (const [name, { node, blank }] of controls) {
-      const value = state.get(name) ?? blank;
-      if (facetNames.includes(name) && ![...node.options].some((option) => option.value === value)) node.append(new Option(`${value} (0)`, value));
-      if (node.type === "checkbox") node.checked = value === "1";
-      else node.value = value;
-    }
-    drawLayers();
-    apply();
-  }
-
-  function clear() {
-    for (const { node, blank, words } of controls.values()) if (words) node.value = blank;
-    changed();
-  }
-
-  add("search", $("search"), "", (text) => `the words ${text}`);
-  add("score", $("score"), "0", (least) => `score from ${least}`);
-  add("order", $("order"), REPORT.strongestFirst ? "score" : "source");
-  add("heat", $("show-heat"), REPORT.outlines ? "0" : "1");
-  add("boxes", $("show-boxes"), "1");
-  for (const layer of ["heat", "boxes"]) $(`viewer-${layer}`).oninput = () => $(`show-${layer}`).click();
-  const facetNames = [...new Set(ENTRIES.flatMap((entry) => facetsOf(entry).flatMap(Object.keys)))];
+  wording.set("search", (text) => `the words ${text}`).set("score", (least) => `score from ${least}`);
+  bind("search", $("search"));
+  bind("score", $("score"), "0");
+  bind("order", $("order"), REPORT.strongestFirst ? "score" : "source");
+  bindLayer("heat", REPORT.outlines ? "0" : "1");
+  bindLayer("boxes", "1");
+  const selects = new Map([...new Set(CHANGES.flatMap(facetsOf).flatMap(Object.keys))].flatMap(facetSelect));
   const ends = ENTRIES.flatMap((entry) => entry.period ?? []).sort((a, b) => a - b);
   const times = ends.length ? [timeField("from", Math.floor(ends[0])), timeField("to", Math.ceil(ends.at(-1)))] : [];
-  $("facets").prepend(...facetNames.map(facetSelect).filter(Boolean), ...times);
-  $("clear").onclick = () => { clear(); $("search").focus({ preventScroll: true }); };
-  addEventListener("hashchange", readAddress);
-  // A link that is followed at once must not outrun the address.
-  addEventListener("click", ({ target }) => { if (target.closest("a[href]")) { lastWrite = 0; writeAddress(); } }, true);
+  $("facets").prepend(...selects.values(), ...times);
+  state.watch([...wording.keys(), "order"], apply);
 
-  return {
-    start: readAddress,
-    clear,
-    onChange: (listener) => listeners.push(listener),
-    search(phrase) {
-      $("search").value = `"${phrase}"`;
-      changed();
-    },
+  const cleared = Object.fromEntries([...wording.keys(), "show"].map((name) => [name, ""]));
+  $("clear").onclick = () => {
+    state.go(cleared);
+    $("search").focus({ preventScroll: true });
   };
+
+  // `cleared` is the change of state that lets every entry pass. A listener gets the test of an entry.
+  return { cleared, onChange: (listener) => listeners.push(listener) };
 })();

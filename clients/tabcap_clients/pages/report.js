@@ -22,7 +22,7 @@ class List {
     this.items.replaceChildren();
     for (const node of this.nodes.values()) this.items.append(node);
     if (!shown.length) this.items.append(element("p", { className: "empty" }, "Nothing matches the filters."));
-    const [found, all, from, to] = [this.matches.length, this.all.length, this.start + 1, this.end].map((n) => n.toLocaleString("en"));
+    const [found, all, from, to] = [this.matches.length, this.all.length, this.start + 1, this.end].map(grouped);
     const part = shown.length < this.matches.length ? ` · showing ${from} to ${to}` : "";
     this.section.querySelector(".tally").textContent = (found === all ? all : `${found} of ${all} match`) + part;
     this.earlier.hidden = !start;
@@ -46,16 +46,34 @@ const LISTS = [
   new List("unchanged", ["unchanged"], row, 10),
 ];
 
-function reveal(entry, step = entry.peak) {
-  const list = LISTS.find((candidate) => candidate.all.includes(entry));
-  if (!list.matches.includes(entry)) filters.clear();
-  list.go(list.matches.indexOf(entry)).show?.(step);
+const listOf = (entry) => LISTS.find((list) => list.all.includes(entry));
+
+function goToCard(entry) {
+  const index = listOf(entry)?.matches.indexOf(entry) ?? -1;
+  return index < 0 ? null : listOf(entry).go(index);
 }
 
-// A button on the overview that leads to its entry, and fades when the filters hide the entry.
-function mark(entry) {
+// It is a step in the history, so Back brings back the place and any filters that hid the entry.
+function reveal(entry, step = entry.peak) {
+  const hidden = !listOf(entry).matches.includes(entry);
+  state.go({ ...(hidden ? filters.cleared : {}), show: entry.id });
+  goToCard(entry).show?.(step);
+}
+
+// A button on the overview, or a shape of its own, that leads to its entry and fades when the filters hide the entry.
+function mark(entry, node = element("button")) {
   const words = `${entry.id}: ${entry.title}`;
-  const node = element("button", { className: `mark ${entry.kind}`, title: words, ariaLabel: words, tabIndex: -1, onclick: () => reveal(entry) });
+  node.classList.add("mark", entry.kind);
+  Object.assign(node, { ariaLabel: words, tabIndex: -1, onclick: () => reveal(entry) });
+  if (node instanceof SVGElement) {
+    node.role = "button";
+    node.append(svg("title", {}, words));
+    node.onkeydown = (event) => {
+      if (event.key !== "Enter" && event.key !== " ") return;
+      event.preventDefault();
+      reveal(entry);
+    };
+  } else node.title = words;
   (entry.marks ??= []).push(node);
   return node;
 }
@@ -63,8 +81,8 @@ function mark(entry) {
 function pointAt(entry) {
   for (const node of document.querySelectorAll(".mark.pointed")) node.classList.remove("pointed");
   for (const node of entry.marks) node.classList.add("pointed");
-  entry.marks[0].scrollIntoView({ block: "center" });
   entry.marks[0].focus({ preventScroll: true });
+  entry.marks[0].scrollIntoView({ block: "center" });
 }
 
 // The marks are one stop for Tab, and the arrow keys go through them in the lists' order.
@@ -116,7 +134,6 @@ function noticeIfAlone() {
 }
 
 $("plain").remove();
-ENTRIES.filter(({ kind }) => kind === "change").sort((a, b) => b.score - a.score).forEach((entry, index) => (entry.rank = index + 1));
 filters.onChange((passes) => {
   onScreen = null;
   for (const list of LISTS) list.filter(passes);
@@ -124,14 +141,23 @@ filters.onChange((passes) => {
   enterMarksAt(listedMarks()[0]);
 });
 $("overview").append(...overview(OVERVIEW, {
-  entries: ENTRIES, threshold: REPORT.threshold, picture, mark, reveal, frames: cardFrames, search: filters.search, onFilter: filters.onChange,
+  entries: ENTRIES, threshold: REPORT.threshold, state, picture, mark, reveal, frames: cardFrames, onFilter: filters.onChange,
 }).filter(Boolean));
 $("overview").hidden = !$("overview").children.length;
 $("failed")?.querySelector("a").addEventListener("click", (event) => {
   event.preventDefault();
-  filters.clear();
-  if (LISTS[1].matches.length) LISTS[1].go(0);
+  const [first] = LISTS[1].all;
+  state.go({ ...filters.cleared, show: first.id });
+  goToCard(first);
 });
 document.querySelector(".toolbar").hidden = !ENTRIES.length;
-filters.start();
+
+function goToShownCard() {
+  $("viewer").close();
+  goToCard(ENTRIES.find(({ id }) => id === state.get("show")));
+}
+
+state.start();
+goToShownCard();
+addEventListener("popstate", goToShownCard);
 noticeIfAlone();

@@ -1,8 +1,10 @@
 """The raster report: the totals, the map, and a card for each change."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cache, lru_cache, partial
+from typing import Any
 
 import numpy as np
 import shapely
@@ -16,11 +18,12 @@ from tabcap_clients.jobs.land.findings import LandChange, Survey
 from tabcap_clients.jobs.land.grid import clip, format_position
 from tabcap_clients.jobs.land.shapes import outline_of, trace
 from tabcap_clients.jobs.land.stack import Stack
-from tabcap_clients.jobs.land.summary import describe_shift, format_area, headline, totals
+from tabcap_clients.jobs.land.summary import describe_shift, format_area, headline
 from tabcap_clients.jobs.land.tiles import TileRow, Tiles, attention_over
 from tabcap_clients.reports.page import Comparison, Entry, Overview, Page, count, facets_of
 
-MOST_CARDS = 2000
+MOST_LISTED = 10_000  # changes with an outline on the map and a card
+MOST_PICTURED = 2000
 PICTURE_SIDE = 448
 SURROUNDINGS = {"model": 0.625, "spectral": 0.25}  # the least side of a card's picture, in tiles
 HEAT_CELLS = 28
@@ -35,7 +38,9 @@ class RasterReport:
         self._stack, self._tiles, self._findings, self._legend = stack, tiles, findings, legend
         self._journal, self._pictures, self._key = workspace.answers, workspace.pictures, key
         self._row = lru_cache(256)(self._journal.get)  # neighbouring cards show the same tiles
-        self._shown = sorted(findings.changes, key=lambda one: -one.geometry.area)[:MOST_CARDS]
+        by_size = sorted(findings.changes, key=lambda one: -one.geometry.area)
+        self._listed, self._unlisted = by_size[:MOST_LISTED], by_size[MOST_LISTED:]
+        self._pictured = {one.change.id for one in by_size[:MOST_PICTURED]}
 
     def page(self) -> Page:
         subject = " → ".join(self._stack.labels)
@@ -73,8 +78,8 @@ class RasterReport:
         for name, share in (("Cloud and shadow", findings.cloud_share), ("No data", findings.no_data_share)):
             if share >= 0.001:
                 facts.append((name, f"{share:.1%} of the area"))
-        if len(self._shown) < len(findings.changes):
-            facts.append(("Shown here", f"the {MOST_CARDS:,} largest changes; the totals and the files hold all"))
+        if self._unlisted:
+            facts.append(("Shown here", f"the {MOST_LISTED:,} largest changes; the totals and the files hold all"))
         return facts
 
     def _map(self) -> Overview:
@@ -83,27 +88,44 @@ class RasterReport:
             pictures.save((self._key, "overview", date), partial(_hatched, pixels, ~valid))
             for date, (pixels, valid) in enumerate(zip(stack.overviews, stack.overview_valid, strict=True))
         ]
-        table = [
-            {
-                "interval": stack.labels.index(total.from_date),
-                "category": total.category,
-                "event": total.event,
-                "count": total.count,
-                "area": total.area_m2,
-                "colour": self._legend.colour(total.category),
-            }
-            for total in totals(self._findings.changes, stack.labels)
-        ]
         data = {
             "size": [stack.grid.width, stack.grid.height],
             "resolution": stack.resolution,
             "dates": [{"label": label, "picture": name} for label, name in zip(stack.labels, dates, strict=True)],
-            "totals": table,
-            "clouds": [self._path(self._clouds(interval)) for interval in stack.intervals],
+            "intervals": [name for interval in stack.intervals for _, name in self._when(interval)],
+            "unlisted": list(self._groups()),
+            "clouds": [
+                {"interval": interval, "path": path, "guessed": True}
+                for interval in stack.intervals
+                if (path := self._path(self._clouds(interval)))
+            ],
+            "districts": [],
             "area": "" if stack.area.covers(shapely.box(*stack.grid.box)) else self._path(stack.area),
             "gaps": not all(valid.all() for valid in stack.overview_valid),
         }
         return Overview("map", data, dates, "Show on the map")
+
+    def _groups(self) -> Iterator[dict[str, Any]]:
+        """The changes without a card, for the totals. Those that the filters cannot tell apart are added up."""
+        groups = defaultdict[tuple[object, ...], list[LandChange]](list)
+        for one in self._unlisted:
+            score = math.floor(100 * one.change.score + 1e-9) / 100  # the filter's step
+            groups[score, one.change.label, *self._facet(one).values()].append(one)
+        for (score, title, *_), group in groups.items():
+            colour = self._legend.colour(group[0].change.category)
+            place = {"count": len(group), "area": sum(map(_area, group)), "colour": colour}
+            yield {"title": title, "score": score, "facets": [self._facet(group[0])], "place": place}
+
+    def _facet(self, one: LandChange) -> dict[str, str | Sequence[str] | None]:
+        return facets_of([one.change])[0] | dict(self._when(one.interval))
+
+    def _district(self, name: str, geometry: shapely.Geometry) -> dict[str, Any] | None:
+        scene = shapely.box(*self._stack.grid.box)
+        inside = geometry.intersection(scene)
+        if not inside.area:
+            return None
+        middle = inside.point_on_surface().coords[0]
+        return {"name": name, "path": self._path(geometry), "middle": middle, "share": inside.area / scene.area}
 
     def _clouds(self, interval: int) -> shapely.Geometry:
         mask = self._stack.overview_clouds[interval] | self._findings.visibility[interval].named_clouds
@@ -119,7 +141,7 @@ class RasterReport:
 
     def _entries(self) -> Iterator[Entry]:
         # From top to bottom, which is how files in strips are quick to read.
-        for one in sorted(self._shown, key=lambda one: (one.change.box[1], one.change.box[0], one.interval)):
+        for one in sorted(self._listed, key=lambda one: (one.change.box[1], one.change.box[0], one.interval)):
             yield self._card(one)
         for row in self._journal:
             if row.status in ("error", "no_data"):
@@ -128,26 +150,34 @@ class RasterReport:
                     title += f" in {(row.no_data or 0) + (row.cloud or 0):.0%} of the tile, and no change in the rest"
                 facts = [*self._when(row.interval), *self._whereabouts(row.window)]
                 place = {"box": clip(row.window, self._stack.grid.box), "interval": row.interval}
-                yield Entry("error" if row.error else "no_data", row.id, title, facts=facts, place=place)
+                entry = Entry("error" if row.error else "no_data", row.id, title, facts=facts, place=place)
+                entry.facets = [dict(self._when(row.interval))]
+                yield entry
 
     def _card(self, one: LandChange) -> Entry:
         change, when = one.change, self._when(one.interval)
-        entry = Entry("change", change.id or "", change.label, change.score, facets=facets_of([change]))
-        entry.facets[0] |= dict(when)
+        entry = Entry("change", change.id or "", change.label, change.score, facets=[self._facet(one)])
         entry.facts = [("area", format_area(one.area_m2, one.geometry.area)), *when, *self._whereabouts(change.box)]
         entry.facts.append(("seen by", count(len(one.tiles), "tile")))
         entry.place = {
             "box": change.box,
             "interval": one.interval,
             "path": self._path(one.geometry),
+            "top": _highest_point(one.geometry),
+            "area": _area(one),
             "colour": self._legend.colour(change.category),
         }
         row = self._row(one.tiles[0])
         entry.warnings = (
             [notice.message for notice in row.warnings if not notice.code.startswith("partly_")] if row else []
         )
-        with suppress(InputError):  # the damage is in a neighbouring tile, which reports it
+        if change.id not in self._pictured:
+            entry.warnings.append(f"only the {MOST_PICTURED:,} largest changes have pictures; the map shows this one")
+            return entry
+        try:
             entry.comparisons = [self._comparison(one)]
+        except InputError as error:
+            entry.warnings.append(f"there are no pictures, since the ground around it cannot be read: {error.message}")
         return entry
 
     def _when(self, interval: int) -> list[tuple[str, str]]:
@@ -187,6 +217,16 @@ class RasterReport:
         heat = list(attention_over(tiles, area, (HEAT_CELLS, HEAT_CELLS)))
         labels = stack.labels[one.interval : one.interval + 2]
         return Comparison(names, size.tolist(), [one.change.model_copy(update=drawn)], heat, labels)
+
+
+def _area(one: LandChange) -> float:
+    """In square metres, or in pixels where the rasters have no place on the ground."""
+    return round(one.geometry.area if one.area_m2 is None else one.area_m2, 2)
+
+
+def _highest_point(geometry: shapely.Geometry) -> list[float]:
+    corners = shapely.get_coordinates(geometry)
+    return list(corners[corners[:, 1].argmin()].round(1).tolist())
 
 
 def _hatched(pixels: np.ndarray, missing: np.ndarray) -> Image.Image:

@@ -1,114 +1,159 @@
-const RANKS_SHOWN = 25; // the others show theirs when they are pointed at
+{% include "overviews/totals.js" %}
+{% include "overviews/navigation.js" %}
 
-const hectares = (squareMetres) =>
-  squareMetres === null ? "" : (squareMetres / 1e4).toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 2 });
+const MOST_NUMBERS = 25; // of the strongest changes in sight
+const NEAR = [2, 4, 7]; // pixels around a click that misses, within which an outline is looked for
 
-function totalsTable(totals) {
-  const rows = new Map();
-  for (const total of totals) {
-    const key = JSON.stringify([total.category, total.event]);
-    const sum = rows.get(key);
-    rows.set(key, sum ? { ...sum, count: sum.count + total.count, area: sum.area === null ? null : sum.area + total.area } : total);
+function scaleBar(metresAcross) {
+  const most = metresAcross / 4;
+  const unit = 10 ** Math.floor(Math.log10(most));
+  const metres = unit * [5, 2, 1].find((factor) => factor * unit <= most);
+  return element("div", { className: "scale", style: `width:${percent(metres / metresAcross)}` }, metres < 1000 ? `${metres} m` : `${metres / 1000} km`);
+}
+
+// A change is its own outline, and a failed tile its box.
+function shapeOf(entry) {
+  const { box: [x0, y0, x1, y1], path, colour } = entry.place;
+  if (!path) return svg("path", { d: `M${x0} ${y0}H${x1}V${y1}H${x0}Z` });
+  return svg("path", { d: path, class: hasGone(entry) ? "shape gone" : "shape", color: colour });
+}
+
+// Of the outlines under the pointer, or else near it, the first that passes the filters; or failing that, a faded one.
+function shapeAt({ clientX, clientY }) {
+  const ring = (radius) => Array.from({ length: 12 }, (_, at) => [Math.cos, Math.sin].map((along) => radius * along((at * Math.PI) / 6)));
+  for (const offsets of [[[0, 0]], ...NEAR.map(ring)]) {
+    const found = offsets.flatMap(([x, y]) => document.elementsFromPoint(clientX + x, clientY + y)).filter((node) => node.matches("path.mark"));
+    if (found.length) return found.find((node) => !node.matches(".filtered")) ?? found[0];
   }
-  if (!rows.size) return element("p", { className: "muted" }, "No change.");
-  const sorted = [...rows.values()].sort((a, b) => b.area - a.area || b.count - a.count);
-  const add = (name) => sorted.reduce((sum, row) => sum + row[name], 0);
-  const measured = sorted[0].area !== null;
-  const line = (tag, ...cells) => element("tr", {}, ...cells.slice(0, measured ? 4 : 3).map((cell) => element(tag, {}, cell)));
-  const named = ({ category, colour }) => element("span", { className: "dot", style: `--kind:${colour}` }, category ?? "not named");
+  return null;
+}
+
+// Each stands on its outline's highest point, and is left out where it would cover a stronger change's.
+function numbersFor(changes, toFrame, frame, reveal) {
+  const taken = [];
+  const numbers = [];
+  const [width, height] = [frame.clientWidth, frame.clientHeight];
+  for (const entry of changes) {
+    const [x, y] = toFrame(entry.place.top);
+    if (x < 0 || x > 1 || y < 0 || y > 1) continue;
+    const text = entry.id.replace(/^change-/, "");
+    const half = 4 + 3.5 * text.length;
+    const spot = { x: clamp(x * width, half, width - half), y: Math.max(14, y * height), half };
+    if (taken.some((other) => Math.abs(other.x - spot.x) < other.half + half && Math.abs(other.y - spot.y) < 14)) continue;
+    taken.push(spot);
+    const style = `left:${percent(spot.x / width)};top:${percent(spot.y / height)}`;
+    numbers.push(element("b", { style, title: entry.title, onclick: () => reveal(entry) }, text));
+    if (numbers.length === MOST_NUMBERS) break;
+  }
+  return numbers;
+}
+
+// The slider's first stop is the whole period, and each of the others an interval. It is the filter by interval.
+function dateSlider({ dates, intervals }, state, onChoice) {
+  const slider = element("input", { id: "dates", type: "range", max: dates.length - 1, ariaLabel: "Dates" });
+  const period = element("output");
+  slider.oninput = () => state.go({ interval: intervals[slider.valueAsNumber - 1] ?? "", show: "" });
+  state.watch(["interval"], () => {
+    const interval = intervals.indexOf(state.get("interval"));
+    const whole = interval < 0;
+    const [before, after] = whole ? [dates[0], dates.at(-1)] : dates.slice(interval);
+    slider.value = interval + 1;
+    slider.ariaValueText = period.textContent = `${whole ? "All dates: " : ""}${before.label} to ${after.label}`;
+    onChoice({ before, after }, (other) => whole || other === interval);
+  });
+  return element("div", { className: "dates", hidden: dates.length < 3 }, slider, period);
+}
+
+function keysFor(data, entries, state) {
+  const outlines = element("input", { type: "checkbox", oninput: () => state.set({ bare: outlines.checked ? "" : 1 }) });
+  state.watch(["bare"], () => (outlines.checked = !state.get("bare")));
   return element(
-    "table", {},
-    element("thead", {}, line("th", "Category", "Event", "Count", "Hectares")),
-    element("tbody", {}, ...sorted.map((row) => line("td", named(row), row.event ?? "", row.count.toLocaleString("en"), hectares(row.area)))),
-    element("tfoot", {}, line("td", "All", "", add("count").toLocaleString("en"), hectares(add("area")))),
+    "div", { className: "keys" },
+    element("label", {}, outlines, "Show the changes"),
+    data.clouds.some(({ guessed }) => !guessed) && legend("cloud", "Cloud or shadow, by the product's mask"),
+    data.clouds.some(({ guessed }) => guessed) && legend("cloud guessed", "Taken for cloud or shadow: check it"),
+    data.gaps && legend("no_data", "No data (striped)"),
+    entries.some(({ kind }) => kind === "error") && legend("error", "Failed"),
   );
 }
 
-function scaleBar({ size, resolution }) {
-  const most = (size[0] * resolution) / 4;
-  const unit = 10 ** Math.floor(Math.log10(most));
-  const metres = unit * [5, 2, 1].find((factor) => factor * unit <= most);
-  const style = `width:${percent(metres / resolution / size[0])}`;
-  return element("div", { className: "scale", style }, metres < 1000 ? `${metres} m` : `${metres / 1000} km`);
-}
-
-// The earlier date is left of the line. The line can be dragged, and a slider moves it from the keyboard.
-function swipeFor(frame) {
-  const slider = element("input", { id: "swipe", type: "range", max: 100, value: 50, ariaLabel: "Swipe between before and after" });
-  const line = element("div", { className: "swipe-line" });
-  slider.oninput = () => frame.style.setProperty("--swipe", `${slider.value}%`);
-  line.onpointerdown = ({ pointerId }) => line.setPointerCapture(pointerId);
-  line.onpointermove = ({ pointerId, clientX }) => {
-    if (!line.hasPointerCapture(pointerId)) return;
-    const { left, width } = frame.getBoundingClientRect();
-    slider.value = (100 * (clientX - left)) / width;
-    slider.oninput();
-  };
-  slider.oninput();
-  return [slider, line];
-}
-
-function drawOverview(data, { entries, picture, mark, onFilter }) {
-  const { size, dates } = data;
+function drawOverview(data, { entries, state, picture, mark, reveal, onFilter }) {
+  const { size } = data;
+  const changes = entries.filter(({ kind }) => kind === "change").sort((a, b) => b.score - a.score);
+  const images = Object.fromEntries(["after", "before"].map((side) => [side, element("img", { className: side, alt: side, draggable: false })]));
+  const names = Object.fromEntries(["after", "before"].map((side) => [side, element("figcaption", { className: side })]));
+  const earlier = element("div", { className: "earlier-date" }, images.before);
+  const drawing = svg("svg", { role: "group", "aria-label": "The changes" });
+  const labels = element("div", { className: "labels", ariaHidden: true });
   const frame = element("figure", { className: "frame map", style: `aspect-ratio:${size[0]}/${size[1]}` });
-  const images = ["after", "before"].map((side) => element("img", { className: side, alt: side }));
-  const names = ["after", "before"].map((side) => element("figcaption", { className: side }));
-  const drawing = svg("svg", { viewBox: `0 0 ${size[0]} ${size[1]}`, "aria-hidden": true });
-  const [swipe, line] = swipeFor(frame);
-  frame.append(...images, drawing);
-
-  const dated = data.clouds.map((d, interval) => [interval, drawing.appendChild(svg("path", { d, class: "cloud" }))]);
-  if (data.area) drawing.append(svg("path", { d: `M0 0H${size[0]}V${size[1]}H0Z${data.area}`, class: "outside" }));
-  const totals = element("div", { className: "totals" });
-  const period = element("output");
-  // Its first stop is the whole period, and each of the others an interval.
-  const slider = element("input", { id: "dates", type: "range", max: dates.length - 1, value: 0, ariaLabel: "Dates" });
-  const show = (stop) => {
-    const chosen = (interval) => !stop || interval === stop - 1;
-    const [after, before] = stop ? [dates[stop], dates[stop - 1]] : [dates.at(-1), dates[0]];
-    [after, before].forEach((date, index) => {
-      images[index].src = picture(date.picture);
-      names[index].textContent = date.label;
-    });
-    slider.value = stop;
-    slider.ariaValueText = period.textContent = `${stop ? "" : "All dates: "}${before.label} to ${after.label}`;
-    for (const [interval, node] of dated) node.classList.toggle("other-dates", !chosen(interval));
-    totals.replaceChildren(totalsTable(data.totals.filter(({ interval }) => chosen(interval))));
+  const entryOf = new Map(); // by its shape
+  const onClick = (event) => {
+    const entry = entryOf.get(shapeAt(event));
+    if (entry) reveal(entry);
   };
-  slider.oninput = () => show(slider.valueAsNumber);
+  const [swipe, line] = swipeFor(frame, earlier, state, onClick);
+  frame.append(images.after, earlier, drawing, line, labels, names.after, names.before);
 
+  const dated = data.clouds.map(({ path, interval, guessed }) => [interval, svg("path", { d: path, class: guessed ? "cloud guessed" : "cloud" })]);
+  if (data.area) drawing.append(svg("path", { d: `M0 0H${size[0]}V${size[1]}H0Z${data.area}`, class: "outside" }));
+  for (const { path } of data.districts) drawing.append(svg("path", { d: path, class: "district" }));
   // Small ones go last, so that a large one never covers them.
   const extent = ({ place: { box: [x0, y0, x1, y1] } }) => (x1 - x0) * (y1 - y0);
-  const shapes = new Map();
   for (const entry of entries.filter(({ kind }) => kind !== "no_data").sort((a, b) => extent(b) - extent(a))) {
-    const { box, interval, path, colour } = entry.place;
-    const node = frame.appendChild(place(mark(entry), box, size));
-    node.onfocus = () => node.matches(".other-dates") && show(interval + 1);
-    dated.push([interval, node]);
-    if (!path) continue;
-    // An id holds its rank among all the changes, of which a very large report lists only a part.
-    const rank = Number(entry.id.replace(/\D/g, ""));
-    node.append(element("b", { className: entry.rank <= RANKS_SHOWN ? "" : "minor" }, rank));
-    shapes.set(entry, drawing.appendChild(svg("path", { d: path, class: "shape", color: colour })));
-    dated.push([interval, shapes.get(entry)]);
+    const shape = mark(entry, shapeOf(entry));
+    shape.onclick = null; // a click is the whole drawing's, which also finds an outline too small to hit
+    entryOf.set(shape, entry);
+    dated.push([entry.place.interval, shape]);
   }
-  onFilter((passes) => shapes.forEach((shape, entry) => shape.classList.toggle("filtered", !passes(entry))));
-  frame.append(line, ...names, data.resolution ? scaleBar(data) : "");
-  show(0);
+  for (const [, node] of dated) drawing.append(node);
 
-  const outlines = element("input", { type: "checkbox", checked: true, oninput: () => frame.classList.toggle("bare", !outlines.checked) });
-  const keys = [
-    data.clouds.some(Boolean) && legend("cloud", "Cloud or shadow: not seen"),
-    data.gaps && legend("no_data", "No data (striped)"),
-    entries.some(({ kind }) => kind === "error") && legend("error", "Failed"),
-  ];
+  const slider = dateSlider(data, state, (chosen, isShown) => {
+    for (const [side, date] of Object.entries(chosen)) {
+      images[side].src = picture(date.picture);
+      names[side].textContent = date.label;
+    }
+    for (const [interval, node] of dated) node.classList.toggle("other-dates", !isShown(interval));
+  });
+
+  let numbered = [];
+  function drawLabels() {
+    const { left, top, zoom } = viewOf(state);
+    const toFrame = ([x, y]) => [(x / size[0] - left) * zoom, (y / size[1] - top) * zoom];
+    const districts = data.districts.filter(({ share }) => share * zoom ** 2 > 0.015).map(({ name, middle }) => {
+      const [x, y] = toFrame(middle);
+      return element("span", { style: `left:${percent(x)};top:${percent(y)}` }, name);
+    });
+    labels.replaceChildren(...districts, ...numbersFor(numbered, toFrame, frame, reveal), data.resolution ? scaleBar((size[0] * data.resolution) / zoom) : "");
+  }
+
+  state.watch(["map"], () => {
+    const { left, top, zoom } = viewOf(state);
+    drawing.setAttribute("viewBox", [left * size[0], top * size[1], size[0] / zoom, size[1] / zoom].join(" "));
+    for (const image of Object.values(images)) place(image, [-left, -top, 1 - left, 1 - top], [1 / zoom, 1 / zoom]);
+    frame.classList.toggle("zoomed", zoom > 1);
+    drawLabels();
+  });
+  state.watch(["bare"], () => frame.classList.toggle("bare", Boolean(state.get("bare"))));
+
+  // An outline that the keyboard or a card leads to is brought into sight.
+  $("overview").addEventListener("focusin", ({ target }) => {
+    if (!entryOf.has(target) || !target.matches(":focus-visible, .pointed")) return;
+    const [x0, y0, x1, y1] = entryOf.get(target).place.box;
+    const { zoom } = viewOf(state);
+    setView(state, { left: (x0 + x1) / 2 / size[0] - 0.5 / zoom, top: (y0 + y1) / 2 / size[1] - 0.5 / zoom, zoom });
+  });
+  const zoomButtons = navigate(frame, drawing, state, onClick);
+
+  const totals = element("div", { className: "totals" });
+  onFilter((passes) => {
+    totals.replaceChildren(...drawTotals([...changes, ...data.unlisted], passes, !data.resolution));
+    numbered = changes.filter(passes);
+    drawLabels();
+  });
+
   return [element(
     "div", { className: "atlas" },
-    element(
-      "div", {}, title("By category"), totals,
-      dates.length > 2 && element("div", { className: "dates" }, slider, period),
-      element("div", { className: "keys" }, element("label", {}, outlines, "Show the changes"), ...keys),
-    ),
-    element("div", { className: "sheet", style: `width:min(100%,${(720 * size[0]) / size[1]}px)` }, frame, swipe),
+    element("div", {}, slider, totals, keysFor(data, entries, state)),
+    element("div", { className: "sheet", style: `width:min(100%,${(720 * size[0]) / size[1]}px)` }, frame, swipe, zoomButtons),
   )];
 }
