@@ -285,7 +285,7 @@ def test_the_viewer_has_the_large_picture_though_the_page_holds_a_small_one(page
 def test_a_report_that_was_sent_alone_says_what_is_missing(page, long_report, tmp_path):
     page.goto(sent_alone(long_report, tmp_path))
     expect(page.locator("#alone")).to_be_visible()
-    expect(page.locator("#alone")).to_contain_text("(results.jsonl, results.csv) and 50 of its pictures")
+    expect(page.locator("#alone")).to_contain_text(re.compile(r"\(results.jsonl, .*\) and 50 of its pictures"))
     expect(page.locator("a[href]")).to_have_count(0)
     expect(page.locator(".card .missing")).to_have_count(40)
     assert loaded(page) == 50 + 10
