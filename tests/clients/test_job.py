@@ -354,10 +354,10 @@ def test_a_manifests_own_category_column_keeps_its_name(tmp_path):
     assert (row["Category"], row["change_category"]) == ("urgent", "item")
 
 
-@pytest.fixture
-def stored_job(tmp_path):
-    """Written by 9af1271 with its pixel-difference captioner, when late.png was still missing."""
+def stored_job(tmp_path, commit):
+    """Written by that commit's code with its pixel-difference captioner, when late.png was still missing."""
     folder = shutil.copytree(Path(__file__).with_name("stored-batch"), tmp_path.resolve() / "job")
+    (folder / f"out-{commit}").rename(folder / "out")
     for image in folder.glob("*.png"):
         os.utime(image, (1e9, 1e9))  # as they were then; Git keeps no dates
     run = folder / "out/run.json"
@@ -366,10 +366,11 @@ def stored_job(tmp_path):
     return folder / "pairs.csv"
 
 
-def test_a_job_folder_of_format_1_opens_whole_and_resumes(stored_job):
-    out, captioner = stored_job.parent / "out", DifferenceCaptioner()
+def test_a_job_folder_of_format_1_opens_whole_and_resumes(tmp_path):
+    manifest = stored_job(tmp_path, "9af1271")
+    out, captioner = manifest.parent / "out", DifferenceCaptioner()
     *finished, _ = rows(out)
-    assert (batch(stored_job, captioner).headline, captioner.calls) == ("2 of 3 pairs changed", 1)
+    assert (batch(manifest, captioner).headline, captioner.calls) == ("2 of 3 pairs changed", 1)
     *kept, late = rows(out)
     for row in kept:
         row["changes"] = [
@@ -381,6 +382,19 @@ def test_a_job_folder_of_format_1_opens_whole_and_resumes(stored_job):
     assert (late["changes"][0]["event"], table(out)[0]["site"]) == ("disappeared", "North gate")
 
 
-def test_only_captions_again_the_changes_that_were_stored_without_a_category(stored_job):
-    summary = batch(stored_job, only=Only(("item",)))
+def test_a_stored_folder_gives_back_what_its_only_had_hidden(tmp_path):
+    manifest, captioner = stored_job(tmp_path, "8a23236"), DifferenceCaptioner(version=2)
+    assert rows(manifest.parent / "out")[0]["changes"] == []
+    assert (batch(manifest, captioner).headline, captioner.calls) == ("2 of 3 pairs changed", 1)
+    came = rows(manifest.parent / "out")[0]
+    assert (came["model"]["version"], came["changes"][0]["object"], came["changes"][0]["box"]) == (
+        1,
+        "box",
+        list(BLOCK),
+    )
+    assert all((manifest.parent / "out" / name).exists() for name in came["pictures"])
+
+
+def test_only_captions_again_the_changes_that_were_stored_without_a_category(tmp_path):
+    summary = batch(stored_job(tmp_path, "9af1271"), only=Only(("item",)))
     assert (summary.counts["changed"], summary.reused) == (2, 1)

@@ -6,14 +6,11 @@ from itertools import groupby
 from pathlib import Path
 
 from tabcap import Change, Edit
-from tabcap.wording import label
 from tabcap_clients.jobs.judging import Judged
 from tabcap_clients.jobs.pairs.rows import PairRow, store_findings
 from tabcap_clients.jobs.publishing import Publisher
 from tabcap_clients.jobs.rows import NO_CHANGE
 from tabcap_clients.reports.page import Area, Comparison, Entry, Overview, Page, count, facets_of
-
-SCORE_BINS = 20
 
 
 class PairPublisher(Publisher[PairRow]):
@@ -28,17 +25,12 @@ class PairPublisher(Publisher[PairRow]):
             yield _reviewed(row, judged).narrowed(self.run.only)
 
     def write(self) -> Page:
-        scores, labels, statuses = [0] * SCORE_BINS, Counter[str](), Counter[str]()
-        for row in self.rows():
-            statuses[row.status] += 1
-            if row.score is not None:
-                scores[min(int(row.score * SCORE_BINS), SCORE_BINS - 1)] += 1
-            labels.update(dict.fromkeys(map(label, row.changes), 1))
+        statuses = Counter(row.status for row in self.rows())
         return Page(
             subject=Path(self.run.settings["source"]).name,
             headline=_headline(statuses),
             unit="pair",
-            overview=Overview("batch", {"scores": scores, "labels": labels.most_common(6)}),
+            overview=Overview("batch", {}),
             entries=map(_entry, self.rows()),
         )
 
