@@ -21,6 +21,7 @@ from tabcap_cli import (
     import_,
     inspect,
     raster,
+    review,
     serve,
     status,
     train,
@@ -36,6 +37,7 @@ app.command()(raster.raster)
 app.command()(camera.camera)
 app.command()(watch.watch)
 app.command()(events.events)
+app.command()(review.review)
 app.command()(inspect.inspect)
 app.command()(export.export)
 app.command()(serve.serve)

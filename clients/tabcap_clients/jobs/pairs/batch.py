@@ -42,7 +42,7 @@ class BatchSource(Source[PairRow]):
             yield Task(PairRow.model_validate({"id": pair.id, "key": key, **listed}), partial(_caption, pair))
 
     def conclude(self, workspace: Workspace[PairRow]) -> None:
-        store_findings(workspace.answers, workspace.findings)
+        store_findings(workspace.answers, workspace.findings, workspace.store.folder)
 
     def _relative(self, path: Path) -> str:
         return (path.relative_to(self._folder) if path.is_relative_to(self._folder) else path).as_posix()

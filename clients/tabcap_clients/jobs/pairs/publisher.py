@@ -17,7 +17,7 @@ class PairPublisher(Publisher[PairRow]):
     row_type = PairRow
 
     def adopt(self) -> None:
-        store_findings(self.answers, self.findings)
+        store_findings(self.answers, self.findings, self.folder)
 
     def rows(self) -> Iterator[PairRow]:
         for row in self.answers:

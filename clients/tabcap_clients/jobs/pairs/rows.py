@@ -1,12 +1,16 @@
 """A batch's row, and the findings that its changes become."""
 
 from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
 
 from tabcap import Change, Edit
 from tabcap_clients.jobs.answers import Answers
 from tabcap_clients.jobs.boxes import iou
 from tabcap_clients.jobs.findings import Finding, Findings
+from tabcap_clients.jobs.likeness import colours
 from tabcap_clients.jobs.rows import Row
+from tabcap_clients.reports.pictures import shrink_file
 
 SAME_CHANGE = 0.5  # the overlap of boxes from which a pair that is answered again has found the same thing
 
@@ -20,22 +24,28 @@ class PairRow(Row):
     """The areas that the manifest focused on or hid, without any painted map."""
 
 
-def store_findings(answers: Answers[PairRow], findings: Findings) -> None:
-    findings.replace(finding for row in answers if row.changes for finding in _findings_of(row, findings))
+def store_findings(answers: Answers[PairRow], findings: Findings, folder: Path) -> None:
+    findings.replace(finding for row in answers if row.changes for finding in _findings_of(row, findings, folder))
 
 
-def _findings_of(row: PairRow, findings: Findings) -> Iterator[Finding]:
-    known = {one.id: one.change for one in findings.of_scene(row.id, retired=True) if one.change and not one.added}
+def _findings_of(row: PairRow, findings: Findings, folder: Path) -> Iterator[Finding]:
+    known = [one for one in findings.of_scene(row.id, retired=True) if not one.added]
+    window = (0, 0, *row.size) if row.size else None
+    read_pictures = cache(lambda: [shrink_file(folder / name) for name in row.pictures if (folder / name).exists()])
     for change in row.changes:
-        overlaps = {id: _overlap(change, earlier) for id, earlier in known.items()}
-        id = max(overlaps, key=overlaps.__getitem__, default=None)
-        if id is None or overlaps[id] < SAME_CHANGE:
-            id = findings.new_id("change")
-        known.pop(id, None)
-        window = (0, 0, *row.size) if row.size else None
-        yield Finding(id=id, scene=row.id, change=change, pictures=row.pictures, window=window)
+        earlier = max(known, key=lambda one: _overlap(change, one.change), default=None)
+        if earlier and _overlap(change, earlier.change) >= SAME_CHANGE:
+            known.remove(earlier)
+            finding = earlier.model_copy(update={"pictures": row.pictures, "window": window})
+        else:
+            finding = Finding(id=findings.new_id("change"), scene=row.id, pictures=row.pictures, window=window)
+        if finding.change != change and len(pictures := read_pictures()) == 2:
+            finding.spectrum = colours(pictures[0], pictures[1], change, window)
+        finding.change = change
+        yield finding
 
 
-def _overlap(change: Change, earlier: Change) -> float:
-    is_other_event = earlier.event and change.event != earlier.event
-    return 0 if is_other_event else iou(change.box, earlier.box)
+def _overlap(change: Change, earlier: Change | None) -> float:
+    if earlier is None or earlier.event not in (None, change.event):
+        return 0
+    return iou(change.box, earlier.box)
