@@ -1,5 +1,12 @@
 """Staged scenes for the camera tests. To the difference captioner, a block's colour says what it is."""
 
+import os
+import time
+from contextlib import contextmanager
+from fractions import Fraction
+from unittest import mock
+
+import av
 import numpy as np
 
 from difference import LEVEL, DifferenceCaptioner, ground, with_block
@@ -65,3 +72,29 @@ def run(footage, captioner=None, **options):
 
 def events(folder, *fields):
     return [tuple(event[name] for name in fields) for event in rows(folder / "out", "events.jsonl")]
+
+
+def encode(path, frames, form, codec="libx264", aspect=1, options=None, coding=None, **tags):
+    """Each frame lasts a second, as five frames of which the first is a key frame. `options` are the container's."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", format=form, options=options) as container:
+        container.metadata.update(tags)
+        stream = container.add_stream(codec, rate=5, options={"g": "5", "bf": "0", "threads": "1", **(coding or {})})
+        stream.height, stream.width = frames[0].shape[:2]
+        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
+        stream.codec_context.sample_aspect_ratio = Fraction(aspect)
+        for pixels in np.repeat(frames, 5, axis=0):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
+        container.mux(stream.encode())
+    return path
+
+
+@contextmanager
+def living_in(zone):
+    """The user's time zone."""
+    try:
+        with mock.patch.dict(os.environ, TZ=zone):
+            time.tzset()
+            yield
+    finally:
+        time.tzset()

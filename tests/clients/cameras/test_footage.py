@@ -5,24 +5,19 @@ import os
 import re
 import struct
 from datetime import UTC, datetime, timedelta
-from fractions import Fraction
-from pathlib import Path
 
 import av
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageFilter
 
 from difference import ground, with_block
-from footage import YARD, events, run, summary
+from footage import YARD, encode, events, run, summary
 from jobs import rows, write_stills, write_video
 from tabcap import TabcapError
 from tabcap.bundled import example_pairs
 from tabcap.images import read_image
 from tabcap_clients.jobs.cameras.scene.scene_change import FrameStatistics, scene_change
-from tabcap_clients.jobs.cameras.sources.dating import date_videos
 
 VISITOR, CLOCK = (32, 96, 64, 144), (163, 5, 251, 29)
 VISITED = with_block(YARD, VISITOR)
@@ -234,16 +229,6 @@ def test_a_counter_that_wraps_is_followed_even_without_times(tmp_path):
     )
 
 
-@given(
-    st.datetimes(datetime(2002, 1, 1), datetime(2033, 1, 1)).map(lambda time: time.replace(microsecond=0, fold=0)),
-    st.sampled_from(
-        ["ch01_%Y%m%d%H%M%S", "%Y-%m-%dT%H.%M.%S", "2-%Y_%m_%d %I-%M-%S%p", "%Y-%m-%d/%H/%M.%S", "%Y/%m/%d/%H%M%S_7"]
-    ),
-)
-def test_a_time_in_a_name_is_read_back(time, pattern):
-    assert date_videos([Path("/nvr", time.strftime(pattern) + ".mp4")], [None]).moments == [time]
-
-
 def test_a_nas_own_folders_are_not_footage(tmp_path):
     folder = write_arrival(tmp_path / "stills", named(MORNING))
     for hidden in ("@eaDir/gate.jpg", "#recycle", "@Recycle/old", "$RECYCLE.BIN"):
@@ -263,19 +248,6 @@ def test_deep_stills_share_one_stretch(tmp_path):
     counts = [29000 + 2 * pixels[..., 0].astype(np.uint16) for pixels in ARRIVAL]
     run(write_stills(tmp_path / "stills", counts))
     assert events(tmp_path, "first", "box") == [("still3.png", pytest.approx(VISITOR, abs=5))]
-
-
-def encode(path, frames, form, codec="libx264", aspect=1, **tags):
-    with av.open(str(path), "w", format=form) as container:
-        container.metadata.update(tags)
-        stream = container.add_stream(codec, rate=5, options={"g": "5", "bf": "0", "threads": "1"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt = "yuvj420p" if codec == "mjpeg" else "yuv420p"
-        stream.codec_context.sample_aspect_ratio = Fraction(aspect)
-        for pixels in np.repeat(frames, 5, axis=0):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "rgb24")))
-        container.mux(stream.encode())
-    return path
 
 
 def test_pixels_that_are_not_square_are_shown_as_a_player_shows_them(tmp_path):

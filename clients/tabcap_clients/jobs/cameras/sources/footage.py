@@ -9,6 +9,7 @@ import numpy as np
 from tabcap import InputError
 
 EVERY = 1.0  # seconds between a video's samples, unless the operator says otherwise
+ROUNDING = 6e-4  # seconds, of a timestamp
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,14 @@ class Frame:
     """Where the footage broke off, if it resumes with this frame."""
 
 
+@dataclass(frozen=True)
+class Silence:
+    """A live camera's frame is overdue."""
+
+    time: float
+    cause: str
+
+
 class Checksum(NamedTuple):
     """Of a video's first packets. A recording that is still being written keeps it, though its header changes."""
 
@@ -37,16 +46,19 @@ class Checksum(NamedTuple):
 class Sampler:
     """Picks the first frame at or after each multiple of `every`, so that uneven frames cause no drift."""
 
-    def __init__(self, every: float | None) -> None:
-        self._every, self._due = every, 0.0
+    def __init__(self, every: float | None, last: float | None = None) -> None:
+        """`last` is the time of the latest sample, if there has been one."""
+        self.every, self._last = every, last
+        self.sooner: float | None = None
+        """While it is set, a frame is also picked that many seconds after the last."""
 
     def wants(self, time: float) -> bool:
-        if not self._every:
-            return True
-        time += 1e-4  # timestamps are rounded
-        if time < self._due:
-            return False
-        self._due = (time // self._every + 1) * self._every
+        if self.every and self._last is not None:
+            is_on_beat = (time + ROUNDING) // self.every > (self._last + ROUNDING) // self.every
+            is_hurried = self.sooner is not None and time + ROUNDING >= self._last + self.sooner
+            if not is_on_beat and not is_hurried:
+                return False
+        self._last = time
         return True
 
 

@@ -2,10 +2,13 @@
 from the newest key frame, so a slow model skips frames and adds no delay."""
 
 import io
+import math
 import threading
 import time
 from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
@@ -15,11 +18,14 @@ import av
 import numpy as np
 
 from tabcap_clients.jobs.cameras.live.addresses import Address
-from tabcap_clients.jobs.cameras.outputs.clips import copy_packet, write_clip
-from tabcap_clients.jobs.cameras.sources.video import as_shown, main_stream
+from tabcap_clients.jobs.cameras.outputs.clips import Clip, save_clip
+from tabcap_clients.jobs.cameras.sources import decoding
+from tabcap_clients.jobs.cameras.sources.footage import Frame, Silence
 
 SCHEMES = ("rtsp", "rtsps", "http", "https")
 TIMEOUT = 10.0  # seconds of silence after which a connection is given up
+LOST = 5.0  # seconds that a sample is overdue when the camera counts as lost
+FIRST_FRAME = 15.0  # the same at the start, when a key frame must be waited for
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 4.0
 MOST_BYTES = 64 * 2**20  # of packets held for clips
 # Without the last two, FFmpeg listens for five seconds before it gives a frame.
@@ -43,7 +49,7 @@ class _Connection:
         source = stream.codec_context
         self.decoder = cast(av.VideoCodecContext, av.CodecContext.create(source.name, "r"))
         self.decoder.extradata, self.decoder.thread_count = source.extradata, 1
-        self.decoder.options = {"err_detect": "explode"}  # a smear would be reported as a change
+        self.decoder.options = dict(decoding.STRICT)
         self.template = av.open(io.BytesIO(), "w", format="null").add_stream_from_template(stream, opaque=True)
         self.received: deque[_Received] = deque()
         self.bytes = 0
@@ -59,14 +65,31 @@ class LiveStream:
     def __init__(self, address: Address, every: float, held: float) -> None:
         """Packets are `held` for that many seconds."""
         self._address, self._every, self._held = address, every, held
+        self.sooner: float | None = None
+        """While it is set, the next frame is also due that many seconds after the last."""
         self.fault = SILENT
         """Why there is no frame, whenever there is none."""
         self._connection: _Connection | None = None
-        self._news, self._closed, self._due = threading.Condition(), threading.Event(), 0.0
+        self._news, self._closed = threading.Condition(), threading.Event()
+        self._beat = self._last = 0.0
         threading.Thread(target=self._keep_receiving, name="tabcap-stream", daemon=True).start()
 
     def close(self) -> None:
         self._closed.set()
+
+    def frames(self, origin: datetime, last: float | None, stop: threading.Event) -> Iterator[Frame | Silence]:
+        """Until `stop` is set. Times count from `origin`, and `last` is that of the latest sample before these."""
+        overdue, is_broken_off = time.monotonic() + FIRST_FRAME, True
+        while not stop.is_set():
+            if found := self.next_frame(0.5):
+                arrived, pixels = found
+                now = round(max(arrived - origin.timestamp(), (last or 0) + 0.001), 3)  # even if the clock is set back
+                is_gap = is_broken_off or now - (last or 0) > self._every + 2 * LOST
+                yield Frame(f"sample-{round(now * 1000)}", now, pixels, gap_from=last if is_gap else None)
+                last, overdue, is_broken_off = now, time.monotonic() + self._every + LOST, False
+            elif time.monotonic() > overdue:
+                yield Silence(time.time() - origin.timestamp(), self.fault)
+                overdue, is_broken_off = math.inf, True
 
     def next_frame(self, timeout: float) -> tuple[float, np.ndarray] | None:
         """When the next sample is due, the newest frame and its time; None if that takes longer than `timeout`."""
@@ -80,21 +103,25 @@ class LiveStream:
             if packets[0].number - 1 != connection.decoded:
                 connection.decoder.flush_buffers()
             for one in packets:
-                frames = connection.decoder.decode(one.packet)[-1:] or frames
+                packet = decoding.blank_notes(decoding.copy_packet(one.packet), connection.decoder)
+                frames = connection.decoder.decode(packet)[-1:] or frames
             connection.decoded = packets[-1].number
             if not frames and self._keys_suffice(connection):  # the decoder holds it back, expecting B-frames
                 connection.decoded, frames = None, connection.decoder.decode(None)
         except av.FFmpegError:
-            connection.decoded, self.fault = None, "its pictures cannot be decoded"
+            connection.decoded, self.fault = None, f"its pictures cannot be decoded, or are {decoding.TOO_LARGE}"
             return None
         if not frames or frames[-1].is_corrupt:
             return None
         now, connection.size, self.fault = packets[-1].time, (frames[-1].width, frames[-1].height), SILENT
         # A sample that is a little late keeps the beat; after a later one, the beat starts afresh.
-        self._due = (self._due if now - self._due < self._every / 2 else now) + self._every
-        return now, as_shown(frames[-1], connection.decoder.sample_aspect_ratio)
+        if self.sooner is None or now >= self._beat:
+            self._beat = (self._beat if now - self._beat < self._every / 2 else now) + self._every
+        self._last = now
+        return now, decoding.as_shown(frames[-1], connection.decoder.sample_aspect_ratio)
 
-    def cut(self, start: float, end: float, out: Path, name: str) -> str | None:
+    def cut(self, start: float, end: float, out: Path, name: str) -> Clip | None:
+        """Times are this machine's, in seconds since 1970."""
         with self._news:
             connection = self._connection
             received = list(connection.received) if connection else []
@@ -102,12 +129,18 @@ class LiveStream:
         if not connection or not keys:
             return None
         first = max((at for at in keys if received[at].time <= start), default=keys[0])
-        packets = (one.packet for one in received[first:] if one.time <= end)
-        return write_clip(out, name, packets, connection.template, connection.size)
+        # The camera's own times are steadier than those at which its packets arrived.
+        lead = received[first].time - _shown_at(received[first].packet)
+        packets = ((lead + _shown_at(one.packet), one.packet) for one in received[first:] if one.time <= end)
+        return save_clip(out, name, packets, connection.template, connection.size)
+
+    @property
+    def _due(self) -> float:
+        return self._beat if self.sooner is None else min(self._beat, self._last + self.sooner)
 
     def _keys_suffice(self, connection: _Connection) -> bool:
         """Key frames come as often as samples, so no other frame needs decoding."""
-        return connection.key_interval <= 1.1 * self._every
+        return connection.key_interval <= 1.1 * min(self._every, self.sooner or math.inf)
 
     def _due_packets(self) -> list[_Received]:
         connection = self._connection
@@ -140,8 +173,9 @@ class LiveStream:
     def _receive(self) -> str:
         """Why it ended. When a publisher dies, the packets simply stop."""
         options = _OPTIONS if self._address.scheme.startswith("rtsp") else {"analyzeduration": "100000"}
+        options = options | decoding.SIZE_LIMIT
         with av.open(self._address.url, options=options, timeout=TIMEOUT, metadata_errors="replace") as container:
-            stream = main_stream(container)
+            stream = decoding.main_stream(container)
             if stream is None:
                 return "it sends no video"
             connection, began = _Connection(stream), time.time()
@@ -149,7 +183,7 @@ class LiveStream:
             for number, original in enumerate(packet for packet in container.demux(stream) if packet.size):
                 if self._closed.is_set():
                     break
-                packet, now = copy_packet(original), time.time()
+                packet, now = decoding.copy_packet(original), time.time()
                 if is_untimed:
                     packet.time_base, packet.is_keyframe, packet.duration = _CLOCK, True, 0
                     packet.pts = packet.dts = round((now - began) / _CLOCK)
@@ -170,3 +204,7 @@ class LiveStream:
         connection.bytes += new.packet.size
         while len(received) > 1 and (connection.bytes > MOST_BYTES or received[0].time < new.time - self._held):
             connection.bytes -= received.popleft().packet.size
+
+
+def _shown_at(packet: av.Packet) -> float:
+    return float((packet.pts or 0) * (packet.time_base or 0))
