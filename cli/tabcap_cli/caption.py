@@ -67,8 +67,10 @@ def caption(
             print(json.dumps({"id": name, "error": {"code": error.code, "message": error.message}}))
         raise
     print(result.model_dump_json() if as_json else _describe(result))
+    if result.alignment and not as_json:
+        say(f"The images were aligned first; both show {result.alignment.overlap:.0%} of the after image.")
     for warning in result.warnings:
-        say(f"warning: {warning.message}")
+        say(f"warning: {warning.message} [{warning.code}]")
     if overlay:
         overlay.parent.mkdir(parents=True, exist_ok=True)
         draw_overlay(before, after, result).save(overlay)

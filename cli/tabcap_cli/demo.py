@@ -2,10 +2,13 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
+from PIL import Image
 
 from tabcap import Edit, SetupError
 from tabcap.bundled import example_pairs
+from tabcap.images import ImageSource, read_image
 from tabcap_cli.connection import bundled_repository, open_captioner
 from tabcap_cli.console import say
 
@@ -16,8 +19,11 @@ def demo(out: Annotated[Path, typer.Option(help="Where the pictures go.")] = Pat
 
     out.mkdir(parents=True, exist_ok=True)
     repository, pairs = bundled_repository(), example_pairs()
-    requests: list[tuple[str, tuple[Path, Path], Edit | None]] = [(name, pair, None) for name, pair in pairs.items()]
-    requests.append(("arrival-zeroed", pairs["arrival"], Edit(zero=True)))
+    requests: list[tuple[str, tuple[Path, ImageSource], Edit | None]] = [
+        *((name, pair, None) for name, pair in pairs.items()),
+        ("arrival-zeroed", pairs["arrival"], Edit(zero=True)),
+        ("arrival-knocked", (pairs["arrival"][0], _knocked(pairs["arrival"][1])), None),
+    ]
     with ExitStack() as stack:
         try:
             url = _start_triton(stack, repository)
@@ -30,8 +36,16 @@ def demo(out: Annotated[Path, typer.Option(help="Where the pictures go.")] = Pat
         for name, (before, after), edit in requests:
             result = captioner.caption(before, after, edit=edit, id=name)
             draw_overlay(before, after, result).save(out / f"{name}.png")
-            print(f"{name:15} {result.score:.2f}  {result.caption}", flush=True)
+            remark = " (after aligning the two)" if result.alignment else ""
+            print(f"{name:15} {result.score:.2f}  {result.caption}{remark}", flush=True)
     say(f"The pictures are in {out}")
+
+
+def _knocked(path: Path) -> np.ndarray:
+    """The picture as a camera would take it that was turned by 5° and zoomed in."""
+    image = Image.fromarray(read_image(path)).rotate(5, Image.Resampling.BICUBIC)
+    width, height = image.size
+    return np.asarray(image.resize(image.size, box=(0.07 * width, 0.07 * height, 0.95 * width, 0.93 * height)))
 
 
 def _start_triton(stack: ExitStack, repository: Path) -> str:

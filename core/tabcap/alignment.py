@@ -1,11 +1,41 @@
-"""The before picture as the model saw it, once the service has brought a pair into line."""
+"""The limits within which the service brings a pair into line, and the before picture as the model then saw it."""
 
 import numpy as np
 from PIL import Image
 
+from tabcap.documents import Strict
 from tabcap.results import Alignment
 
 Size = tuple[int, int]
+
+
+class Aligning(Strict):
+    """Export stores these in each version. They were chosen on the training cameras; lengths are shares of a side."""
+
+    clear_peak: float = 4.5
+    """A tile matches in place if its correlation there is this many standard deviations high."""
+    still_tiles: int = 4
+    """With this many of nine tiles matching in place, the pair is in line, and no features are looked for."""
+    distinct: float = 0.85
+    """A feature's match must be nearer than this share of the distance to the runner-up."""
+    tolerance: float = 0.008
+    """How far a match may lie from where it should."""
+    fewest_matches: int = 8
+    many_matches: int = 25
+    outvoting: float = 3
+    """The matches that agree on a move must outnumber those that stayed in place this many times."""
+    least_spread: float = 0.1
+    """The share of a picture that they must span."""
+    most_zoom: float = 3
+    least_overlap: float = 0.2
+    shared_patch: float = 0.5
+    """A patch is hidden if both pictures show less than this share of it."""
+    alike_share: float = 0.7
+    """With this share of the pixels alike, a pair that could not be matched gets no warning."""
+    relit: float = 1.8
+    """Nor does land, or a pair whose brightness differs this many times: neither need share a feature …"""
+    unrelated: float = 0.55
+    """… unless the model finds the two scenes less alike than this."""
 
 
 def aligned_before(before: np.ndarray, after: np.ndarray, alignment: Alignment | None) -> np.ndarray:

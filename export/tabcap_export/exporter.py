@@ -10,6 +10,7 @@ import onnx
 import onnxruntime
 import torch
 
+from tabcap.alignment import Aligning
 from tabcap.bundled import BUNDLED_CHECKPOINT, example_pairs
 from tabcap.errors import InputError, SetupError
 from tabcap.files import file_hash
@@ -145,6 +146,7 @@ def _write_version(
         graphs=signatures,
         engines=builder.record if builder else None,
         categories=categories_of(checkpoint.spec, checkpoint.tokenizer),
+        aligning=Aligning() if checkpoint.spec.family.outlines else None,
         **target.model_dump(),
     )
     contents = {

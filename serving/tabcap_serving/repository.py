@@ -23,6 +23,7 @@ from typing import ClassVar, Literal
 from pydantic import PositiveInt
 from tokenizers import Tokenizer
 
+from tabcap.alignment import Aligning
 from tabcap.captioner import ModelInfo
 from tabcap.categories import DRIVING, LIVING
 from tabcap.documents import Document, Strict
@@ -74,6 +75,8 @@ class ServedModel(Document):
     graphs: dict[str, Signature]
     engines: EngineBuild | None = None
     categories: tuple[str, ...] = ()
+    aligning: Aligning | None = None
+    """None if it compares images as they come: the papers' models are trained to follow a moving viewpoint."""
 
     def info(self) -> ModelInfo:
         family, kinds = self.spec.family, self.spec.kinds
@@ -91,6 +94,7 @@ class ServedModel(Document):
             outlines=family.outlines,
             views=family.names and self.format_version >= 3,
             embeds=family.names and self.format_version >= 3,
+            aligns=self.aligning is not None,
             living=tuple(kind.name for kind in kinds if kind.lives) if kinds else LIVING,
             driving=tuple(kind.name for kind in kinds if kind.drives) if kinds else DRIVING,
             ground_resolution=self.spec.ground_resolution,

@@ -17,4 +17,4 @@ def test_where_no_server_can_run_the_demo_says_so_and_runs_in_process(
     monkeypatch.setattr(target, stand_in)
     demo.demo(tmp_path)
     assert "run in process" in capsys.readouterr().err
-    assert {path.stem for path in tmp_path.glob("*.png")} >= {"arrival", "arrival-zeroed"}
+    assert {path.stem for path in tmp_path.glob("*.png")} >= {"arrival", "arrival-zeroed", "arrival-knocked"}

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from tabcap.alignment import aligned_before, shown_by_both
 from tabcap.images import ImageSource, read_pair
 from tabcap.results import Box, Change, Outline, PatchValues, Result
 
@@ -51,14 +52,15 @@ def draw_overlay(before: ImageSource, after: ImageSource, result: Result) -> Ima
     page = Image.new("RGB", (2 * column + _MARGIN, text_top + 44 + lines * _LINE + _MARGIN), _PAPER)
     draw, outlined = ImageDraw.Draw(page), any(change.outline for change in result.changes)
 
-    for index, (side, pixels) in enumerate(zip(("before", "after"), read_pair(before, after), strict=True)):
+    for index, (side, pixels) in enumerate(zip(("before", "after"), _as_compared(before, after, result), strict=True)):
         panel = Image.fromarray(pixels).resize((width, height), Image.Resampling.LANCZOS)
         if result.attention:
             panel = draw_heat(panel, getattr(result.attention, side), _FAINT if outlined else _STRONG)
         _draw_changes(panel, result.changes, side, scale)
         left = _MARGIN + index * column
         page.paste(panel, (left, top))
-        draw.text((left, top - 10), side.upper(), _MUTED, _font(15, side), anchor="ls")
+        title = "before, aligned" if side == "before" and result.alignment else side
+        draw.text((left, top - 10), title.upper(), _MUTED, _font(15, side), anchor="ls")
 
     for index, line in enumerate(reversed(heading)):
         _write(draw, (_MARGIN, text_top - index * _HEADING_LINE), line, _INK, 28, room)
@@ -79,6 +81,16 @@ def draw_overlay(before: ImageSource, after: ImageSource, result: Result) -> Ima
         y += _LINE
         _write(draw, (_MARGIN, y), warning.message, _CHANGED, 16, room)
     return page
+
+
+def _as_compared(before: ImageSource, after: ImageSource, result: Result) -> list[np.ndarray]:
+    """After an alignment, what only one picture shows is dimmed, since it was ignored."""
+    first, second = read_pair(before, after)
+    if result.alignment is None:
+        return [first, second]
+    shared = shown_by_both(np.array(result.alignment.matrix), (first.shape[1], len(first)), result.size)[..., None]
+    pair = aligned_before(first, second, result.alignment), second
+    return [np.where(shared, pixels, pixels // 3) for pixels in pair]
 
 
 def _kind(change: Change) -> str:

@@ -32,7 +32,7 @@ def step(model: ServedModel, name: str, stage: type[Stage], **renamed: str | Non
 
 def encoding_steps(model: ServedModel) -> list[Step]:
     """From the request to the pair's tokens, which is the same in every family."""
-    preprocess = step(model, "preprocess", Preprocess)
+    preprocess = step(model, "preprocess", Preprocess, may_align=None)
     if model.backend == "python":
         return [preprocess, step(model, "encoder", Encoder)]
     images = [

@@ -1,4 +1,4 @@
-"""The first stage, and the only one that refuses anything: it decodes, resizes and checks each request alone."""
+"""The first stage, and the only one that refuses anything: it decodes, checks and aligns each request alone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
+from tabcap.alignment import warp_onto
 from tabcap.errors import InputError
 from tabcap.images import PAIR, ImageSource, is_plain, read_file, read_resized
 from tabcap.request import (
@@ -19,10 +20,11 @@ from tabcap.request import (
     option_outputs,
     prepare_options,
 )
-from tabcap.tensors import Signature, TensorRow, Tensors, join, row_count, tensor
+from tabcap.tensors import Signature, TensorRow, Tensors, join, row_count, tensor, texts
 from tabcap.wire import unpack_pixels
 from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
+from tabcap_serving.stages.aligning import Aligner, Lineup, shared_patches
 from tabcap_serving.stages.base import Stage
 from tabcap_serving.stages.cache import Cache, content_key
 
@@ -50,6 +52,9 @@ class Preprocess(Stage):
         super().__init__(folder, model, options)
         self._info = model.info()
         self.caches["decoded"] = Cache(options.cache_mb / 8)
+        if model.aligning:
+            self.caches["alignment"] = Cache(options.cache_mb / 1024)
+            self._aligner = Aligner(model.aligning, self.caches["alignment"])
         self.counts.update(overrides_used=0, masks_used=0)
 
     @classmethod
@@ -62,6 +67,7 @@ class Preprocess(Stage):
                 **{f"{side}_{use}": tensor("UINT8", size, size, 3) for use, size in sides.items() for side in SIDES},
                 "sizes": tensor("INT64", 2, 2),  # each image's own width and height
                 **option_outputs(info),
+                **({"lineup": tensor("BYTES", 1)} if info.aligns else {}),
             },
         )
 
@@ -86,7 +92,7 @@ class Preprocess(Stage):
             before, after = (bytes(batch[side][row, 0]) for side in SIDES)  # never a string, which would be a path
             given = {name: batch[name][row] for name in OPTIONAL_INPUTS if name in batch}
             try:
-                prepared.append(self._read_pair(before, after) | self._check(given))
+                prepared.append(self._prepare(*self._read_pair(before, after), given))
             except InputError as error:
                 if count == 1:
                     raise
@@ -95,31 +101,38 @@ class Preprocess(Stage):
 
     def prepare(self, before: ImageSource, after: ImageSource, options: RequestOptions) -> Tensors:
         """One pair of a caller in this process, as a batch of one. Safe to call from several threads."""
-        pair = self._read_pair(before, after)
-        return pair | self._check(encode_options(options, self._info, pair["sizes"][0, 1].tolist()))
+        pixels, sizes = self._read_pair(before, after)
+        return self._prepare(pixels, sizes, encode_options(options, self._info, sizes[1].tolist()))
 
-    def _check(self, given: TensorRow) -> Tensors:
-        row = prepare_options(given, self._info)
+    def _prepare(self, pixels: np.ndarray, sizes: np.ndarray, given: TensorRow) -> Tensors:
+        row = prepare_options(given, self._info) | {"sizes": sizes}
         if self._info.editable:
             self.counts["overrides_used"] += bool(row["weight"].any())
             self.counts["masks_used"] += not row["mask"].all()
+        before, after = pixels
+        if self.model.aligning:
+            lineup, matrix = self._aligner.line_up(pixels, sizes) if row["may_align"] else (Lineup(), None)
+            row["lineup"] = texts([lineup.model_dump_json()])
+            if matrix is not None:
+                before = warp_onto(before, after, matrix)
+                row["mask"] = row["mask"] * shared_patches(matrix, len(after), self._info.grid, self.model.aligning)
+        for date, shown in zip(SIDES, (before, after), strict=True):
+            if self._info.names:
+                row[f"{date}_detail"] = shown
+                shown = np.asarray(Image.fromarray(shown).reduce(len(shown) // self._info.size))
+            row[f"{date}_image"] = shown
         return {name: values[None] for name, values in row.items()}
 
-    def _read_pair(self, before: ImageSource, after: ImageSource) -> Tensors:
+    def _read_pair(self, before: ImageSource, after: ImageSource) -> tuple[np.ndarray, np.ndarray]:
+        """Both images [2, side, side, 3], and their own widths and heights."""
         pair = list(map(_Sent.of, (before, after), PAIR))
         # A plain image is the same in every pair that it is in. Another's stretch and mask depend on its partner.
         groups = [[image] for image in pair] if all(is_plain(image.content, image.name) for image in pair) else [pair]
         decoded = [self._decode(group) for group in groups]
-        pixels, sizes = (np.concatenate([part[name] for part in decoded], axis=1) for name in ("pixels", "sizes"))
+        pixels, sizes = (np.concatenate([part[name][0] for part in decoded]) for name in ("pixels", "sizes"))
         for side, image in enumerate(pair):
-            sizes[0, side] = image.original_size or sizes[0, side]
-        row = {"sizes": sizes}
-        for date, shown in zip(SIDES, pixels[0], strict=True):
-            if self._info.names:
-                row[f"{date}_detail"] = shown[None]
-                shown = np.asarray(Image.fromarray(shown).reduce(len(shown) // self._info.size))
-            row[f"{date}_image"] = shown[None]
-        return row
+            sizes[side] = image.original_size or sizes[side]
+        return pixels, sizes
 
     def _decode(self, images: list[_Sent]) -> Tensors:
         contents, names = [image.content for image in images], [image.name for image in images]

@@ -8,6 +8,7 @@ import numpy as np
 from tabcap.results import Attention, Change, ModelRef, Notice, Result
 from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, each_row, tensor, texts
 from tabcap_serving.repository import ServedModel
+from tabcap_serving.stages.aligning import Finding, Lineup
 from tabcap_serving.stages.base import Stage
 from tabcap_serving.stages.boxes import patch_box, strongest_region
 
@@ -28,6 +29,8 @@ class ResultStage(Stage):
         }
         if similarity := model.graphs["pair_encoder"].outputs.get("similarity"):
             inputs["similarity"] = similarity
+        if model.aligning:
+            inputs |= {"lineup": tensor("BYTES", 1), "on_land": tensor("INT64", 1)}
         return Signature(
             inputs=inputs | cls.more_inputs(model),
             outputs={
@@ -64,6 +67,7 @@ class ResultStage(Stage):
         width, height = row["sizes"][1].tolist()
         grids = row["maps"][:, 1:].reshape(2, self.spec.grid, self.spec.grid)
         before, after = grids.astype(np.float64).round(DECIMALS).tolist()
+        lineup = Lineup.model_validate_json(row["lineup"][0]) if "lineup" in row else Lineup()
         return Result(
             changed=changed,
             score=score,
@@ -72,21 +76,31 @@ class ResultStage(Stage):
             changes=self.changes(row, (width, height), score) if changed else [],
             attention=Attention(before=before, after=after),
             size=(width, height),
-            warnings=self._warnings(row),
+            alignment=lineup.alignment,
+            warnings=self._warnings(row, lineup.finding),
             model=ModelRef(name=self.spec.name, version=self.model.version),
         )
 
-    def _warnings(self, row: TensorRow) -> list[Notice]:
+    def _warnings(self, row: TensorRow, finding: Finding) -> list[Notice]:
         warnings = []
         least = self.spec.min_similarity
         if least is not None and "similarity" in row and row["similarity"][0] < least:
             message = "the images may show different scenes, or be unlike the training data; do not rely on the caption"
             warnings.append(Notice(code="unfamiliar_pair", message=message))
+        if self._is_out_of_line(row, finding):
+            message = "the views differ and could not be aligned, so changes may be missed or invented"
+            warnings.append(Notice(code="not_aligned", message=message))
         (w0, h0), (w1, h1) = row["sizes"].tolist()
-        if not math.isclose(w0 / h0, w1 / h1, rel_tol=ASPECT_TOLERANCE):
+        if finding is not Finding.MOVED and not math.isclose(w0 / h0, w1 / h1, rel_tol=ASPECT_TOLERANCE):
             message = f"the images differ in shape ({w0}×{h0} and {w1}×{h1}), so they may not line up; crop them alike"
             warnings.append(Notice(code="aspect_mismatch", message=message))
         return warnings
+
+    def _is_out_of_line(self, row: TensorRow, finding: Finding) -> bool:
+        if self.model.aligning is None or finding in (Finding.IN_LINE, Finding.MOVED):
+            return False
+        need_not_match = finding is Finding.RELIT or row["on_land"][0]
+        return not need_not_match or bool(row["similarity"][0] < self.model.aligning.unrelated)
 
 
 class BottleneckResult(ResultStage):
