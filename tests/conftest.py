@@ -21,14 +21,6 @@ def tiny_backbone(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def tiny_compact_checkpoint(tmp_path_factory, tiny_backbone):
-    """The compact architecture with a 6×6 grid and regions."""
-    import tiny
-
-    return tiny.write_checkpoint(tiny.compact_spec(tiny_backbone), tmp_path_factory.mktemp("compact") / "checkpoint")
-
-
-@pytest.fixture(scope="session")
 def tiny_outliner_checkpoint(tmp_path_factory, tiny_backbone):
     """An outliner with random weights and a 6×6 grid."""
     import tiny
@@ -50,15 +42,6 @@ def tiny_repository(tmp_path_factory, tiny_checkpoint, noise_pairs):
 
     folder = tmp_path_factory.mktemp("tiny-repository")
     export(tiny_checkpoint, folder, verify_pairs=noise_pairs)
-    return folder
-
-
-@pytest.fixture(scope="session")
-def tiny_compact_repository(tmp_path_factory, tiny_compact_checkpoint, noise_pairs):
-    from tabcap_export import export
-
-    folder = tmp_path_factory.mktemp("tiny-compact-repository")
-    export(tiny_compact_checkpoint, folder, verify_pairs=noise_pairs)
     return folder
 
 

@@ -4,7 +4,7 @@ import torch
 
 import tiny_outliner
 from tabcap.findings import SLOTS
-from tabcap.spec import Backbone, CompactSpec, LanguageSpec, ModelSpec, Preprocessing, Regions, Tab4idcSpec
+from tabcap.spec import LanguageSpec, ModelSpec, Preprocessing, Tab4idcSpec
 from tabcap_training.checkpoint import Checkpoint, save_checkpoint
 from tabcap_training.models import build_model
 from tabcap_training.vocabulary import word_decoding, word_tokenizer
@@ -25,17 +25,6 @@ def write_backbone(folder):
     config = Dinov2Config(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, image_size=56, patch_size=14)
     Dinov2Model(config).save_pretrained(folder)
     return folder
-
-
-def compact_spec(backbone_folder, max_tokens=8):
-    backbone = Backbone(source=str(backbone_folder), blocks=2)
-    return ModelSpec(
-        name="tiny-compact",
-        architecture=CompactSpec(backbone=backbone, width=32, blocks=1, appearance_width=8, language=LANGUAGE),
-        preprocessing=Preprocessing(size=84),
-        decoding=word_decoding(max_tokens),
-        regions=Regions(limit=4),
-    )
 
 
 def write_outliner(backbone_folder, folder):

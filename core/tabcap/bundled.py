@@ -4,8 +4,6 @@ from pathlib import Path
 
 _ASSETS = Path(__file__).parent / "assets"
 BUNDLED_CHECKPOINT = _ASSETS / "compact"
-RELEASE_1_CHECKPOINT = _ASSETS / "compact-1"
-"""Jobs and training runs that began with release 1's bundled model go on with it."""
 EXAMPLES = _ASSETS / "examples"
 
 
