@@ -28,6 +28,7 @@ from tabcap_serving.pipeline import Ensemble
 from tabcap_serving.repository import Agreement, Precision, Repository, Verification
 from tabcap_serving.runtimes import Session
 from tabcap_serving.stages.decoder import GreedyDecoder
+from tabcap_serving.stages.preparing import when_ready
 from tabcap_training.models.network import Network
 
 ImagePair = tuple[ImageSource, ImageSource]
@@ -155,7 +156,7 @@ def _compare_answers(ensemble: Ensemble, reference: Ensemble, pairs: Sequence[Im
 def _answer(ensemble: Ensemble, row: Tensors) -> Answer:
     (decoder,) = (stage for stage in ensemble.stages.values() if isinstance(stage, GreedyDecoder))
     decoder.transcript = []
-    result = Result.model_validate_json(ensemble.run(row)["result"][0, 0])
+    result = Result.model_validate_json(when_ready(partial(ensemble.run, row))["result"][0, 0])
     return Answer(result, decoder.transcript, decoder.spec.decoding.end_id)
 
 
@@ -183,7 +184,7 @@ def _compare_graphs(ensemble: Ensemble, graphs: dict[str, Graph], pairs: Sequenc
         stage.sessions = {name: _ComparedSession(name, sessions[name], graphs[name], differences) for name in sessions}
     rows = [row for pair in pairs for row in _cases(ensemble, pair, detailed=True)]
     for batch in split(join(rows), math.ceil(len(rows) / ensemble.model.max_batch)):  # an engine takes no more
-        ensemble.run(batch)
+        when_ready(partial(ensemble.run, batch))
     for stage, sessions in originals:
         stage.sessions = sessions
     return differences

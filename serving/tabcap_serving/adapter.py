@@ -15,8 +15,9 @@ from tabcap.errors import InputError, ServiceError, SetupError, TabcapError
 from tabcap.tensors import Tensors, row_count
 from tabcap.wire import error_text
 from tabcap_serving.families import load_stage
+from tabcap_serving.stages.preparing import NotReadyError, when_ready
 from tabcap_serving.triton import check_numpy
-from tabcap_serving.triton.abandoned import abandoned_requests
+from tabcap_serving.triton.abandoned import abandoned_requests, has_launcher
 from tabcap_serving.triton.stage_metrics import StageMetrics
 
 # A batch may take this much CPU time, and this many times the most that its rows have ever needed. Past that it spins.
@@ -60,16 +61,27 @@ class StageModel:
     def _run(self, batches: list[Tensors]) -> list[Tensors | TabcapError]:
         """An exception that left `execute` would fail every request in the batch, and show the caller our paths."""
         try:
-            return list(self._stage.run(batches))
+            return self._attempt(batches)
         except Exception as error:
             if len(batches) > 1:
                 return [answer for batch in batches for answer in self._run([batch])]
-            if isinstance(error, InputError):
+            if isinstance(error, InputError | NotReadyError):
                 return [error]
             backend.Logger.log_error(traceback.format_exc())
             return [
                 TabcapError(f"the {self.stage_name} stage failed with {type(error).__name__}; see the server's log")
             ]
+
+    def _attempt(self, batches: list[Tensors]) -> list[Tensors | TabcapError]:
+        """The launcher sends a request again if the stage is not ready for it. A bare Triton's callers would not."""
+        if not has_launcher():
+            return list(when_ready(lambda: self._stage.run(batches)))
+        try:
+            return list(self._stage.run(batches))
+        except NotReadyError as error:
+            if len(batches) == 1:
+                error.start_tasks()
+            raise
 
 
 def _response(answer: Tensors | TabcapError) -> Any:

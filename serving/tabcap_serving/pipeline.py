@@ -16,6 +16,7 @@ from tabcap_serving.families import ensemble_steps, stage_classes
 from tabcap_serving.options import Options
 from tabcap_serving.repository import Repository, ServedModel
 from tabcap_serving.runtimes import Opener, open_session
+from tabcap_serving.stages.preparing import NotReadyError, when_ready
 from tabcap_serving.stages.preprocess import Preprocess
 
 
@@ -76,13 +77,10 @@ class Pipeline:
     ) -> Result:
         started = time.perf_counter()
         row = self._ensemble.preprocess.prepare(before, after, options)
-        answer: Future[bytes] = Future()
         with self._turn:
             self._ensemble.seconds["preprocess"] += time.perf_counter() - started
-            self._waiting.append((row, answer))
-        while batch := self._take_turn(answer):
-            self._run(batch)
-        return Result.model_validate_json(answer.result()).model_copy(update={"id": id})
+        result = when_ready(lambda: self._answer(row))
+        return Result.model_validate_json(result).model_copy(update={"id": id})
 
     def counters(self) -> dict[str, float]:
         """Totals since loading: pairs, batches, cache hits and misses, tokens, and the seconds in each stage."""
@@ -90,6 +88,14 @@ class Pipeline:
         for name, stage in self._ensemble.stages.items():
             totals |= {**stage.counters(), f"{name}_seconds": self._ensemble.seconds[name]}
         return totals
+
+    def _answer(self, row: Tensors) -> bytes:
+        answer: Future[bytes] = Future()
+        with self._turn:
+            self._waiting.append((row, answer))
+        while batch := self._take_turn(answer):
+            self._run(batch)
+        return answer.result()
 
     def _take_turn(self, answer: Future[bytes]) -> list[tuple[Tensors, Future[bytes]]]:
         """The batch that this caller must run, or nothing once it has its answer."""
@@ -102,10 +108,7 @@ class Pipeline:
 
     def _run(self, batch: list[tuple[Tensors, Future[bytes]]]) -> None:
         try:
-            results = self._ensemble.run(join([row for row, _ in batch]))["result"][:, 0]
-            self._counts.update(pairs=len(batch), batches=1)
-            for (_, answer), result in zip(batch, results, strict=True):
-                answer.set_result(result)
+            self._run_together(batch)
         except BaseException as error:  # even on an interrupt, the other callers must not wait for ever
             for _, answer in batch:
                 if not answer.done():
@@ -116,3 +119,17 @@ class Pipeline:
             with self._turn:
                 self._busy = False
                 self._turn.notify_all()
+
+    def _run_together(self, batch: list[tuple[Tensors, Future[bytes]]]) -> None:
+        try:
+            results = self._ensemble.run(join([row for row, _ in batch]))["result"][:, 0]
+        except NotReadyError as error:
+            if len(batch) == 1:
+                batch[0][1].set_exception(error)
+            else:  # only the callers that it concerns must wait
+                for request in batch:
+                    self._run_together([request])
+            return
+        self._counts.update(pairs=len(batch), batches=1)
+        for (_, answer), result in zip(batch, results, strict=True):
+            answer.set_result(result)

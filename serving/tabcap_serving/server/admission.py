@@ -18,7 +18,7 @@ class Admission:
         self.pairs = 0
         self.uploads = Uploads()
         self._max_pairs = max_pairs
-        self._waiting = self._arriving = self._bytes = 0
+        self._waiting = self._arriving = self._bytes = self._paused_bytes = 0
         self._line = asyncio.Lock()
         self._calls: list[asyncio.Future[bytes]] = []
         self._last_answer = time.monotonic()
@@ -68,6 +68,16 @@ class Admission:
         task.add_done_callback(release)
         await asyncio.wait([task])  # which, unlike awaiting the task, does not pass on a cancellation
         return task.result()
+
+    async def pause(self, seconds: float, size: int) -> None:
+        """Between two tries a request counts as one pair, and its bytes hold up no upload."""
+        if self._paused_bytes >= PENDING_BYTES:
+            raise ServiceError("too many requests wait for new class names: try again shortly", "overloaded")
+        self._paused_bytes += size
+        try:
+            await self.run(asyncio.sleep(seconds, b""), pairs=1, size=0)
+        finally:
+            self._paused_bytes -= size
 
     async def finish_current(self) -> None:
         """Wait for the requests that Triton has now, but not for later ones."""

@@ -16,6 +16,10 @@ from tabcap_serving.server.admission import Admission
 from tabcap_serving.server.metrics import Metrics
 from tabcap_serving.server.settings import Access
 from tabcap_serving.server.supervisor import Supervisor
+from tabcap_serving.server.triton_client import TritonClient
+from tabcap_serving.stages.preparing import PREPARING
+
+FIRST_PAUSE, LONGEST_PAUSE = 0.1, 0.8  # seconds between the tries of a request that a stage is not ready for
 
 
 class InferenceHandler:
@@ -37,19 +41,21 @@ class InferenceHandler:
             if self._supervisor.draining:
                 raise ServiceError("the server is shutting down: try again shortly")
             message = await receive()
-            triton = self._supervisor.serving()
-            pairs, outputs, callers_id = _inspect(message, triton.max_rows, self._supervisor.model.info())
+            max_rows = self._supervisor.serving().max_rows
+            pairs, outputs, callers_id = _inspect(message, max_rows, self._supervisor.model.info())
             self.admission.check_room()  # those that arrived with it may each have held many pairs
             unasked = bool(outputs) and "result" not in outputs  # the metrics are read from it
-            request_id = triton.new_request_id()
-            # Joining two protobuf messages merges them, which spares copying the request apart.
-            additions = service_pb2.ModelInferRequest(id=request_id, outputs=[{"name": "result"}] if unasked else [])
-            message += additions.SerializeToString()
-            try:
-                reply = await self.admission.run(triton.infer(message, request_id), pairs, len(message))
-            except asyncio.CancelledError:
-                triton.abandon(request_id)
-                raise
+            if unasked:
+                message += _addition(outputs=[{"name": "result"}])
+            pause = FIRST_PAUSE
+            while True:
+                triton = self._supervisor.serving()
+                request_id = triton.new_request_id()
+                message += _addition(id=request_id)
+                if reply := await self._attempt(triton, message, request_id, pairs):
+                    break
+                await self.admission.pause(pause, len(message))
+                pause = min(2 * pause, LONGEST_PAUSE)
         except TabcapError as error:
             self._count_failure(error.code, pairs)
             raise
@@ -64,8 +70,25 @@ class InferenceHandler:
             del response.outputs[index], response.raw_output_contents[index]
         return response
 
+    async def _attempt(self, triton: TritonClient, message: bytes, request_id: str, pairs: int) -> bytes | None:
+        """None if a stage is still preparing what the request needs."""
+        try:
+            return await self.admission.run(triton.infer(message, request_id), pairs, len(message))
+        except asyncio.CancelledError:
+            triton.abandon(request_id)
+            raise
+        except TabcapError as error:
+            if error.code == PREPARING:
+                return None
+            raise
+
     def _count_failure(self, cause: str, pairs: int) -> None:
         self._metrics.failed(cause, pairs, self._supervisor.model.version)
+
+
+def _addition(**fields: Any) -> bytes:
+    """Joining two protobuf messages merges them, which spares copying the request apart. The later id counts."""
+    return service_pb2.ModelInferRequest(**fields).SerializeToString()
 
 
 def parse(message_type: Any, message: bytes) -> Any:

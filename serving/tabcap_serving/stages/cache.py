@@ -31,6 +31,9 @@ class Cache:
         self._rows: OrderedDict[bytes, Tensors] = OrderedDict()
         self._lock = threading.Lock()
 
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._rows
+
     def fetch(self, keys: Sequence[bytes], compute: Callable[[list[int]], Tensors]) -> Tensors:
         """One row for each key. `compute` makes the rows at the given positions; a repeated key is made once."""
         with self._lock:

@@ -10,6 +10,10 @@ from pathlib import Path
 FOLDER_VARIABLE = "TABCAP_ABANDONED_FOLDER"
 
 
+def has_launcher() -> bool:
+    return FOLDER_VARIABLE in os.environ
+
+
 def abandoned_requests() -> set[str]:
     """Their ids. Under a bare `tritonserver` there are none."""
     folder = os.environ.get(FOLDER_VARIABLE)

@@ -12,6 +12,7 @@ from PIL import Image
 
 from served import assert_same_answer, metric, png, tabcap, wait_until
 from tabcap import Edit, InputError, Result, ServiceError, SetupError
+from tabcap.bundled import example_pairs
 from tabcap.images import read_image, read_pair
 from tabcap_clients import Client
 from tabcap_clients.client.packing import pack_for
@@ -59,6 +60,20 @@ def test_edits_and_info_are_those_of_the_pipeline_in_process(client, two_version
     assert client.info() == pipeline.info()
     for edit in (Edit(focus=[(0, 0, 100, 100)]), Edit(after=np.eye(6) / 6), Edit(zero=True)):
         assert_same_answer(client.caption(*files, edit=edit), pipeline.caption(*files, edit=edit))
+
+
+def test_the_other_options_give_what_they_give_in_process(server, client, two_versions):
+    before, after = read_pair(*example_pairs()["arrival"])
+    pair, pipeline, errors = (before, after[20:, 25:]), Pipeline(two_versions), metric(server, "tabcap_errors_total")
+    names = [f"thing {number}" for number in range(20)]  # more than one try's worth
+    for options in ({"view": "land", "align": False}, {"view": "cameras", "embeddings": True, "classes": names}):
+        result = client.caption(*pair, **options)
+        assert_same_answer(result, pipeline.caption(*pair, **options))
+        assert (result.alignment is not None) == options.get("align", True)
+        assert {change.embedding is not None for change in result.changes} == {"embeddings" in options}
+    assert metric(server, "tabcap_errors_total") == errors
+    with pytest.raises(InputError, match="must be cameras or land"):
+        client.caption(*pair, view="sea")
 
 
 def test_an_unreadable_file_is_named_in_the_error(client, files):

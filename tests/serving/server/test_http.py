@@ -38,6 +38,14 @@ def test_overrides_and_outputs_may_travel_as_json(over_http):
     assert response.as_numpy("score").tolist() == [[0.25]]
 
 
+def test_a_flag_travels_as_json_or_as_binary_data(over_http):
+    flag = triton_http.InferInput("embeddings", [1, 1], "BOOL")
+    for value, binary in ((True, False), (False, False), (True, True)):
+        flag.set_data_from_numpy(np.array([[value]]), binary_data=binary)
+        (result,) = results(over_http.infer("tabcap", [flag, *inputs(PAIRS[:1], triton_http)]))
+        assert {"embedding" in change for change in result["changes"]} == {value}
+
+
 @pytest.mark.parametrize("encode", [base64.b64encode, base64.encodebytes])
 @pytest.mark.parametrize("nested", [False, True])
 def test_plain_json_carries_images_as_base64(server, plain, encode, nested):
@@ -88,9 +96,10 @@ def test_a_bad_image_is_refused_with_its_cause_and_counted(server, over_http):
         (png(0), "not an inference request"),
         (b'{"inputs": [{"name": "before", "datatype": "BYTES", "shape": [1, 1], "data": ["a.png"]}]}', "not base64"),
         (b'{"inputs": [{"name": "before", "datatype": "BYTES", "shape": [1, 1], "data": [7]}]}', "must be strings"),
+        (b'{"inputs": [{"name": "align", "datatype": "BOOL", "shape": [1, 1], "data": ["false"]}]}', "true or false"),
         (b'{"inputs": []}', 'no "before" image'),
     ],
-    ids=["a bare image", "a path", "a number", "nothing"],
+    ids=["a bare image", "a path", "a number", "a word for a flag", "nothing"],
 )
 def test_a_body_in_another_form_is_explained(server, body, cause):
     status, answer = http(f"{server.http_url}/v2/models/tabcap/infer", body)

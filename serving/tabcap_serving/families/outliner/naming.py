@@ -2,18 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from pydantic import TypeAdapter
-from tokenizers import Tokenizer
 
 from tabcap.categories import Viewpoint
-from tabcap.closeups import WHOLE, Window, closeup, closeup_map, phrasings, window_around
+from tabcap.closeups import WHOLE, Window, closeup, closeup_map, window_around
 from tabcap.request import SIDES
 from tabcap.spec.rules import CloseupRules
-from tabcap.tensors import Signature, TensorRow, Tensors, row_count, tensor, texts
+from tabcap.tensors import Signature, TensorRow, Tensors, each_row, row_count, tensor, texts
+from tabcap_serving.families.outliner.new_names import NewNames
 from tabcap_serving.families.outliner.regions import region_tensors
 from tabcap_serving.families.outliner.splitting import sizes_of
 from tabcap_serving.families.outliner.vocabulary import Names, Nouns, Vocabulary
@@ -26,7 +26,7 @@ NOUNS, TEXT_TOKENIZER = "nouns.npy", "text_tokenizer.json"
 NAMES = TypeAdapter(list[Names])
 SKETCH = 128  # numbers for each date in a change's `embedding`
 TOGETHER = 8  # pairs whose close-ups are in memory at once
-CPU_SECONDS, CPU_SECONDS_A_NAME = 30, 3  # far above the worst case on a slow core
+CPU_SECONDS = 30  # for a pair: far above the worst case on a slow core
 
 
 class Naming(Stage):
@@ -36,10 +36,11 @@ class Naming(Stage):
 
     def __init__(self, folder: Path, model: ServedModel, options: Options) -> None:
         super().__init__(folder, model, options)
-        self._folder, self._sizes = folder, sizes_of(model.spec)
+        self._sizes = sizes_of(model.spec)
         self._vocabulary = Vocabulary(self._sizes, np.load(folder / NOUNS))
-        # Without its cache every request with classes would take seconds, so that one is never turned off.
-        self.caches |= {"closeup": Cache(options.cache_mb / 16), "name": Cache(16)}
+        on_gpu = (options.device or model.device) == "cuda"
+        self._new_names = NewNames(folder / TEXT_TOKENIZER, lambda ids: self.sessions["text_encoder"].run(ids), on_gpu)
+        self.caches |= {"closeup": Cache(options.cache_mb / 16), "name": self._new_names.cache}
 
     @classmethod
     def signature(cls, model: ServedModel) -> Signature:
@@ -58,11 +59,13 @@ class Naming(Stage):
         )
 
     def cpu_allowance(self, requests: Sequence[Tensors]) -> float:
-        asked = [json.loads(text) for request in requests for text in request["class_names"][:, 0]]
-        return CPU_SECONDS * len(asked) + 2 * CPU_SECONDS_A_NAME * len(set().union(*asked))
+        return CPU_SECONDS * sum(map(row_count, requests))
 
     def __call__(self, batch: Tensors) -> Tensors:
-        rows = [{name: values[row] for name, values in batch.items()} for row in range(row_count(batch))]
+        rows = each_row(batch)
+        for row in rows:
+            if row["region_scores"].any():
+                self._require_names(row)
         named = [
             names for part in range(0, len(rows), TOGETHER) for names in self._name_all(rows[part : part + TOGETHER])
         ]
@@ -128,17 +131,12 @@ class Naming(Stage):
     def _embedding(self, name: str, view: Viewpoint) -> np.ndarray:
         if (row := self._vocabulary.stored_row(name, view)) is not None:
             return self._vocabulary.stored.embeddings[row]
+        return self._new_names.embedding(name, view)
 
-        def encode(_: list[int]) -> Tensors:
-            ids = np.array([each.ids for each in self._tokenizer.encode_batch(phrasings(name, view))], np.int64)
-            mean = self.sessions["text_encoder"].run({"ids": ids})["embeddings"].mean(axis=0, keepdims=True)
-            return {"embedding": mean / np.linalg.norm(mean)}
-
-        return self.caches["name"].fetch([content_key(f"{view} {name}".encode())], encode)["embedding"][0]
-
-    @cached_property
-    def _tokenizer(self) -> Tokenizer:
-        return Tokenizer.from_file(str(self._folder / TEXT_TOKENIZER))
+    def _require_names(self, row: TensorRow) -> None:
+        view: Viewpoint = "land" if row["on_land"][0] else "cameras"
+        own = [name for name in json.loads(row["class_names"][0]) if name.casefold() not in self._vocabulary.views]
+        self._new_names.require([name for name in own if self._vocabulary.stored_row(name, view) is None], view)
 
 
 def _sketch(embeddings: np.ndarray) -> list[float]:
