@@ -182,16 +182,19 @@ def test_facets_must_hold_of_one_change_and_survive_a_link_and_back(page, yard):
 
 
 @pytest.mark.parametrize(
-    ("start", "since", "until"),
-    [(None, "0:40", "100"), (datetime(2026, 12, 25, 23, 59), "2026-12-25T23:59:40", "2026-12-26T00:00:40")],
+    ("start", "offsets", "since", "until"),
+    [
+        (None, [], "0:40", "100"),
+        (datetime(2026, 3, 29, 1, 59), [(60, 3600)], "2026-03-29T01:59:40", "2026-03-29T03:00:40"),
+    ],
 )
-def test_a_jobs_own_facets_and_times_are_filters(page, tmp_path, start, since, until):
+def test_a_jobs_own_facets_and_times_are_filters(page, tmp_path, start, offsets, since, until):
     periods = {"early": (0, 39), "long": (5, 500), "late": (100.5, 120), "later": (101, 120)}
     entries = [
         Entry("change", id, "a visit", 0.9, facets=[{"zone": ["yard", "gate"][: len(id) - 3]}], period=period)
         for id, period in periods.items()
     ]
-    page.goto(report_with(tmp_path, entries, start=start).as_uri())
+    page.goto(report_with(tmp_path, entries, start=start, offsets=offsets).as_uri())
     page.select_option("#facet-zone", "gate")
     expect(ids(page)).to_have_text(["early", "later"])
     page.select_option("#facet-zone", "yard")

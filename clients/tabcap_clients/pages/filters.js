@@ -37,21 +37,19 @@ const filters = (() => {
     return node;
   }
 
-  // Times stay as the camera gave them, whatever the reader's time zone.
-  const origin = REPORT.start && Date.parse(`${REPORT.start}Z`);
-
-  function secondsOf(text) {
-    if (REPORT.start) return (Date.parse(`${text}Z`) - origin) / 1000;
+  function secondsOf(name) {
+    const text = state.get(name);
+    if (REPORT.start) return secondsAt(Date.parse(`${text}Z`), name === "to" ? Math.max : Math.min);
     return /^\s*\d+(:\d+){0,2}(\.\d+)?\s*$/.test(text) ? text.split(":").reduce((total, part) => 60 * total + Number(part), 0) : NaN;
   }
 
   function timeField(name, seconds) {
-    const text = new Date((origin ?? 0) + 1000 * seconds).toISOString();
+    const text = new Date(wallTime(seconds)).toISOString();
     const node = REPORT.start
       ? element("input", { id: name, type: "datetime-local", step: 1, value: text.slice(0, 19) })
       : element("input", { id: name, type: "text", autocomplete: "off", placeholder: Math.floor(seconds / 3600) + text.slice(13, 19), title: "h:mm:ss, m:ss or seconds" });
     wording.set(name, (value) => `${name} ${value.replace("T", " ")}`);
-    state.watch([name], () => (node.ariaInvalid = Boolean(state.get(name)) && Number.isNaN(secondsOf(state.get(name)))));
+    state.watch([name], () => (node.ariaInvalid = Boolean(state.get(name)) && Number.isNaN(secondsOf(name))));
     return element("label", {}, capital(name), bind(name, node, node.value));
   }
 
@@ -59,7 +57,7 @@ const filters = (() => {
   function plainTest() {
     const hasWords = searchFor(state.get("search"));
     const least = Number(state.get("score")) || 0;
-    const [from, to] = ["from", "to"].map((name) => secondsOf(state.get(name)));
+    const [from, to] = ["from", "to"].map(secondsOf);
     const isOutside = ([start, end]) => start >= to + 1 || end < from; // "to 0:40" holds all of that second
     return (entry) => (entry.score ?? 1) >= least && !isOutside(entry.period ?? []) && hasWords(entry);
   }

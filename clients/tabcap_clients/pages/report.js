@@ -79,6 +79,7 @@ function mark(entry, node = element("button")) {
 }
 
 function pointAt(entry) {
+  entry.marks[0].dispatchEvent(new Event("pointed"));
   for (const node of document.querySelectorAll(".mark.pointed")) node.classList.remove("pointed");
   for (const node of entry.marks) node.classList.add("pointed");
   entry.marks[0].focus({ preventScroll: true });
@@ -141,7 +142,8 @@ filters.onChange((passes) => {
   enterMarksAt(listedMarks()[0]);
 });
 $("overview").append(...overview(OVERVIEW, {
-  entries: ENTRIES, threshold: REPORT.threshold, state, picture, mark, reveal, frames: cardFrames, onFilter: filters.onChange,
+  entries: ENTRIES, threshold: REPORT.threshold, state, picture, mark, reveal, frames: cardFrames, onFilter: filters.onChange, wallTime,
+  enlarge: (id, comparison) => viewer.open({ id, title: "", comparisons: [comparison] }, 0),
 }).filter(Boolean));
 $("overview").hidden = !$("overview").children.length;
 $("failed")?.querySelector("a").addEventListener("click", (event) => {

@@ -129,6 +129,8 @@ class Page:
     """Whether the page opens by score rather than in that order."""
     start: datetime | None = None
     """The time of day at second 0 of the entries' periods, on the camera's own clock."""
+    offsets: Sequence[tuple[float, float]] = ()
+    """For summer time: from which second on that clock is how many seconds ahead of where `start` put it."""
     summary: str = ""
     """The paragraph that opens the report."""
     set_aside: int = 0
