@@ -61,13 +61,13 @@ def mosquitto(folder, port):
 
 
 @contextmanager
-def subscribed(port):
+def subscribed(port, topics="tabcap/#"):
     """Yields the list of what comes, as topic and text."""
     messages, ready, client = [], threading.Event(), mqtt.Client(mqtt.CallbackAPIVersion.VERSION2)
-    client.on_message = lambda client, _, message: messages.append((message.topic, message.payload.decode()))
+    client.on_message = lambda client, _, message: messages.append((message.topic, message.payload.decode("latin-1")))
     client.on_subscribe = lambda *_: ready.set()
     client.connect("127.0.0.1", port)
-    client.subscribe("tabcap/#", qos=1)
+    client.subscribe(topics, qos=1)
     client.loop_start()
     try:
         assert ready.wait(60)

@@ -1,8 +1,9 @@
-"""Sending events on. events.jsonl is the queue, and each receiver has a thread and a stored place in it, so a dead one
-stalls nothing and misses nothing."""
+"""The ways to send an event on: a webhook, and an MQTT broker."""
 
+import base64
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,12 +17,16 @@ from tabcap.documents import Document
 from tabcap_clients.jobs.cameras.events import Event
 from tabcap_clients.jobs.cameras.lines import parse_lines, read_lines
 from tabcap_clients.jobs.cameras.live.addresses import Address
+from tabcap_clients.jobs.cameras.live.config import LiveCamera
 from tabcap_clients.jobs.cameras.live.log import Log
 from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
+from tabcap_clients.jobs.cameras.outputs.home_assistant import Device
+from tabcap_clients.jobs.cameras.scene.areas import split_zone
+from tabcap_clients.jobs.rows import digest, to_json
 
 TIMEOUT = 10.0
-FIRST_PAUSE, LONGEST_PAUSE = 0.25, 8.0
-REFUSALS = 5  # of one event as such, after which it no longer holds up the next
+LONGEST_PAUSE = 8  # seconds between attempts to reach a broker
+REFUSING = (400, 409, 413, 415, 422)  # the statuses that reject one event as such
 
 
 class NotDelivered(Exception):
@@ -34,36 +39,59 @@ class Receiver(Protocol):
     kind: str
     address: Address
 
-    def send(self, line: bytes, key: str) -> None:
-        """Return once it has the event, or raise `NotDelivered`."""
+    def send(self, event: Event, key: str, picture: Path | None) -> None:
+        """Return once it has the event, or raise `NotDelivered`. `key` is the same for each attempt."""
 
     def set_available(self, available: bool) -> None: ...
 
+    def set_resting(self, events: Sequence[Event]) -> None:
+        """The events of what rests there now. It never waits."""
+
     def close(self) -> None: ...
+
+
+def open_receivers(camera: LiveCamera) -> list[Receiver]:
+    receivers: list[Receiver] = []
+    if camera.webhook:
+        receivers.append(Webhook(camera.webhook, camera.webhook_picture))
+    if camera.mqtt:
+        zones = [split_zone(zone)[0] for zone in camera.options.zones]
+        identity = digest(camera.name, str(camera.address), str(camera.out.resolve()))
+        receivers.append(
+            Broker(camera.mqtt, camera.name, identity, Device(camera.name, zones) if camera.discovery else None)
+        )
+    return receivers
 
 
 class Webhook:
     kind = "webhook"
 
-    def __init__(self, address: Address) -> None:
-        self.address = address
+    def __init__(self, address: Address, with_picture: bool = False) -> None:
+        self.address, self._with_picture = address, with_picture
 
-    def send(self, line: bytes, key: str) -> None:
+    def send(self, event: Event, key: str, picture: Path | None) -> None:
+        fields = event.model_dump()
+        if self._with_picture:
+            jpeg = _content(picture)
+            fields["picture_jpeg"] = base64.b64encode(jpeg).decode() if jpeg else None
         headers = {"Content-Type": "application/json", "Idempotency-Key": key}
         try:
             # A redirect would turn the POST into a GET, and the event would be lost with a 200.
             with requests.post(
-                self.address.url, line, headers=headers, timeout=TIMEOUT, allow_redirects=False, stream=True
+                self.address.url, to_json(fields), headers=headers, timeout=TIMEOUT, allow_redirects=False, stream=True
             ) as response:
                 status = response.status_code
-        except requests.RequestException as error:  # its message quotes the address
-            raise NotDelivered(
-                "it does not answer" if isinstance(error, requests.Timeout) else "no connection"
-            ) from None
+        except requests.Timeout:  # the errors' messages quote the address
+            raise NotDelivered("it does not answer") from None
+        except requests.RequestException:
+            raise NotDelivered("no connection") from None
         if status >= 300:
-            raise NotDelivered(f"it answers {status}", refused=status in (400, 409, 413, 415, 422))
+            raise NotDelivered(f"it answers {status}", refused=status in REFUSING)
 
     def set_available(self, available: bool) -> None:
+        pass
+
+    def set_resting(self, events: Sequence[Event]) -> None:
         pass
 
     def close(self) -> None:
@@ -75,54 +103,92 @@ class Broker:
 
     kind = "mqtt"
 
-    def __init__(self, address: Address, camera: str) -> None:
-        self.address, self._topic = address, f"tabcap/{camera}"
-        self._state: str | None = None
-        self._announced: mqtt.MQTTMessageInfo | None = None
-        self._in_flight: tuple[str, mqtt.MQTTMessageInfo] | None = None
-        self._cause, self._connected = "no connection", threading.Event()
-        self._client = client = mqtt.Client(CallbackAPIVersion.VERSION2)
+    def __init__(self, address: Address, camera: str, identity: str, device: Device | None = None) -> None:
+        """By its `identity` the broker ends a dead connection, whose will would else follow the new one's `online`."""
+        self.address, self._topic, self._device = address, f"tabcap/{camera}", device
+        self._retained = device.configs() if device else {}
+        self._lock, self._connected = threading.Lock(), threading.Event()
+        self._in_flight: tuple[str, list[mqtt.MQTTMessageInfo]] | None = None
+        self._cause = "no connection"
+        self._client = client = mqtt.Client(CallbackAPIVersion.VERSION2, client_id=f"tabcap{identity}")
         if address.user:
             client.username_pw_set(address.user, address.password)
         if address.scheme == "mqtts":
             client.tls_set()
         client.will_set(f"{self._topic}/available", "offline", qos=1, retain=True)
-        client.on_connect, client.on_disconnect = self._on_connect, lambda *_: self._connected.clear()
-        client.reconnect_delay_set(1, int(LONGEST_PAUSE))
+        client.on_connect, client.on_message = self._on_connect, self._on_config
+        client.on_disconnect = lambda *_: self._connected.clear()
+        client.reconnect_delay_set(1, LONGEST_PAUSE)
         client.connect_async(address.host, address.port or (8883 if address.scheme == "mqtts" else 1883), keepalive=20)
         client.loop_start()
 
-    def send(self, line: bytes, key: str) -> None:
+    def send(self, event: Event, key: str, picture: Path | None) -> None:
         if not self._connected.wait(TIMEOUT / 5):
             raise NotDelivered(self._cause)
-        # The client itself sends a message again until it is acknowledged, so it is handed over only once.
+        # The client itself sends a message again until it is acknowledged, so each is handed over only once.
         if not self._in_flight or self._in_flight[0] != key:
-            self._in_flight = key, self._client.publish(f"{self._topic}/events", line, qos=1)
-        message = self._in_flight[1]
-        message.rc = mqtt.MQTT_ERR_SUCCESS  # it stays queued even if the connection fell just now
-        message.wait_for_publish(TIMEOUT)
-        if not message.is_published():
-            raise NotDelivered("it does not answer")
+            self._in_flight = key, self._publish(event, _content(picture))
+        for message in self._in_flight[1]:
+            message.rc = mqtt.MQTT_ERR_SUCCESS  # it stays queued even if the connection fell just now
+            message.wait_for_publish(TIMEOUT)
+            if not message.is_published():
+                raise NotDelivered("it does not answer")
 
     def set_available(self, available: bool) -> None:
-        self._state = "online" if available else "offline"
-        self._announce()
+        self._retain({f"{self._topic}/available": b"online" if available else b"offline"})
+
+    def set_resting(self, events: Sequence[Event]) -> None:
+        if self._device:
+            self._retain(self._device.states(events))
 
     def close(self) -> None:
-        if self._announced:
-            with suppress(RuntimeError):
-                self._announced.wait_for_publish(2)
+        self.set_available(False)  # a farewell cancels the will
         self._client.disconnect()
+        deadline = time.monotonic() + TIMEOUT / 5
+        while self._connected.is_set() and time.monotonic() < deadline:
+            time.sleep(0.01)
 
-    def _announce(self) -> None:
-        if self._state and self._connected.is_set():
-            self._announced = self._client.publish(f"{self._topic}/available", self._state, qos=1, retain=True)
+    def _publish(self, event: Event, jpeg: bytes | None) -> list[mqtt.MQTTMessageInfo]:
+        """The picture goes first, so that it is there when the event is acted on."""
+        messages = [self._client.publish(f"{self._topic}/snapshot", jpeg, qos=1, retain=True)] if jpeg else []
+        payloads = {f"{self._topic}/events": to_json(event.model_dump())}
+        if self._device:
+            payloads |= self._device.alert(event, has_picture=bool(jpeg))
+        return messages + [self._client.publish(topic, payload, qos=1) for topic, payload in payloads.items()]
+
+    def _retain(self, payloads: dict[str, bytes]) -> None:
+        """At QoS 0, since the client would repeat an outdated state after the new connection has sent them all."""
+        with self._lock:
+            for topic, payload in payloads.items():
+                if self._retained.get(topic) != payload and self._connected.is_set():
+                    self._client.publish(topic, payload, retain=True)
+                self._retained[topic] = payload
 
     def _on_connect(self, client: mqtt.Client, data: Any, flags: Any, reason: Any, properties: Any) -> None:
         self._cause = str(reason).lower() if reason.is_failure else "no connection"
-        if not reason.is_failure:
+        if reason.is_failure:
+            return
+        with self._lock:
+            for topic, payload in self._retained.items():
+                client.publish(topic, payload, retain=True)
             self._connected.set()
-            self._announce()
+        if self._device:
+            client.subscribe(self._device.config_topics)
+
+    def _on_config(self, client: mqtt.Client, data: Any, message: mqtt.MQTTMessage) -> None:
+        """Withdraw the sensor of a zone that the camera no longer has."""
+        if message.retain and message.topic not in self._retained:
+            client.publish(message.topic, b"", retain=True)
+
+
+def _content(picture: Path | None) -> bytes | None:
+    """None if there is none, or if `--keep` has deleted it while the event waited."""
+    with suppress(OSError):
+        return picture.read_bytes() if picture else None
+    return None
+
+
+FIRST_PAUSE, REFUSALS = 0.25, 5  # TRANSITIONAL: from here on, for the courier
 
 
 class Cursor(Document):
