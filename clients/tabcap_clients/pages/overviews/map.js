@@ -18,6 +18,11 @@ function shapeOf(entry) {
   return svg("path", { d: path, class: hasGone(entry) ? "shape gone" : "shape", color: colour });
 }
 
+function cloudOf({ id, path, guessed }) {
+  if (!guessed) return svg("path", { d: path, class: "cloud" });
+  return svg("path", { d: path, class: "cloud guessed" }, svg("title", {}, `${id ?? "This"} was taken for cloud. If it is a change, say so in tabcap review.`));
+}
+
 // Of the outlines under the pointer, or else near it, the first that passes the filters; or failing that, a faded one.
 function shapeAt({ clientX, clientY }) {
   const ring = (radius) => Array.from({ length: 12 }, (_, at) => [Math.cos, Math.sin].map((along) => radius * along((at * Math.PI) / 6)));
@@ -94,7 +99,7 @@ function drawOverview(data, { entries, state, picture, mark, reveal, onFilter })
   const [swipe, line] = swipeFor(frame, earlier, state, onClick);
   frame.append(images.after, earlier, drawing, line, labels, names.after, names.before);
 
-  const dated = data.clouds.map(({ path, interval, guessed }) => [interval, svg("path", { d: path, class: guessed ? "cloud guessed" : "cloud" })]);
+  const dated = data.clouds.map((cloud) => [cloud.interval, cloudOf(cloud)]);
   if (data.area) drawing.append(svg("path", { d: `M0 0H${size[0]}V${size[1]}H0Z${data.area}`, class: "outside" }));
   for (const { path } of data.districts) drawing.append(svg("path", { d: path, class: "district" }));
   // Small ones go last, so that a large one never covers them.
