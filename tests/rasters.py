@@ -3,14 +3,20 @@
 import json
 
 import numpy as np
+import pyogrio
 import rasterio
 import shapely
 from rasterio import warp
 
-from difference import DifferenceCaptioner, ground, with_block
+from difference import CATEGORIES, DifferenceCaptioner, ground, with_block
 from jobs import NORTH, UTM, WEST, write_raster
+from tabcap_clients.jobs.findings import Findings
+from tabcap_clients.jobs.folder import open_folder
 from tabcap_clients.jobs.job import run_job
 from tabcap_clients.jobs.land import open_rasters
+from tabcap_clients.jobs.publishing import publisher_for
+from tabcap_clients.jobs.renaming import Name
+from tabcap_clients.jobs.verdicts import Verdict, Verdicts
 
 LAND = ground(448, 640)
 HOUSE = (208, 208, 240, 240)  # where four tiles overlap
@@ -27,7 +33,7 @@ class TileSized(DifferenceCaptioner):
         return super().info().model_copy(update={"size": 256, "ground_resolution": (0.375, 0.75)})
 
 
-def compare(folder, *dates, captioner=None, only=None, out="out", **options):
+def compare(folder, *dates, captioner=None, only=None, out="out", overwrite=False, **options):
     """Arrays are written on the usual grid, as before.tif, after.tif and later.tif."""
     before, after, *later = (
         str(write_raster(folder / name, given) if isinstance(given, np.ndarray) else given)
@@ -35,7 +41,30 @@ def compare(folder, *dates, captioner=None, only=None, out="out", **options):
     )
     captioner = captioner or TileSized()
     with open_rasters(before, after, captioner.info(), later=later, **options) as source:
-        return run_job(source, captioner, folder / out, only=only, concurrency=2)
+        return run_job(source, captioner, folder / out, only=only, overwrite=overwrite, concurrency=2)
+
+
+def write_area(path, geometry, crs="EPSG:4326"):
+    """From pixels of the usual grid."""
+    moved = shapely.transform(
+        geometry, lambda at: np.column_stack(warp.transform(UTM, crs, *(at * (0.5, -0.5) + (WEST, NORTH)).T))
+    )
+    pyogrio.raw.write(path, shapely.to_wkb([moved]), [], [], geometry_type=geometry.geom_type, crs=crs)
+    return path
+
+
+def publish(folder):
+    with open_folder(folder / "out", write=True) as store:
+        return publisher_for(store).publish()
+
+
+def decide(folder, id, decision, noun=None):
+    """As `review` does."""
+    with open_folder(folder / "out", write=True) as store:
+        finding = Findings(store).get(id)
+        name = Name.read(noun, finding.change, CATEGORIES, "land") if noun else Name.of(finding.change)
+        Verdicts(store).put(Verdict(decision=decision, finding=finding, name=name, view="land"))
+    publish(folder)
 
 
 def features(folder, out="out"):

@@ -3,7 +3,6 @@ from typing import Annotated, Literal
 
 import typer
 
-from tabcap.errors import SetupError
 from tabcap_cli.console import say
 from tabcap_cli.jobs import Job, with_job_options
 
@@ -38,7 +37,10 @@ def raster(
         typer.Option(help="What finds the changes.  [default: spectral from 5 m with over three bands, else model]"),
     ] = None,
     tile: Annotated[
-        int | None, typer.Option(metavar="PIXELS", help="Side of a tile.  [default: 256, more for very fine imagery]")
+        int | None,
+        typer.Option(
+            metavar="PIXELS", help="Side of a tile.  [default: 256, more for very fine imagery, or as DIR began]"
+        ),
     ] = None,
     bands: Annotated[
         str | None,
@@ -50,8 +52,16 @@ def raster(
     overlap: Annotated[float, typer.Option(min=0.05, max=0.75, metavar="SHARE", help="Least overlap of tiles.")] = 0.25,
 ) -> None:
     """Map the changes between two or more dates of one area: polygons, areas by category, and a report."""
+    from tabcap_clients.jobs.folder import stored_run
     from tabcap_clients.jobs.land import open_rasters
 
+    # The tiles that a folder holds can be kept only if they stay where they are, whatever a new model would prefer.
+    earlier = None if job.overwrite else stored_run(job.out)
+    if earlier and earlier.command == "raster":
+        tile = tile or earlier.settings.get("tile")
+        if align is None and not earlier.output_settings.get("align"):
+            say(f"{job.out} began without aligning the dates and goes on so. To align them, add --align.")
+            align = False
     with (
         job.captioner() as captioner,
         open_rasters(
@@ -64,23 +74,10 @@ def raster(
             bands=bands.replace(",", " ").split() if bands else (),
             nodata=nodata,
             aoi=aoi,
-            align=_aligns_by_default(job) if align is None else align,
+            align=align is not False,
             method=method,
             min_area=min_area,
             threshold=threshold,
         ) as source,
     ):
         job.run(source, captioner)
-
-
-def _aligns_by_default(job: Job) -> bool:
-    """Release 1 did not align, and the tiles that it answered can be kept only if they stay where they were."""
-    from tabcap_clients.jobs.run import Run
-
-    try:
-        if job.overwrite or Run.read(job.out / "run.json").output_settings.get("align"):
-            return True
-    except SetupError:  # there is no job yet, or the job will say what is wrong with the folder
-        return True
-    say(f"{job.out} began without aligning the dates and goes on so. To align them, add --align.")
-    return False

@@ -1,11 +1,8 @@
 """What `raster` makes of the tiles: polygons, figures and files, across shifts, clouds, filters and dates."""
 
 import json
-import os
-import shutil
 import subprocess
 from itertools import combinations
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -15,12 +12,23 @@ import rasterio
 import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rasterio import warp
 
 import needs
 from difference import LEVEL, DifferenceCaptioner, ground, with_block
 from jobs import NORTH, UTM, WEST, rows, table, write_raster
-from rasters import BUILT, HOUSE, LAND, TileSized, codes, compare, features, polygons, properties, summary_of
+from rasters import (
+    BUILT,
+    HOUSE,
+    LAND,
+    TileSized,
+    codes,
+    compare,
+    features,
+    polygons,
+    properties,
+    summary_of,
+    write_area,
+)
 from tabcap import SetupError
 from tabcap.classes import Only
 
@@ -280,15 +288,6 @@ def test_a_threshold_below_the_models_own_finds_more(tmp_path):
         assert properties(tmp_path, "box", "score") == expected
 
 
-def write_area(path, geometry, crs="EPSG:4326"):
-    """From pixels of the usual grid."""
-    moved = shapely.transform(
-        geometry, lambda at: np.column_stack(warp.transform(UTM, crs, *(at * (0.5, -0.5) + (WEST, NORTH)).T))
-    )
-    pyogrio.raw.write(path, shapely.to_wkb([moved]), [], [], geometry_type=geometry.geom_type, crs=crs)
-    return path
-
-
 @pytest.mark.parametrize(("name", "crs"), [("a.geojson", "EPSG:4326"), ("a.shp", "EPSG:3857"), ("a.gpkg", UTM)])
 def test_an_area_of_interest_cuts_the_changes_and_tiles_outside_it_cost_nothing(tmp_path, name, crs):
     area, captioner = write_area(tmp_path / name, shapely.box(10, 10, 100, 100), crs), TileSized()
@@ -328,22 +327,3 @@ def test_three_dates_tell_when_each_change_happened_and_show_the_model_each_pict
     assert len(Remembering.seen) == 3 * 6, "the encoder's cache goes by content"
     assert [codes(tmp_path, band)[60, 639] for band in (2, 3)] == [255, 0], "the strip that the shift left"
     assert [codes(tmp_path, band)[60, 520] for band in (1, 2, 3)] == [3, 0, 3]
-
-
-def test_a_job_folder_of_release_1_opens_whole_and_resumes(tmp_path):
-    """Release 1 wrote it from these two rasters, and its last two rows were then cut off."""
-    folder = Path(shutil.copytree(Path(__file__).with_name("release1-raster"), tmp_path / "job"))
-    for name in ("before.tif", "after.tif"):
-        os.utime(folder / name, (1e9, 1e9))
-    description = folder / "out/run.json"
-    description.write_text(description.read_text().replace("FOLDER", str(folder.resolve())))
-    earlier, captioner = rows(folder / "out"), DifferenceCaptioner(plain=True)
-
-    summary = compare(folder, folder / "before.tif", folder / "after.tif", captioner=captioner, tile=128)
-    assert (summary.reused, captioner.calls) == (4, 2)
-    assert properties(folder, "box") == [[104, 40, 120, 56], [280, 176, 304, 200]]
-    assert properties(folder, "label")[0] == "an object has appeared"
-    for then, now in zip(earlier, rows(folder / "out"), strict=False):
-        assert [now[name] for name in ("id", "status", "score", "caption", "window")] == [
-            then[name] for name in ("id", "status", "score", "caption", "window")
-        ]

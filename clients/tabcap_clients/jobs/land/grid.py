@@ -1,20 +1,24 @@
 """The one pixel grid on which the dates are compared."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Self
 
 import numpy as np
+import shapely
 from rasterio import Affine, warp
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 from rasterio.io import DatasetReader
+from rasterio.windows import Window
 
 from tabcap import SetupError
 from tabcap.results import Box
 
 WGS84 = CRS.from_epsg(4326)
+BLOCK = 1024  # pixels a side that are worked on at once
 METRES_PER_DEGREE = 111_320
 COARSER = 1.25  # from this ratio of pixel sizes, one image would be visibly sharper than the other
 SPARE_PIXELS = 2  # by which two plain images may differ in size, as crops made by eye do
@@ -33,6 +37,18 @@ class Grid:
         if self.crs and crs and crs is not self.crs:
             xs, ys = warp.transform(self.crs, crs, xs, ys)
         return np.column_stack([xs, ys])
+
+    def pixels(self, points: np.ndarray) -> np.ndarray:
+        """Coordinates [n, 2] in its own CRS as pixel positions."""
+        return np.column_stack(~self.transform @ (points[:, 0], points[:, 1]))
+
+    def blocks(self) -> Iterator[Box]:
+        for y, x in product(range(0, self.height, BLOCK), range(0, self.width, BLOCK)):
+            yield clip((x, y, x + BLOCK, y + BLOCK), self.box)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
 
     @property
     def box(self) -> Box:
@@ -66,6 +82,16 @@ class Grid:
 def grid_of(dataset: DatasetReader) -> Grid:
     is_local = not (dataset.crs and (dataset.crs.is_projected or dataset.crs.is_geographic))
     return Grid(None if is_local else dataset.crs, dataset.transform, dataset.width, dataset.height)
+
+
+def ground_areas(geometries: Sequence[shapely.Geometry], grid: Grid) -> list[float | None]:
+    """Square metres on the ellipsoid, through an equal-area projection centred on the grid."""
+    if not grid.crs or not geometries:
+        return [None] * len(geometries)
+    longitude, latitude = grid.locate(np.array([(grid.width / 2, grid.height / 2)]))[0]
+    equal_area = CRS.from_dict(proj="laea", lon_0=float(longitude), lat_0=float(latitude), datum="WGS84")
+    projected = shapely.transform(shapely.segmentize(geometries, 256), lambda points: grid.locate(points, equal_area))
+    return np.round(shapely.area(projected), 2).tolist()
 
 
 def outline(box: Sequence[float], steps: int = 4) -> np.ndarray:
@@ -158,6 +184,10 @@ def clip(box: Sequence[float], limits: Box) -> Box:
 
 def shape_of(box: Box) -> tuple[int, int]:
     return box[3] - box[1], box[2] - box[0]
+
+
+def window_of(box: Box) -> Window:
+    return Window(box[0], box[1], box[2] - box[0], box[3] - box[1])
 
 
 def slices(part: Box, whole: Box) -> tuple[slice, slice]:

@@ -1,4 +1,21 @@
+"""The files of `tabcap raster`, from its store alone."""
+
+import json
+from collections.abc import Iterator
+from functools import cached_property
+
+from tabcap_clients.jobs.judging import Judged
+from tabcap_clients.jobs.land.adopt import adopt
+from tabcap_clients.jobs.land.grid import ground_areas
+from tabcap_clients.jobs.land.report import RasterReport
+from tabcap_clients.jobs.land.scene import Scene
+from tabcap_clients.jobs.land.shapes import geometry_of
 from tabcap_clients.jobs.land.tiles import TileRow
+from tabcap_clients.jobs.land.write.rasters import write_attention, write_categories
+from tabcap_clients.jobs.land.write.rows import RowSettler
+from tabcap_clients.jobs.land.write.summary import write_summary
+from tabcap_clients.jobs.land.write.survey import Survey, survey_of
+from tabcap_clients.jobs.land.write.vectors import write_geojson, write_geopackage
 from tabcap_clients.jobs.publishing import Publisher
 from tabcap_clients.reports.page import Page
 
@@ -6,10 +23,46 @@ from tabcap_clients.reports.page import Page
 class RasterPublisher(Publisher[TileRow]):
     row_type = TileRow
     files = ("changes.gpkg", "changes.geojson", "changes.tif", "attention.tif", "summary.csv", "summary.json")
-    page: Page  # TRANSITIONAL
+    _survey: Survey | None = None
+
+    @cached_property
+    def scene(self) -> Scene:
+        return Scene.of(self.store)
+
+    def adopt(self) -> None:
+        adopt(self.store, self.run, self.answers)
+
+    def shows(self, judged: Judged) -> bool:
+        """Whether it passes --min-area, --threshold and --only. A reviewer's word counts for more than a score."""
+        finding, settings = judged.finding, self.run.output_settings
+        if finding.change is None or not self.run.only.keeps(finding.change):
+            return False
+        if not judged.review and finding.change.score < (settings.get("threshold") or 0):
+            return False
+        if not settings.get("min_area"):
+            return True
+        area = finding.record.get("area_m2") or ground_areas([geometry_of(finding.change)], self.scene.grid)[0]
+        return area >= settings["min_area"]
+
+    def rows(self) -> Iterator[TileRow]:
+        return map(RowSettler(self._survey or self._surveyed()), self.answers)
 
     def write(self) -> Page:
-        return self.page
+        survey = self._survey = self._surveyed()
+        write_geojson(survey, self.folder / "changes.geojson")
+        write_geopackage(survey, self.folder / "changes.gpkg")
+        write_categories(survey, self.folder / "changes.tif")
+        write_attention(survey.scene, self.answers, self.folder / "attention.tif")
+        write_summary(survey, self.folder)
+        return RasterReport(survey, self.answers, self.rows()).page()
 
-    def _editable(self) -> list:  # TRANSITIONAL
-        return []
+    def _surveyed(self) -> Survey:
+        self.scene = Scene.of(self.store)  # the job may have run again since it was last read
+        survey = survey_of(self.scene, map(self.judge, self.findings), self.shows, self.run.model.categories)
+        survey.warnings = json.loads(self.store.read("warnings") or b"[]")
+        if failed := sum(row.status == "error" for row in self.answers):
+            tiles = len(self.answers)
+            survey.warnings.append(
+                f"{failed:,} of {tiles:,} tiles failed, and count as no data; run again to retry them"
+            )
+        return survey

@@ -7,12 +7,22 @@ from itertools import product
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
 from tabcap import Change
 from tabcap.categories import CLOUD
 from tabcap.results import Box
-from tabcap_clients.jobs.land.grid import centres
-from tabcap_clients.jobs.rows import Row, heat
+from tabcap.wording import label
+from tabcap_clients.jobs.boxes import centre
+from tabcap_clients.jobs.land.grid import Grid
+from tabcap_clients.jobs.rows import NO_CHANGE, Row, heat
+from tabcap_clients.jobs.tiling import mosaic, tile_starts
+
+PLACES = (
+    ("in the top left", "at the top", "in the top right"),
+    ("on the left", "in the centre", "on the right"),
+    ("in the bottom left", "at the bottom", "in the bottom right"),
+)
 
 
 class TileChange(Change):
@@ -21,6 +31,8 @@ class TileChange(Change):
     label: str = ""
     id: str | None = None
     """Of the polygon that it became part of."""
+    doubt: str | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Why it may be no change worth telling."""
 
     def clouded_side(self) -> int | None:
         """0 or 1 if it is no change at all, but a cloud on that date."""
@@ -44,7 +56,7 @@ class TileRow(Row):
     also_seen: Sequence[TileChange] = []
     """Parts of changes that are listed under another tile."""
     set_aside: Sequence[TileChange] = []
-    """Clouds, and what the filters or the neighbouring tiles ruled out. Kept, so that other filters need no model."""
+    """Clouds, and what the filters, the verdicts or the neighbouring tiles ruled out."""
 
     def whole(self) -> Self:
         row = super().whole()
@@ -58,6 +70,10 @@ class Tiles:
     ys: list[int]
     side: int
 
+    @classmethod
+    def on(cls, grid: Grid, side: int, overlap: float) -> Self:
+        return cls(tile_starts(grid.width, side, overlap), tile_starts(grid.height, side, overlap), side)
+
     def within(self, box: Box, interval: int) -> Iterator[tuple[str, Box]]:
         """The id and the window of each tile that reaches into `box`, rows first."""
         rows = range(bisect_right(self.ys, box[1] - self.side), bisect_left(self.ys, box[3]))
@@ -70,17 +86,18 @@ class Tiles:
 
 def attention_over(rows: Iterable[TileRow], box: Box, shape: tuple[int, int]) -> np.ndarray:
     """[2, *shape]: the tiles' before and after maps on one grid. Where tiles overlap, the larger value stands."""
-    canvas, places = np.zeros((2, *shape), np.float32), centres(box, shape)
-    for row in rows:
-        if row.attention:
-            maps = np.array([heat(row.attention.before), heat(row.attention.after)])
-            spans = [slice(*np.searchsorted(places[axis], row.window[axis::2])) for axis in (0, 1)]
-            across, down = (
-                ((places[axis][spans[axis]] - row.window[axis]) * len(maps[0]) / np.ptp(row.window[axis::2])).astype(
-                    int
-                )
-                for axis in (0, 1)
-            )
-            part = canvas[:, spans[1], spans[0]]
-            np.maximum(part, maps[:, down][:, :, across], out=part)
-    return canvas
+    maps = [(row.window, row.attention) for row in rows if row.attention]
+    before = mosaic(((window, heat(attention.before)) for window, attention in maps), box, shape)
+    after = mosaic(((window, heat(attention.after)) for window, attention in maps), box, shape)
+    return np.array([before, after])
+
+
+def worded(change: Change, grid: Grid) -> TileChange:
+    """With a label, and a caption that gives its place in the scene. A model without nouns has only its own words."""
+    fields = dict(change)
+    if change.event and change.object:
+        column, row = np.clip(3 * np.divide(centre(change.box), grid.size), 0, 2).astype(int)
+        fields |= {"label": label(change), "caption": f"{label(change)} {PLACES[row][column]}"}
+    elif change.caption == NO_CHANGE:  # a decoder can deny the very change that its attention found
+        fields |= dict.fromkeys(("label", "caption"), "something has changed")
+    return TileChange.model_construct(**{"label": change.caption} | fields)

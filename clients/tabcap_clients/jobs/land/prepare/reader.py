@@ -7,16 +7,19 @@ from itertools import groupby
 
 import cv2
 import numpy as np
+from rasterio.enums import ColorInterp
 
 from tabcap.results import Box
-from tabcap_clients.jobs.land.acquisition import Acquisition
-from tabcap_clients.jobs.land.bands import Band
 from tabcap_clients.jobs.land.grid import Grid, centres, shape_of
-from tabcap_clients.jobs.land.layers import Layer
-from tabcap_clients.jobs.land.products import CLOUD_MASKS, Masks
-from tabcap_clients.jobs.land.registration import Shift
+from tabcap_clients.jobs.land.open.acquisition import Acquisition
+from tabcap_clients.jobs.land.open.bands import Band
+from tabcap_clients.jobs.land.open.layers import Layer
+from tabcap_clients.jobs.land.open.products import CLOUD_MASKS, Masks
+from tabcap_clients.jobs.land.prepare.registration import Shift
+from tabcap_clients.jobs.land.scene import Method
 
 CLOUD_MARGIN = 3  # pixels; masks stop short of a cloud's fringe, and resampling spreads its light
+PICTURE_COLOURS = {ColorInterp.red, ColorInterp.green, ColorInterp.blue, ColorInterp.palette}
 Shape = tuple[int, int]
 
 
@@ -32,14 +35,20 @@ class DateReader:
         )
         self.mask_kind, mask_bands = acquisition.cloud_mask or ("", [])
         self._mask_layers = [Layer(mask_bands, grid, math.nan)] if mask_bands else []
-        self.layers = [*self.picture_layers, *self._spectrum_layers, *self._mask_layers]
         self.shift: Shift | None = None
+        layer, *others = self.picture_layers
+        is_picture = all(band.colour in PICTURE_COLOURS or band.dataset.count == 1 for band in picture)
+        self.is_plain_picture = is_picture and not others and layer.dtype == "uint8" and not layer.is_scaled
+
+    def layers(self, method: Method) -> list[Layer]:
+        """Those that decide a tile's answer."""
+        return [*self.picture_layers, *self._mask_layers, *(self._spectrum_layers if method == "spectral" else ())]
 
     def picture(self, box: Box, shape: Shape, quick: bool = False) -> np.ndarray:
         return self._moved(partial(_read, self.picture_layers, quick), box, shape, quick)
 
-    def spectrum(self, box: Box) -> np.ndarray:
-        return self._moved(partial(_read, self._spectrum_layers, False), box, shape_of(box), False)
+    def spectrum(self, box: Box, shape: Shape) -> np.ndarray:
+        return self._moved(partial(_read, self._spectrum_layers, False), box, shape, False)
 
     def masks(self, box: Box, shape: Shape) -> Masks:
         """By the product's own mask; all clear if it has none."""

@@ -61,5 +61,5 @@ def _in_pixels(area: shapely.Geometry, crs: CRS | None, grid: Grid) -> shapely.G
         area = area & shapely.box(*near.min(axis=0), *near.max(axis=0))
         area = shapely.segmentize(area, np.ptp(near, axis=0).min() / 100)
         area = shapely.transform(area, lambda points: np.column_stack(warp.transform(crs, grid.crs, *points.T)))
-    pixels = shapely.transform(area, lambda points: np.column_stack(~grid.transform @ tuple(points.T)))
+    pixels = shapely.transform(area, grid.pixels)
     return polygons_of([pixels]) & shapely.box(*grid.box)

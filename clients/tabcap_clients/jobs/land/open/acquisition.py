@@ -16,8 +16,8 @@ from rasterio.vrt import WarpedVRT
 
 from tabcap import SetupError
 from tabcap.files import natural_key
-from tabcap_clients.jobs.land.bands import Band, without_repeats
-from tabcap_clients.jobs.land.products import CLOUD_MASKS, Product, find_product
+from tabcap_clients.jobs.land.open.bands import Band, without_repeats
+from tabcap_clients.jobs.land.open.products import CLOUD_MASKS, Product, find_product
 
 BAND_SUFFIXES = {".tif", ".tiff", ".jp2", ".img", ".vrt", ".png"}
 _DAY = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_.:]?)(\d\d)\2(\d\d)(?:\d{6})?(?!\d)")

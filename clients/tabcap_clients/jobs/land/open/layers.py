@@ -13,9 +13,9 @@ from rasterio.windows import Window
 
 from tabcap import InputError
 from tabcap.results import Box
-from tabcap_clients.jobs.land.bands import Band
-from tabcap_clients.jobs.land.borders import find_border
 from tabcap_clients.jobs.land.grid import Grid, grid_of, outline
+from tabcap_clients.jobs.land.open.bands import Band
+from tabcap_clients.jobs.land.open.borders import find_border
 
 SMALL_BLOCK = 512  # rows; such blocks are cheap to decode twice, and JPEG 2000's larger ones are not
 _ANY_CRS = CRS.from_epsg(3857)  # the warper insists on one, even where only the transforms differ

@@ -11,22 +11,21 @@ from tabcap.results import Box
 from tabcap_clients.jobs.land.grid import Grid, centres, clip, shape_of, slices
 from tabcap_clients.jobs.land.shapes import burn, polygons_of, trace
 from tabcap_clients.jobs.land.tiles import TileChange
-from tabcap_clients.jobs.land.visibility import CLOUDED, SEEN, Visibility, blocks
+from tabcap_clients.jobs.land.visibility import CLOUDED, SEEN, Visibility
+from tabcap_clients.jobs.tiling import SAME_CHANGE, Groups, Match, Sighting
 
-SAME_KIND, SAME_SHAPE = 0.4, 0.5
-"""On the ground that two tiles share: how much of the smaller sighting, or of both if their kinds differ."""
+SAME_SHAPE = 0.5  # the intersection over union from which sightings of unlike kinds are one change
 LEAST_SUPPORT = 0.3  # of the weight of all the tiles that had a change in view
 SLIVER = 1.5  # pixels; half the width of what is left over where two tiles drew one edge differently
 SMOOTHING = 1.0  # pixels
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Outlined(Sighting):
+    change: TileChange
     tile: str
     place: int
     """Among its tile's changes."""
-    window: Box
-    change: TileChange
     geometry: shapely.MultiPolygon
 
     @property
@@ -35,15 +34,16 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Traced:
-    sightings: list[Sighting]
-    """The first had the best view among the majority, and its words stand for all."""
+class Polygon:
+    change: TileChange
     geometry: shapely.MultiPolygon
+    sightings: Sequence[Outlined] = ()
+    """The first had the best view among the majority, and its words stand for all."""
 
 
 def trace_changes(
-    sightings: Sequence[Sighting], windows: Sequence[Box], grid: Grid, visibility: Visibility, smooth: bool
-) -> list[Traced]:
+    sightings: Sequence[Outlined], windows: Sequence[Box], grid: Grid, visibility: Visibility, smooth: bool
+) -> list[Polygon]:
     """No two of the polygons overlap. `windows` are those of all the tiles that answered."""
     tiles = shapely.STRtree([shapely.box(*window) for window in windows])
     groups = [_ranked(group) for group in _group(sightings, grid)]
@@ -53,7 +53,7 @@ def trace_changes(
     places = shapely.STRtree([shapely.box(*box) for box in bounds])
 
     pieces, clouded = defaultdict[int, list[shapely.Polygon]](list), np.zeros(len(groups) + 1)
-    for block in blocks(grid):
+    for block in grid.blocks():
         if not (near := np.sort(places.query(shapely.box(*block)))).size:
             continue
         labels, claims = np.zeros(shape_of(block), np.int32), np.zeros(shape_of(block), np.float32)
@@ -73,35 +73,30 @@ def trace_changes(
     geometries = _as_coverage([_without_slivers(one) if smooth else one for one in whole.values()])
     if smooth and len(geometries):
         geometries = shapely.coverage_simplify(geometries, SMOOTHING)
-    return [Traced(groups[label - 1], geometry) for label, geometry in zip(whole, geometries, strict=True)]
+    return [_polygon(groups[label - 1], geometry) for label, geometry in zip(whole, geometries, strict=True)]
 
 
-def _group(sightings: Sequence[Sighting], grid: Grid) -> list[list[Sighting]]:
-    groups = [[index] for index in range(len(sightings))]
+def _polygon(group: list[Outlined], geometry: shapely.MultiPolygon) -> Polygon:
+    score = max(one.change.score for one in group)
+    return Polygon(group[0].change.model_copy(update={"score": score}), geometry, group)
 
-    def may_join(first: int, second: int, in_pieces: bool) -> bool:
-        # What one tile tells apart stays apart, or a street of new houses would be chained into one change...
-        if {sightings[at].tile for at in groups[first]}.isdisjoint(sightings[at].tile for at in groups[second]):
-            return True
-        # ...unless it was the tile's edge that parted it, as it does the arms of a bay.
-        pair = sightings[first], sightings[second]
-        return in_pieces and _is_cut(min(pair, key=lambda one: one.geometry.area), grid)
 
-    matches = sorted(_matches(sightings), reverse=True)
+def _group(sightings: Sequence[Outlined], grid: Grid) -> list[list[Outlined]]:
+    groups, matches = Groups(sightings), list(_matches(sightings))
     alike = [match for match in matches if _alike(sightings[match[1]], sightings[match[2]])]
-    # Unlike ones come last, or one tile that misnames a district would join everything in it.
-    for candidates, in_pieces in ((alike, False), (alike, True), (matches, False)):
-        for _, first, second in candidates:
-            if groups[first] is not groups[second] and may_join(first, second, in_pieces):
-                smaller, larger = sorted((groups[first], groups[second]), key=len)
-                larger += smaller
-                for index in smaller:
-                    groups[index] = larger
-    return [[sightings[at] for at in group] for index, group in enumerate(groups) if group[0] == index]
+
+    def are_pieces(first: list[int], second: list[int]) -> bool:
+        """Whether it was a tile's edge that parted them, as it does the arms of a bay."""
+        return all(_is_cut(sightings[at], grid) for at in groups.told_apart(first, second))
+
+    groups.join(alike)
+    groups.join(alike, anyway=are_pieces)
+    groups.join(matches)  # unlike ones come last, or one tile that misnames a district would join everything in it
+    return [[sightings[at] for at in group] for group in groups]
 
 
-def _matches(sightings: Sequence[Sighting]) -> Iterator[tuple[float, int, int]]:
-    """Sightings of two tiles that may be one change, with how well they agree on the ground that both tiles see."""
+def _matches(sightings: Sequence[Outlined]) -> Iterator[Match]:
+    """Outlineds of two tiles that may be one change, with how well they agree on the ground that both tiles see."""
     geometries = np.array([one.geometry for one in sightings], object)
     for first, second in shapely.STRtree(geometries).query(geometries, "intersects").T.tolist():
         one, other = sightings[first], sightings[second]
@@ -109,15 +104,15 @@ def _matches(sightings: Sequence[Sighting]) -> Iterator[tuple[float, int, int]]:
             shared = shapely.box(*clip(one.window, other.window))
             both, areas = (one.geometry & other.geometry).area, [(each.geometry & shared).area for each in (one, other)]
             overlap = both / max(sum(areas) - both, 1e-9)
-            if overlap >= SAME_SHAPE or (_alike(one, other) and both > SAME_KIND * min(areas)):
+            if overlap >= SAME_SHAPE or (_alike(one, other) and both > SAME_CHANGE * min(areas)):
                 yield overlap, first, second
 
 
-def _alike(first: Sighting, second: Sighting) -> bool:
+def _alike(first: Outlined, second: Outlined) -> bool:
     return first.kind == second.kind
 
 
-def _is_cut(sighting: Sighting, grid: Grid) -> bool:
+def _is_cut(sighting: Outlined, grid: Grid) -> bool:
     window = np.array(sighting.window)
     gaps, is_inner = np.abs(sighting.geometry.bounds - window), window != np.array(grid.box)
     return bool((is_inner & (gaps <= np.ptp(window[::2]) / 64)).any())
@@ -129,7 +124,7 @@ def _weights(window: Box, xs: np.ndarray, ys: np.ndarray) -> np.ndarray:
     return np.minimum(xs - x0, x1 - xs).clip(0) * np.minimum(ys - y0, y1 - ys).clip(0) / (x1 - x0) ** 2
 
 
-def _ranked(group: Sequence[Sighting]) -> list[Sighting]:
+def _ranked(group: Sequence[Outlined]) -> list[Outlined]:
     """The tiles vote on the kind of change, each with as much as it saw of it."""
     votes = defaultdict[object, float](float)
     for one in group:
@@ -137,26 +132,26 @@ def _ranked(group: Sequence[Sighting]) -> list[Sighting]:
     return sorted(group, key=lambda one: (votes[one.kind], _view(one), one.change.score), reverse=True)
 
 
-def _view(sighting: Sighting) -> float:
+def _view(sighting: Outlined) -> float:
     centre = sighting.geometry.centroid
     weight = _weights(sighting.window, np.array(centre.x), np.array(centre.y))
     return float(sighting.geometry.area * np.sqrt(weight))
 
 
-def _support(group: Sequence[Sighting], windows: Sequence[Box], tiles: shapely.STRtree) -> float:
+def _support(group: Sequence[Outlined], windows: Sequence[Box], tiles: shapely.STRtree) -> float:
     """Low for what one tile saw at its very edge, and another had in plain view and did not see."""
-    witnesses, shares = {one.window for one in group}, []
+    agreeing, shares = {one.window for one in group}, []
     for one in group:
         centre = one.geometry.centroid
         weights = {
             windows[at]: float(_weights(windows[at], np.array(centre.x), np.array(centre.y)))
             for at in tiles.query(centre)
         }
-        shares.append(sum(weights[window] for window in witnesses & weights.keys()) / max(sum(weights.values()), 1e-9))
+        shares.append(sum(weights[window] for window in agreeing & weights.keys()) / max(sum(weights.values()), 1e-9))
     return max(shares)
 
 
-def _blend(group: Sequence[Sighting], part: Box) -> np.ndarray:
+def _blend(group: Sequence[Outlined], part: Box) -> np.ndarray:
     """The weight of the tiles that have a pixel in this change; 0 if most of those that saw the change do not."""
     votes, total = np.zeros((2, *shape_of(part)), np.float32)
     by_window = defaultdict[Box, list[tuple[shapely.Geometry, int]]](list)

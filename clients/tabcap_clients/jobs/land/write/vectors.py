@@ -1,5 +1,6 @@
 """The changes as polygons: changes.geojson as RFC 7946 has it, and changes.gpkg in the rasters' own CRS."""
 
+import io
 import json
 import warnings
 from collections.abc import Sequence
@@ -11,8 +12,9 @@ import pyogrio
 import shapely
 from rasterio import warp
 
-from tabcap_clients.jobs.land.findings import LandChange
+from tabcap.files import replacing
 from tabcap_clients.jobs.land.grid import WGS84, Grid
+from tabcap_clients.jobs.land.write.survey import LandChange, Survey
 
 FIELDS: dict[str, type] = {
     "id": object,
@@ -30,34 +32,31 @@ FIELDS: dict[str, type] = {
     "caption": object,
     "area": float,
     "box": object,
+    "review": object,
 }
 
 
-def write_geojson(
-    changes: Sequence[LandChange], grid: Grid, dates: Sequence[str], notes: list[str], path: Path
-) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        file.write(
-            f'{{"type": "FeatureCollection", "format_version": 1, "warnings": {json.dumps(notes)}, "features": ['
-        )
-        for index, (one, geometry) in enumerate(zip(changes, _placed(changes, grid), strict=True)):
-            properties = _properties(one, dates) | {"tiles": " ".join(one.tiles)}
+def write_geojson(survey: Survey, path: Path) -> None:
+    grid = survey.scene.grid
+    with replacing(path) as draft, draft.open("w", encoding="utf-8") as file:
+        notes = json.dumps(survey.warnings)
+        file.write(f'{{"type": "FeatureCollection", "format_version": 1, "warnings": {notes}, "features": [')
+        for index, (one, geometry) in enumerate(zip(survey.changes, _placed(survey.changes, grid), strict=True)):
+            properties = _properties(one, survey) | {"tiles": " ".join(one.tiles)}
             feature = {"type": "Feature", "id": index + 1, "properties": properties, "geometry": _rfc(geometry, grid)}
             file.write(("," if index else "") + "\n" + json.dumps(feature))
         file.write("\n]}\n")
 
 
-def write_geopackage(
-    changes: Sequence[LandChange], grid: Grid, dates: Sequence[str], notes: list[str], path: Path
-) -> None:
+def write_geopackage(survey: Survey, path: Path) -> None:
     """Every field is a number or a short text, so that it survives as a shapefile."""
-    rows = [_properties(one, dates) | {"box": ",".join(map(str, one.change.box))} for one in changes]
-    draft = path.with_name(f".partial.{path.name}")
-    draft.unlink(missing_ok=True)
+    grid = survey.scene.grid
+    rows = [_properties(one, survey) | {"box": ",".join(map(str, one.change.box))} for one in survey.changes]
+    content = io.BytesIO()  # GDAL does not say when it is a full disk that stops it
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of plain images, which have no CRS
         pyogrio.raw.write(
-            draft,
-            shapely.to_wkb(_placed(changes, grid)),
+            content,
+            shapely.to_wkb(_placed(survey.changes, grid)),
             [np.array([row[name] for row in rows], kind) for name, kind in FIELDS.items()],
             list(FIELDS),
             layer="changes",
@@ -65,14 +64,16 @@ def write_geopackage(
             geometry_type="MultiPolygon",
             crs=grid.crs.to_wkt() if grid.crs else None,
             promote_to_multi=True,
-            layer_metadata={"WARNINGS": json.dumps(notes)},
+            layer_metadata={"WARNINGS": json.dumps(survey.warnings)},
             dataset_options={"VERSION": "1.2"},  # GDAL before 3.7 warns of later ones
         )
-    draft.replace(path)
+    with replacing(path) as draft:
+        draft.write_bytes(content.getbuffer())
 
 
-def _properties(one: LandChange, dates: Sequence[str]) -> dict[str, Any]:
-    own = {"area_m2": one.area_m2, "from_date": dates[one.interval], "to_date": dates[one.interval + 1]}
+def _properties(one: LandChange, survey: Survey) -> dict[str, Any]:
+    interval = survey.scene.intervals[one.interval]
+    own = {"area_m2": one.area_m2, "from_date": interval.from_date, "to_date": interval.to_date, "review": one.review}
     return {name: own[name] if name in own else getattr(one.change, name) for name in FIELDS}
 
 

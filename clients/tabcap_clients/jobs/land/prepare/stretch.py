@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from tabcap import SetupError
-from tabcap_clients.jobs.land.layers import Layer
+from tabcap_clients.jobs.land.open.layers import Layer
 
 PERCENTILES = (1, 99)
 SUSPECT_UNITS, UNLIKE_UNITS = 3, 10  # ratios of brightness that season or haze seldom explain, and never

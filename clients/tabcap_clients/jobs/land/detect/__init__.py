@@ -1,0 +1,1 @@
+"""Finding the changes in each tile, and joining them into polygons with lasting ids."""

@@ -1,0 +1,119 @@
+"""What the tiles of an interval add up to: what could be seen, and each change once."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from tabcap import InputError
+from tabcap.categories import OTHER
+from tabcap.results import Box
+from tabcap_clients.jobs.answers import Answers
+from tabcap_clients.jobs.land.detect.tracing import Outlined, Polygon, trace_changes
+from tabcap_clients.jobs.land.grid import clip, shape_of, slices
+from tabcap_clients.jobs.land.prepare.stack import Stack
+from tabcap_clients.jobs.land.scene import Interval
+from tabcap_clients.jobs.land.shapes import burn, coarse_outline, geometry_of, polygons_of, shape_of_mask
+from tabcap_clients.jobs.land.tiles import TileChange, TileRow, Tiles
+from tabcap_clients.jobs.land.visibility import CLOUDED, NO_DATA, OUTSIDE, SEEN, Visibility
+
+LEAST_CLOUD = 16  # pixels of the overview; less is a crumb that a gap or a product's mask has cut off
+TAKEN_FOR_CLOUD = TileChange(
+    caption="the ground looks different",
+    box=(0, 0, 0, 0),
+    score=0.5,
+    event="changed",
+    category=OTHER,
+    doubt="taken for cloud, its shadow, or snow",
+)
+
+
+@dataclass(frozen=True)
+class _Answered:
+    """What is kept in memory of a tile's row."""
+
+    window: Box
+    no_data: float
+    cloud: float
+    was_compared: bool
+
+
+class IntervalTracer:
+    """Reads the interval's rows once, and keeps only their outlines."""
+
+    def __init__(self, stack: Stack, tiles: Tiles, answers: Answers[TileRow], interval: int) -> None:
+        self._stack, self._tiles, self._interval = stack, tiles, interval
+        self._answered: dict[str, _Answered] = {}
+        self._sightings: list[Outlined] = []
+        clouds: list[list[shapely.Geometry]] = [[], []]
+        for row in (answers.get(id) for id, _ in tiles.within(stack.grid.box, interval)):
+            if row is None or row.status == "error":
+                continue
+            self._answered[row.id] = _Answered(row.window, row.no_data or 0, row.cloud or 0, row.score is not None)
+            for place, change in enumerate(row.changes):
+                geometry, side = geometry_of(change), change.clouded_side()
+                if side is not None:
+                    clouds[side].append(geometry)
+                elif not geometry.is_empty:
+                    light = change.model_copy(update={"outline": None, "embedding": None})
+                    self._sightings.append(Outlined(row.window, light, row.id, place, geometry))
+        self._named_clouds = self._covered_by(clouds[0], 0) | self._covered_by(clouds[1], 1)
+        self._visibility = Visibility.from_states(stack.grid, self._states)
+
+    def polygons(self) -> list[Polygon]:
+        windows = [tile.window for tile in self._answered.values() if tile.was_compared]
+        smooth = self._stack.selection.method == "model"
+        return trace_changes(self._sightings, windows, self._stack.grid, self._visibility, smooth)
+
+    def clouds(self) -> list[Polygon]:
+        """What was taken for cloud without a product's mask. It may be a change after all."""
+        stack, overview = self._stack, self._stack.overview
+        mask = (self._named_clouds | overview.found_clouds[self._interval]) & overview.shared[self._interval]
+        mask &= ~overview.masked_clouds[self._interval]
+        parts = (polygons_of([part & stack.area]) for part in shape_of_mask(mask, stack.grid).geoms)
+        return [Polygon(TAKEN_FOR_CLOUD, part) for part in parts if part.area >= LEAST_CLOUD * overview.step**2]
+
+    def described(self) -> Interval:
+        stack, at = self._stack, self._interval
+        return Interval(
+            from_date=stack.labels[at],
+            to_date=stack.labels[at + 1],
+            shift=stack.shifts[at],
+            visibility=self._visibility,
+            masked_clouds=coarse_outline(shape_of_mask(stack.overview.masked_clouds[at], stack.grid), stack.grid),
+            tile_clouds=self._tile_clouds(),
+        )
+
+    def _covered_by(self, clouds: Sequence[shapely.Geometry], side: int) -> np.ndarray:
+        overview = self._stack.overview
+        mask = burn(((cloud, 1) for cloud in clouds), self._stack.grid.box, overview.shape) > 0
+        return overview.covered_by(mask, self._interval, side)
+
+    def _tile_clouds(self) -> dict[str, float]:
+        overview, shares = self._stack.overview, {}
+        if not self._named_clouds.any():
+            return {}
+        clouds = self._named_clouds | overview.masked_clouds[self._interval] | overview.found_clouds[self._interval]
+        for id, tile in self._answered.items():
+            share = overview.enlarged(clouds, clip(tile.window, self._stack.grid.box), (64, 64)).mean()
+            if share > tile.cloud:
+                shares[id] = round(min(float(share), 1 - tile.no_data), 4)
+        return shares
+
+    def _states(self, block: Box) -> np.ndarray:
+        stack, states = self._stack, np.full(shape_of(block), NO_DATA, np.uint8)
+        tiles = [self._answered[id] for id, _ in self._tiles.within(block, self._interval) if id in self._answered]
+        for tile in tiles:
+            states[slices(clip(tile.window, block), block)] = SEEN
+        # Tile by tile, since a damaged part of the file that no answered tile holds must not hide the rest.
+        for part in (clip(tile.window, block) for tile in tiles if tile.no_data or tile.cloud):
+            with suppress(InputError):
+                seen = stack.read(self._interval, part, shape_of(part))
+                states[slices(part, block)] = seen.missing * NO_DATA + seen.clouded * CLOUDED
+        if self._named_clouds.any():
+            states[stack.overview.enlarged(self._named_clouds, block, states.shape) & (states == SEEN)] = CLOUDED
+        if not stack.area.covers(shapely.box(*block)):
+            states[burn([(shapely.clip_by_rect(stack.area, *block), 1)], block) == 0] = OUTSIDE
+        return states

@@ -1,0 +1,1 @@
+"""Opening what the user gave: rasters, satellite products and areas."""

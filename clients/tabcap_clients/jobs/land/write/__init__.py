@@ -1,0 +1,1 @@
+"""The documented files, from the store alone."""
