@@ -1,7 +1,7 @@
 import json
 import random
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import StrEnum
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tabcap.categories import Viewpoint
 from tabcap.classes import Only, classes_for, read_classes
 from tabcap.errors import SetupError
+from tabcap.request import RequestOptions
 from tabcap_cli.connection import RepositoryOption, Url, open_captioner
 from tabcap_cli.console import say
 from tabcap_cli.jobs import ClassesOption
 
 if TYPE_CHECKING:
-    from tabcap import Captioner
+    from tabcap import Captioner, ModelInfo
     from tabcap_training.evaluation.cases import Case
 
 
@@ -39,6 +41,13 @@ def evaluate(
     checkpoint: Annotated[str | None, typer.Option(help="Export this checkpoint and score the export.")] = None,
     repository: RepositoryOption = None,
     url: Url = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="OLD",
+            help='Compare with this repository, checkpoint or "bundled". Status 1 means clearly worse than it.',
+        ),
+    ] = None,
     out: Annotated[Path | None, typer.Option(help="Write evaluation.json and evaluation.html here.")] = None,
     split: Annotated[Split, typer.Option(help="The part of a training set to score.")] = Split.test,
     validation: Annotated[
@@ -49,6 +58,10 @@ def evaluate(
     ] = None,
     domain: Annotated[str | None, typer.Option(help="Score only the pairs of this domain.")] = None,
     classes: ClassesOption = None,
+    view: Annotated[
+        Viewpoint | None, typer.Option(case_sensitive=False, help="What the images show; by default the model tells.")
+    ] = None,
+    align: Annotated[bool, typer.Option(help="Bring each before image into line with its after image.")] = True,
     only: Annotated[
         list[str] | None,
         typer.Option(metavar="CATEGORY_OR_OBJECT", help="Count only such changes, found or labelled. May be repeated."),
@@ -73,7 +86,7 @@ def evaluate(
     from tabcap_training.evaluation import caption_metrics
 
     chosen = (*caption_metrics.DEFAULT_METRICS, *(metrics or ()))
-    if predictions and references and not pairs:
+    if predictions and references and not (pairs or against):
         scored = caption_metrics.score_captions(*caption_metrics.read_coco(predictions, references), chosen)
         for note in scored.notes:
             say(note)
@@ -85,6 +98,7 @@ def evaluate(
 
     from tabcap_clients.reports.overlay import draw_overlay
     from tabcap_training.evaluation.baseline import feature_distance
+    from tabcap_training.evaluation.comparison import compare
     from tabcap_training.evaluation.page import write_page
     from tabcap_training.evaluation.summary import choose_threshold, summarise
     from tabcap_training.evaluation.tables import as_text
@@ -98,13 +112,25 @@ def evaluate(
     tuning = _cases(held_out, Split.val, limit or 300) if held_out else []
     if out:
         out.mkdir(parents=True, exist_ok=True)
+
+    def options_for(model: "ModelInfo") -> RequestOptions:
+        wanted.check(model)
+        return RequestOptions(classes=classes_for(model, names), view=view, align=align)
+
+    if against:
+        with _old_captioner(against) as old:
+            old_model = old.info()
+            old_trials = run_trials(old, cases, None, wanted, **options_for(old_model))
     with _captioner(checkpoint, url, repository) as captioner:
         model = captioner.info()
-        wanted.check(model)
-        names = classes_for(model, names)
-        threshold = choose_threshold(run_trials(captioner, tuning, None, names)) if tuning else None
-        trials = run_trials(captioner, cases, correction.value if edits else None, names, wanted)
+        options = options_for(model)
+        threshold = choose_threshold(run_trials(captioner, tuning, None, **options)) if tuning else None
+        trials = run_trials(captioner, cases, correction.value if edits else None, wanted, **options)
     summary = summarise(trials, model, threshold, chosen, feature_distance() if feature_baseline else None)
+    if against:
+        summary = summary.model_copy(update={"against": compare(trials, old_trials, model, old_model)})
+        if old_model.fingerprint == model.fingerprint:
+            say("warning: both models are the same weights; a repository answers with its active version")
     for note in summary.notes:
         say(note)
     if out:
@@ -112,6 +138,8 @@ def evaluate(
         write_page(summary, trials, out / "evaluation.html", draw_overlay)
         say(f"Open {out / 'evaluation.html'}")
     print(summary.model_dump_json() if as_json else as_text(summary))
+    if summary.against and summary.against.clearly_worse:
+        raise typer.Exit(1)
 
 
 def _cases(path: Path, split: Split, limit: int | None, domain: str | None = None) -> "list[Case]":
@@ -132,6 +160,16 @@ def _cases(path: Path, split: Split, limit: int | None, domain: str | None = Non
         if not (cases := [case for case in cases if case.pair.domain.lower() == domain.lower()]):
             raise SetupError(f'{path} has no pair of the domain "{domain}"; it has {", ".join(domains) or "none"}')
     return cases if limit is None or limit >= len(cases) else random.Random(0).sample(cases, limit)
+
+
+def _old_captioner(name: str) -> "AbstractContextManager[Captioner]":
+    from tabcap_training.checkpoint import SPEC, is_bundled
+
+    if is_bundled(name):
+        return _captioner(None, None, None)
+    if (Path(name) / SPEC).is_file():
+        return _captioner(name, None, None)
+    return _captioner(None, None, Path(name))
 
 
 @contextmanager

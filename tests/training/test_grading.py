@@ -193,7 +193,7 @@ class Pointer:
     def info(self):
         return ModelInfo(name="m", version=1, fingerprint="", size=8, grid=2, threshold=0.5)
 
-    def caption(self, before, after, *, id, edit, classes):
+    def caption(self, before, after, *, id, edit):
         both = [((0, 0, 40, 40), "appeared", "person"), ((120, 0, 200, 80), "appeared", "vehicle")]
         if self.follows_the_map and edit and edit.after:
             both = [change for change, attention in zip(both, edit.after[0], strict=True) if attention]

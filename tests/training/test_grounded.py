@@ -102,6 +102,13 @@ def test_evaluation_scores_held_back_scenes_and_writes_its_page(run):
     assert json.loads((run / "scores" / "evaluation.json").read_text()) == summary
 
 
+def test_a_model_that_knows_nothing_is_clearly_worse_than_a_trained_one(run, tiny_outliner_repository):
+    command = ["evaluate", run / "set", "--repository", tiny_outliner_repository, "--against", run / "repository"]
+    command += ["--split", "val", "--no-edits", "--view", "land", "--no-align"]
+    done = CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
+    assert done.exit_code == 1 and "The model is clearly worse than run, version 1." in done.stdout
+
+
 def test_a_manifests_wrong_answers_are_shown_with_its_text_escaped(run, tmp_path):
     Image.fromarray(labels.ground(1)).save(tmp_path / "a.png")
     (tmp_path / "pairs.csv").write_text(

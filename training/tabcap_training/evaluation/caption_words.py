@@ -3,7 +3,7 @@
 import re
 
 from tabcap.wording import several
-from tabcap_training.data.wording import NO_CHANGE, PAPER_TEMPLATES
+from tabcap_training.data.wording import NO_CHANGE, PAPER_TEMPLATES, PLACES
 
 EVENT_WORDS = {
     "appeared": "appeared|added|placed|new|shows up",
@@ -28,4 +28,11 @@ def names_event(caption: str, event: str) -> bool:
 
 
 def says_several(caption: str) -> bool:
-    return " have " in caption
+    """Of the first kind of change that it tells of, as in "a house and two roads have appeared"."""
+    verb = re.search(r" (has|have) ", caption)
+    return bool(verb and verb[1] == "have" and not caption.startswith(("a ", "an ")))
+
+
+def first_place(caption: str) -> str | None:
+    found = re.search("|".join(place for row in PLACES for place in row), caption)
+    return found[0] if found else None

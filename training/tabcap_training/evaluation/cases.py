@@ -1,5 +1,6 @@
 """Labelled pairs to score, from a training set or from a manifest's columns."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,7 @@ from tabcap.results import Box
 from tabcap_training.data.labelled import read_mask
 from tabcap_training.data.pairs import LabelledChange, Pair, Part
 
+NO_COLOUR = "none"
 _UNCHANGED = ("none", "no change", "unchanged")
 _EVENTS = ("appeared", "disappeared", "moved", "changed")
 _ANSWERS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
@@ -30,6 +32,11 @@ class Case:
     """Finer than its changes' `object`, which holds the category."""
     box: Box | None = None
     """One around the whole change, where the labels give it."""
+    count: int | None = None
+    """How many things of its kind changed, where the labels give a number."""
+    colour: str = ""
+    """Of the largest change; `NO_COLOUR` where none should be said."""
+    from_manifest: bool = False
 
     @property
     def kind(self) -> str:
@@ -48,6 +55,13 @@ class Case:
     def outlined(self) -> bool:
         """Whether they say so to the pixel."""
         return self.located and all(part.mask for part in self._parts())
+
+    @property
+    def counted(self) -> bool:
+        """Whether each labelled change is one thing. A manifest's box may hold several, and its move has two blobs."""
+        if not self.from_manifest:
+            return self.located
+        return self.outlined and all(change.event != "moved" for change in self.pair.changes)
 
     def parts(self) -> list[np.ndarray]:
         return [part.pixels(self.pair.size) > 0 for part in self._parts()]
@@ -70,7 +84,14 @@ class Case:
         )
         if not only or kept == self.pair.changes:
             return self
-        return replace(self, pair=self.pair.model_copy(update={"changes": kept, "captions": ()}), noun="", box=None)
+        return replace(
+            self,
+            pair=self.pair.model_copy(update={"changes": kept, "captions": ()}),
+            noun="",
+            box=None,
+            count=None,
+            colour="",
+        )
 
     def _parts(self) -> list[Part]:
         return [part for change in self.pair.changes for part in (change.before, change.after) if part]
@@ -89,6 +110,7 @@ def from_row(id: str, before: Path, after: Path, columns: Mapping[str, object], 
     try:
         changed, size = _has_changed(event, row.get("changed", "").lower()), image_size(after, "after image")
         box = np.array(parse_box(row["box"].replace(";", " "))) if changed and row.get("box") else None
+        things = _count(row.get("count", "")) if changed else None
     except InputError as error:
         raise SetupError(f'pair "{id}": {error.message}') from error
     parts: list[Part | None] = [None] if changed else []
@@ -125,9 +147,21 @@ def from_row(id: str, before: Path, after: Path, columns: Mapping[str, object], 
         changes=changes,
         captions=captions,
     )
-    return Case(
-        pair, row.get("source", ""), condition, noun if category and changed else "", whole.box if whole else None
-    )
+    if not changed:
+        return Case(pair, row.get("source", ""), condition)
+    colour = (row.get("colour") or row.get("color", "")).lower().replace("gray", "grey")
+    finer = noun if category else ""
+    case = Case(pair, row.get("source", ""), condition, finer, whole.box if whole else None, from_manifest=True)
+    return replace(case, count=things, colour=colour)
+
+
+def _count(text: str) -> int | None:
+    """A spreadsheet or a data frame may write 3 as 3.0."""
+    if not text:
+        return None
+    if not (number := re.fullmatch(r"([1-9]\d{0,5})([.,]0{1,2})?", text)):
+        raise InputError(f'the count is "{text}"; a changed pair takes a whole number from 1, in digits')
+    return int(number[1])
 
 
 def _has_changed(event: str, answer: str) -> bool:

@@ -3,6 +3,7 @@
 A model with categories is judged by the fields of its largest change, and any other by its caption.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 from tabcap import Change, Result
@@ -11,16 +12,18 @@ from tabcap_training.data.pairs import LabelledChange
 from tabcap_training.data.wording import main_change, place
 from tabcap_training.evaluation.caption_words import (
     EVENT_WORDS,
+    first_place,
     names_event,
     names_object,
     says_no_change,
     says_several,
 )
-from tabcap_training.evaluation.cases import Case
+from tabcap_training.evaluation.cases import NO_COLOUR, Case
 from tabcap_training.evaluation.location import grade_location
 from tabcap_training.evaluation.trials import Trial
 
 Grades = dict[str, list[bool]]
+CLOSE_COUNT = 0.15
 
 
 def grade(trial: Trial, by_fields: bool) -> Grades:
@@ -29,7 +32,7 @@ def grade(trial: Trial, by_fields: bool) -> Grades:
     grades["caption_agrees_with_score"] = [says_no_change(result.caption) != result.changed]
     grades |= _grade_naming(case.pair.changes, result, by_fields)
     if by_fields:
-        grades |= _grade_details(case, _largest(result))
+        grades |= _grade_details(case, _largest(result)) | _grade_count(case, result)
     if case.located:
         grades |= grade_location(case, result)
         if any(change.object for change in case.pair.changes) and not case.pair.captions:
@@ -91,10 +94,30 @@ def _grade_details(case: Case, change: Change | None) -> Grades:
     grades = {}
     if case.noun:
         grades["fine_noun"] = [change is not None and _is_called(change, case.noun)]
+    said = change.colour if change else None
+    if case.colour == NO_COLOUR:
+        grades["colour_withheld"] = [said is None]
+    elif case.colour:
+        grades["colour_said"] = [said is not None]
+        grades["colour_right"] = [said == case.colour] if said else []
     covers = {(label.before_object, label.after_object) for label in case.pair.changes}
     if covers := {both for both in covers if all(both)}:
         grades["both_covers"] = [change is not None and (change.before_object, change.after_object) in covers]
     return grades
+
+
+def _grade_count(case: Case, result: Result) -> Grades:
+    """For each labelled category, the number of its changes. A number in the labels goes before a mask's blobs."""
+    true = Counter(change.object for change in case.pair.changes)
+    if case.count:
+        true = Counter({case.category: case.count})
+    elif not case.counted:
+        return {}
+    found = {noun: sum(not noun or _is_called(change, noun) for change in result.changes) for noun in true}
+    return {
+        "count_exact": [found[noun] == count for noun, count in true.items()],
+        "count_close": [abs(found[noun] - count) <= CLOSE_COUNT * count for noun, count in true.items()],
+    }
 
 
 def _grade_number_and_place(case: Case, result: Result, by_fields: bool) -> Grades:
@@ -105,7 +128,7 @@ def _grade_number_and_place(case: Case, result: Result, by_fields: bool) -> Grad
     alike = [fact for fact in true if (fact.object, fact.event) == (subject.object, subject.event)]
     grades = {
         "one_or_several": [says_several(result.caption) == (count > 1)],
-        "place": [any(result.caption.endswith(place(fact.x, fact.y)) for fact in alike)],
+        "place": [any(first_place(result.caption) == place(fact.x, fact.y) for fact in alike)],
     }
     if by_fields:
         main = _largest(result)

@@ -10,11 +10,12 @@ from matplotlib.figure import Figure as Plot
 from PIL import Image
 
 from tabcap import Result
+from tabcap.files import replacing
 from tabcap_training.data.geometry import facts
 from tabcap_training.data.wording import describe
 from tabcap_training.evaluation.grading import is_right
 from tabcap_training.evaluation.summary import Summary
-from tabcap_training.evaluation.tables import LABELS, breakdowns
+from tabcap_training.evaluation.tables import LABELS, breakdowns, verdict
 from tabcap_training.evaluation.trials import Trial
 
 WORST = 24
@@ -41,13 +42,15 @@ def write_page(
     page = template.render(
         summary=summary,
         labels=LABELS,
+        verdict=verdict,
         breakdowns=breakdowns(summary),
         plots=_plots(summary, trials),
         worst=worst,
         wrong=len(wrong),
         pairs=len(trials),
     )
-    path.write_text(page, encoding="utf-8")
+    with replacing(path) as draft:
+        draft.write_text(page, encoding="utf-8")
 
 
 def _plots(summary: Summary, trials: Sequence[Trial]) -> str:

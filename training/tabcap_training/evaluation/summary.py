@@ -10,6 +10,7 @@ from tabcap import ModelInfo
 from tabcap.documents import Document
 from tabcap_training.evaluation.baseline import Baseline, Reading, best_balanced_accuracy, best_f1, pixel_difference
 from tabcap_training.evaluation.caption_metrics import score_captions
+from tabcap_training.evaluation.comparison import Comparison
 from tabcap_training.evaluation.grading import grade
 from tabcap_training.evaluation.location import pixel_counts, points_right
 from tabcap_training.evaluation.pointing_game import pointing_game
@@ -46,6 +47,7 @@ class Summary(Document):
     pg_threshold: float | None
     captions: dict[str, float | None] = {}
     notes: list[str] = []
+    against: Comparison | None = None
 
 
 def choose_threshold(validation: Sequence[Trial]) -> float | None:

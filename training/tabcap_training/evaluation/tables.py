@@ -1,5 +1,6 @@
 """The figures' names for people, and the tables that a terminal shows."""
 
+from tabcap_training.evaluation.comparison import Comparison
 from tabcap_training.evaluation.summary import Figures, Summary
 
 MOST_GROUPS = 20  # a breakdown with more is left to the JSON
@@ -16,6 +17,11 @@ LABELS = {
     "both_covers": "right about what became what",
     "one_or_several": "right about one or several",
     "one_or_several_changes": "the same, by the number of changes",
+    "count_exact": "right count",
+    "count_close": "count within 15%",
+    "colour_said": "a colour is given",
+    "colour_right": "right colour, where one is given",
+    "colour_withheld": "no colour where none shows",
     "place": "right place",
     "move_called_move": "a move is called a move",
     "strongest_patch_on_change": "strongest patch on the change",
@@ -59,7 +65,28 @@ def as_text(summary: Summary) -> str:
     for title, parts in breakdowns(summary).items():
         lines += ["", _line(f"by {title}", list(columns.values()), 24)]
         lines += [_line(name, [_cell(figures, key) for key in columns], 24) for name, figures in parts.items()]
-    return "\n".join(lines)
+    return "\n".join(lines + (_comparison_lines(summary.against) if summary.against else []))
+
+
+def verdict(comparison: Comparison) -> str:
+    old = comparison.model
+    return (
+        f"The model is {'clearly worse' if comparison.clearly_worse else 'not clearly worse'} than {old.name}, "
+        f"version {old.version}. Pairs that are now right: {len(comparison.now_right)}; "
+        f"now wrong: {len(comparison.now_wrong)}."
+    )
+
+
+def _comparison_lines(comparison: Comparison) -> list[str]:
+    lines = []
+    for name, group in [("all", comparison.overall), *comparison.by_domain.items()]:
+        lines += ["", f"{name:32}{'old':>7}{'new':>7}   difference, with its 95% interval"]
+        for key in (key for key in LABELS if key in group):
+            each = group[key]
+            interval = f"{each.new - each.old:+8.1f}  ({each.low:+.1f} to {each.high:+.1f})"
+            note = "  clearly worse" if each.clearly_worse else ""
+            lines.append(f"{LABELS[key]:32}{each.old:7.1f}{each.new:7.1f}{interval}{note}")
+    return [*lines, "", verdict(comparison)]
 
 
 def _cell(figures: Figures, key: str) -> str:

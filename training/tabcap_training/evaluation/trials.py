@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Literal
+from typing import Literal, Unpack
 
 import numpy as np
 from rich.console import Console
@@ -13,6 +13,7 @@ from rich.progress import track
 
 from tabcap import Captioner, Edit, InputError, Result
 from tabcap.classes import Only
+from tabcap.request import RequestOptions
 from tabcap_training.data.geometry import cover, focus_map, paper_map
 from tabcap_training.data.pairs import LabelledChange
 from tabcap_training.evaluation.cases import Case
@@ -37,8 +38,8 @@ def run_trials(
     captioner: Captioner,
     cases: Sequence[Case],
     correction: Correction | None,
-    classes: Sequence[str] | None = None,
     only: Only = _ALL,
+    **options: Unpack[RequestOptions],
 ) -> list[Trial]:
     """With no `correction`, or a model that cannot be edited, the editing experiments are left out."""
     info = captioner.info()
@@ -48,7 +49,7 @@ def run_trials(
 
         def ask(edit: Edit | None) -> Result:
             try:
-                result = captioner.caption(pair.before, pair.after, edit=edit, classes=classes, id=pair.id)
+                result = captioner.caption(pair.before, pair.after, id=pair.id, **(options | {"edit": edit}))
             except InputError as error:  # leaving the pair out would flatter the figures
                 raise InputError(f'pair "{pair.id}": {error.message}', error.code) from error
             return only.apply(result)
