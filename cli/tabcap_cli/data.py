@@ -1,5 +1,6 @@
 import textwrap
 from collections import Counter
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +12,7 @@ from tabcap.errors import SetupError
 from tabcap_cli.console import say
 
 if TYPE_CHECKING:
+    from tabcap_training.data.pairs import Pair
     from tabcap_training.data.recipe import Recipe
 
 data = typer.Typer(no_args_is_help=True, help="Make a training set from labels.", rich_markup_mode=None)
@@ -79,11 +81,36 @@ def recipe(config: Annotated[str, typer.Argument(help="A training configuration 
     _make(found, out)
 
 
-def _make(recipe: "Recipe", out: Path) -> None:
-    from tabcap_training.data.recipe import CONTACT_SHEET, make_set
+@data.command()
+def reviewed(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="Jobs that were reviewed.")], out: Out
+) -> None:
+    """From the verdicts of `tabcap review`. What was rejected becomes an unchanged pair."""
+    from tabcap_clients.review.examples import examples
+    from tabcap_training.data.reviewed import Mark, Reviewed, make_reviewed_set
 
-    pairs = make_set(recipe, out)
-    for split, count in Counter(pair.split for pair in pairs).items():
+    def every_example() -> Iterator[Reviewed]:
+        for number, folder in enumerate(dict.fromkeys(path.resolve() for path in folders), 1):
+            for each in examples(folder):
+                marks = [Mark(**vars(mark)) for mark in each.marks]
+                yield Reviewed(f"job{number}-{each.id}", each.view, each.place, each.before, each.after, marks)
+
+    _tell_of(make_reviewed_set(every_example(), out), out)
+
+
+def _make(recipe: "Recipe", out: Path) -> None:
+    from tabcap_training.data.sets import make_traced_set
+
+    _tell_of(make_traced_set(recipe, out), out)
+
+
+def _tell_of(pairs: "list[Pair]", out: Path) -> None:
+    from tabcap_training.data.recipe import CONTACT_SHEET
+
+    counts = Counter(pair.split for pair in pairs)
+    for split, count in counts.items():
         say(f"{split}: {count} pairs, {sum(pair.changed for pair in pairs if pair.split == split)} changed")
+    if not counts["val"] or not counts["test"]:
+        say("warning: there are too few examples to hold some back for both validation and testing; add more")
     say(f"Check the labels in {out / CONTACT_SHEET}")
     print(out)

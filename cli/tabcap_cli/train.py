@@ -22,3 +22,4 @@ def train(
         checkpoint = loop.train(config, say)
         if is_first_process():
             print(checkpoint)
+    loop.leave_other_processes()

@@ -10,7 +10,6 @@ import sys
 
 import pytest
 import torch
-from accelerate.state import AcceleratorState
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -21,7 +20,7 @@ from tabcap_training.config import read_config
 from tabcap_training.loop import train
 from tabcap_training.objectives.captioning import Captioning
 
-STAGE_1, STAGE_2 = "objective.kind=contrastive", "objective={kind='captioning', supervise_attention=true}"
+STAGE_1, STAGE_2 = "objective.kind='contrastive'", "objective={kind='captioning', supervise_attention=true}"
 ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo"}
 # The command, killed as it is about to rename files to each of the names in argv[1], in that order.
 KILLED_AT = """
@@ -45,9 +44,7 @@ main()
 def config(tiny_scenes, tmp_path):
     head = f"data = ['{tiny_scenes / 'single'}']\nsteps = 3\nbatch = 8\noptimizer = {{ rate = 1e-3, clip = 1e9 }}\n"
     (path := tmp_path / "run.toml").write_text(head + papers.TINY_TAB)
-    AcceleratorState._reset_state(reset_partial_state=True)  # accelerate keeps one precision per process
-    yield path
-    AcceleratorState._reset_state(reset_partial_state=True)
+    return path
 
 
 def run(config, name, *settings):
@@ -70,18 +67,28 @@ def distance(state, other):
     return ((gradients(state) - gradients(other)).norm() / gradients(other).norm()).item()
 
 
-@pytest.mark.parametrize(
-    "settings", [[STAGE_1], [STAGE_2, "accumulate=2", "minutes=60"]], ids=["contrastive", "captioning"]
-)
-def test_two_processes_train_as_one_does(config, settings):
+def test_two_processes_train_each_run_of_a_command_as_one_does(config):
+    runs = {"first": [STAGE_1], "second": [STAGE_2, "accumulate=2", "minutes=60"]}
+    for name, settings in runs.items():
+        lines = [f"base = '{config}'", f"out = '{config.parent / name}'", *settings]
+        config.with_name(f"{name}.toml").write_text("\n".join(lines))
     any_port = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--rdzv-conf=is_host=1", "--local-addr=127.0.0.1"]
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=2", *any_port]
-    command = [sys.executable, *torchrun, "-m", "tabcap_cli", *arguments(config, "two", *settings)]
+    command = [
+        sys.executable,
+        *torchrun,
+        "-m",
+        "tabcap_cli",
+        "train",
+        *(config.with_name(f"{name}.toml") for name in runs),
+    ]
     done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
-    assert done.stderr.count("step 3/3 loss") == 1  # not two runs that know nothing of each other
-    assert done.stdout.splitlines() == [str(config.parent / "two/checkpoint")]
-    assert distance(load_file(config.parent / "two/state.safetensors"), run(config, "one", settings[0])) < 1e-3
+    assert done.stderr.count("step 3/3 loss") == 2  # not four runs that know nothing of each other
+    assert done.stdout.splitlines() == [str(config.parent / name / "checkpoint") for name in runs]
+    for name, settings in runs.items():
+        alone = run(config, f"{name}-alone", settings[0])
+        assert distance(load_file(config.parent / name / "state.safetensors"), alone) < 1e-3
 
 
 def test_accumulated_parts_train_as_the_whole_batch_does(config):
@@ -90,7 +97,6 @@ def test_accumulated_parts_train_as_the_whole_batch_does(config):
 
 def test_mixed_precision_is_close_to_float32_and_keeps_float32_weights(config):
     full = run(config, "full", STAGE_2)
-    AcceleratorState._reset_state(reset_partial_state=True)
     mixed = run(config, "mixed", STAGE_2, "precision=bf16")
     assert 1e-4 < distance(mixed, full) < 0.2
     assert {value.dtype for value in mixed.values()} == {torch.float32}
@@ -105,18 +111,30 @@ def test_a_killed_run_resumes_to_the_very_same_weights_and_curves(config):
     settings.append("optimizer.muon=['pair_encoder.blocks']")
     killed, whole = config.parent / "killed", config.parent / "whole"
 
+    def validated(log):
+        return [int(step) for step in re.findall(r"step (\d+)/12 validation", log)]
+
+    def to_the_end(out):
+        lines, threads = [], torch.get_num_threads()
+        torch.set_num_threads(1)  # as in the other sittings, whose sums must be the same to the last bit
+        try:
+            train(read_config(config, [f"out={out}", *settings]), lines.append)
+        finally:
+            torch.set_num_threads(threads)
+        return validated("\n".join(lines))
+
     def sitting(name, *renames):
         command = [sys.executable, "-c", KILLED_AT, " ".join(renames), *arguments(config, name, *settings)]
         done = subprocess.run(command, env=ENVIRONMENT, capture_output=True, text=True, timeout=600)
-        assert done.returncode == (-signal.SIGKILL if renames else 0), done.stderr
-        return [int(step) for step in re.findall(r"step (\d+)/12 validation", done.stderr)]
+        assert done.returncode == -signal.SIGKILL, done.stderr
+        return validated(done.stderr)
 
     # While step 9 is being saved: the curves and the best checkpoint are ahead of the state.
     assert sitting("killed", *["state.safetensors"] * 3) == [4, 8]
     # After the last step, with the best checkpoint moved aside and its successor not yet in place.
     assert sitting("killed", *["state.safetensors"] * 2, "checkpoint") == [8, 12]
-    assert sitting("killed") == []
-    assert sitting("whole") == [4, 8, 12]
+    assert to_the_end(killed) == []
+    assert to_the_end(whole) == [4, 8, 12]
 
     torch.testing.assert_close(*(load_file(out / "state.safetensors") for out in (killed, whole)), atol=0, rtol=0)
     weights = "checkpoint/weights.safetensors"

@@ -12,6 +12,7 @@ from statistics import fmean
 import numpy as np
 import torch
 from accelerate import Accelerator, InitProcessGroupKwargs
+from accelerate.state import AcceleratorState
 from filelock import FileLock, Timeout
 from safetensors.torch import load_file
 from torch.utils.tensorboard import SummaryWriter
@@ -40,8 +41,13 @@ def train(config: TrainConfig, report: Callable[[str], None]) -> Path:
             run = _prepare(config, accelerator, report)
         checkpoint = run if isinstance(run, Path) else run.train(deadline)
         accelerator.wait_for_everyone()
-        accelerator.end_training()
         return checkpoint
+
+
+def leave_other_processes() -> None:
+    """After the last run, since those that torchrun started cannot find each other again."""
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
 @contextmanager
@@ -63,6 +69,7 @@ def _accelerator(config: TrainConfig) -> Accelerator:
     patience = InitProcessGroupKwargs(timeout=timedelta(hours=12))
     # Unless told `cpu`, accelerate lets torchrun's processes on a machine with no GPU each train alone.
     cpu = not torch.accelerator.is_available()
+    AcceleratorState._reset_state()  # or a command's later runs would have to use the precision of its first
     accelerator = Accelerator(mixed_precision=config.precision, cpu=cpu, kwargs_handlers=[patience])
     parts = config.accumulate * accelerator.num_processes
     if config.batch % parts:
@@ -78,7 +85,7 @@ def _prepare(config: TrainConfig, accelerator: Accelerator, report: Callable[[st
         if stored.cannot_resume(config.out):
             return stored.convert(earlier, config, report)
         earlier = stored.upgraded(earlier, config)
-    config, progress = open_run(config, earlier)
+    config, progress = open_run(config, earlier, report)
     return config.out / BEST if progress.is_finished(config.out) else _Run(config, progress, accelerator, report)
 
 

@@ -3,15 +3,18 @@
 import os
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from tabcap.errors import SetupError
 from tabcap.fingerprints import checkpoint_hash
 from tabcap.spec import ModelSpec
 from tabcap_training.checkpoint import BUNDLED_NAMES, is_bundled, locate
 from tabcap_training.config import TrainConfig
 from tabcap_training.data.pairs import set_hash
-from tabcap_training.data.recipe import is_made, make_set
+from tabcap_training.data.recipe import is_made
+from tabcap_training.data.sets import changed_folders, make_traced_set
 from tabcap_training.run_state import START, Progress
 
 _FREE = {"out", "cache", "save_every", "validate_every", "accumulate", "minutes"}  # may change on resuming
@@ -22,7 +25,9 @@ def is_first_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def open_run(config: TrainConfig, earlier: Progress | None) -> tuple[TrainConfig, Progress]:
+def open_run(
+    config: TrainConfig, earlier: Progress | None, report: Callable[[str], None]
+) -> tuple[TrainConfig, Progress]:
     """The configuration as the run began with it, and its progress. A refusal comes before any set is replaced."""
     if earlier:
         config = _with_earlier_defaults(config, earlier)
@@ -32,8 +37,7 @@ def open_run(config: TrainConfig, earlier: Progress | None) -> tuple[TrainConfig
         config, settings["start_from"] = _with_lasting_start(config, config.start_from, earlier)
     if earlier:
         earlier.require(settings | {"data": earlier.settings["data"]}, config.out)
-    if config.recipe and not is_made(config.recipe, config.data[0]):
-        make_set(config.recipe, config.data[0])
+    _bring_sets_up_to_date(config, earlier is not None, report)
     settings["data"] = [set_hash(folder) for folder in config.data]
     if earlier:
         earlier.require(settings, config.out)
@@ -52,6 +56,26 @@ def with_origin(spec: ModelSpec, config: TrainConfig, progress: Progress) -> Mod
 def _name_after(out: Path) -> str:
     name = "-".join(re.findall(r"\w+", out.resolve().name))[:64]
     return name if name not in ("", *BUNDLED_NAMES) else "fine-tuned"
+
+
+def _bring_sets_up_to_date(config: TrainConfig, begun: bool, report: Callable[[str], None]) -> None:
+    """The recipe's set is made again if its labels have changed. Of any other set, that can only be said."""
+    first, *others = dict.fromkeys(config.data)
+    if config.recipe is None:
+        others.insert(0, first)
+    elif not is_made(config.recipe, first):
+        make_traced_set(config.recipe, first)
+    elif changed := ", ".join(changed_folders(first)):
+        if begun:
+            raise SetupError(
+                f"the files in {changed} have changed since the run in {config.out} began; "
+                "set another `out`, or remove it, to train on them"
+            )
+        report(f"The files in {changed} have changed, so {first} is made again")
+        make_traced_set(config.recipe, first)
+    for folder in others:
+        if changed := ", ".join(changed_folders(folder)):
+            report(f"warning: the files in {changed} have changed since {folder} was made; run `tabcap data` again")
 
 
 def _with_earlier_defaults(config: TrainConfig, earlier: Progress) -> TrainConfig:

@@ -78,6 +78,8 @@ class Header(Document):
     name: str
     pairs: int
     made_by: str = ""
+    made_from: dict[str, str] = {}
+    """Each labelled folder, with a hash of its files."""
 
 
 def write_pairs(folder: Path, pairs: Iterable[Pair], name: str, made_by: str = "") -> int:
