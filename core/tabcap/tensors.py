@@ -1,5 +1,6 @@
 """How requests, graphs and stages declare their tensors."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -67,6 +68,11 @@ def split(batch: Tensors, parts: int) -> list[Tensors]:
     """Into parts whose sizes differ by at most one row."""
     count = row_count(batch)
     return [rows(batch, count * part // parts, count * (part + 1) // parts) for part in range(parts)]
+
+
+def chunks(batch: Tensors, most_rows: int) -> list[Tensors]:
+    """Into as few parts as possible."""
+    return split(batch, math.ceil(row_count(batch) / most_rows))
 
 
 def texts(values: Sequence[str], *shape: int) -> np.ndarray:

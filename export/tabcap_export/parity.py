@@ -3,7 +3,6 @@
 The answers come from the draft's own stages with PyTorch's graphs in place of its own, so this holds for any family.
 """
 
-import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -18,7 +17,7 @@ from tabcap.errors import InputError, SetupError
 from tabcap.images import ImageSource
 from tabcap.request import RequestOptions
 from tabcap.results import Result
-from tabcap.tensors import Tensors, join, split
+from tabcap.tensors import Tensors, chunks, join
 from tabcap_export.agreement import Answer, Leeway, compare
 from tabcap_export.families import family_graphs
 from tabcap_export.graphs import Graph
@@ -110,7 +109,7 @@ def verify(
             )
     graphs = graphs if whole is network else family_graphs(whole)
     # The decoder's buffers follow these signatures, and PyTorch's must stay in float32.
-    exact = model.graphs | {"decoder_step": graphs["decoder_step"].signature()}
+    exact = model.graphs | {name: graphs[name].signature() for name in GreedyDecoder.graphs}
     reference = Ensemble(
         draft, model.model_copy(update={"graphs": exact}), Options(), lambda _, name, *__: _TorchSession(graphs[name])
     )
@@ -183,7 +182,7 @@ def _compare_graphs(ensemble: Ensemble, graphs: dict[str, Graph], pairs: Sequenc
     for stage, sessions in originals:
         stage.sessions = {name: _ComparedSession(name, sessions[name], graphs[name], differences) for name in sessions}
     rows = [row for pair in pairs for row in _cases(ensemble, pair, detailed=True)]
-    for batch in split(join(rows), math.ceil(len(rows) / ensemble.model.max_batch)):  # an engine takes no more
+    for batch in chunks(join(rows), ensemble.model.max_batch):  # an engine takes no more
         when_ready(partial(ensemble.run, batch))
     for stage, sessions in originals:
         stage.sessions = sessions

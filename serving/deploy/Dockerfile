@@ -1,5 +1,5 @@
 # For GPUs, on NVIDIA's image, which adds Triton's native ONNX Runtime and TensorRT backends.
-#   docker build --file serving/deploy/Dockerfile --tag tabcap:0.1.0-gpu .
+#   docker build --file serving/deploy/Dockerfile --tag tabcap:0.2.0-gpu .
 # A TensorRT engine runs only where it was built: add --build-arg EXTRAS=serve,export and export in this image.
 # The release's major version of CUDA must be that of onnxruntime-gpu in constraints.txt: 13.
 ARG TRITON_RELEASE=25.10
@@ -14,11 +14,12 @@ RUN apt-get update \
 ENV PATH=/opt/tabcap/bin:$PATH
 
 # The image brings CUDA and cuDNN, so pip need not. Export builds engines with pip's TensorRT and Triton's backend loads
-# them with the image's, so the two are held to one version.
+# them with the image's, so the two are held to one version. The wildcard takes its latest post-release: 10.13.3.9 no
+# longer installs, and 10.13.3.9.post1 replaces it.
 ARG EXTRAS=serve
 RUN --mount=type=bind,target=/source \
     pip install --no-cache-dir --constraint /source/constraints.txt "/source[${EXTRAS}]" \
-        cuda-bindings onnxruntime-gpu "tensorrt==${TRT_VERSION%%[+-]*}"
+        cuda-bindings onnxruntime-gpu "tensorrt==${TRT_VERSION%%[+-]*}.*"
 
 USER 10001
 EXPOSE 8000 8001 8002

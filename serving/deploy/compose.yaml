@@ -3,7 +3,7 @@ name: tabcap
 
 services:
   tabcap:
-    image: tabcap:0.1.0
+    image: tabcap:0.2.0
     build:
       context: ../..
       dockerfile: serving/deploy/Dockerfile.cpu

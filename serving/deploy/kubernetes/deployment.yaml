@@ -23,7 +23,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: tabcap
-          image: tabcap:0.1.0
+          image: tabcap:0.2.0
           envFrom:
             - secretRef: {name: tabcap-keys}
           env:

@@ -10,6 +10,7 @@ from collections import Counter
 from itertools import cycle
 
 import numpy as np
+from onnxruntime import OrtValue
 
 from tabcap.ngrams import Ngrams
 from tabcap.spec import Decoding
@@ -18,6 +19,7 @@ from tabcap_serving.decoding.sentence import Sentence
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.runtimes import Session
 from tabcap_serving.runtimes.replay import Replay, allocate
+from tabcap_serving.runtimes.session import fill
 
 WIDEST_WINDOW = 12
 TOKENS_A_STEP = {"cuda": 768, "cpu": 6, "cpu int8": 4}
@@ -42,16 +44,22 @@ class FixedSteps:
     def generate(self, context: Tensors, counts: Counter[str]) -> list[Sentence]:
         most = self._model.max_batch
         parts = (rows(context, first, first + most) for first in range(0, row_count(context), most))
-        return [sentence for part in parts for sentence in self._generate(part, counts)]
+        sentences = []
+        for part in parts:
+            for name, buffer in self.context(row_count(part)).items():
+                fill(buffer, part[name])
+            sentences += self.write(row_count(part), counts)
+        return sentences
 
-    def _generate(self, context: Tensors, counts: Counter[str]) -> list[Sentence]:
-        count, decoding = row_count(context), self._model.spec.decoding
-        size = next(size for size in bucket_sizes(self._model.max_batch) if size >= count)
-        if size not in self._buckets:
-            self._buckets[size] = _Bucket(self._model, self.start, self.step, size)
-        bucket = self._buckets[size]
+    def context(self, count: int) -> dict[str, OrtValue]:
+        """The start graph's inputs, on the device. Put `count` rows first in each, and then call `write`."""
+        return self._bucket(count).context
+
+    def write(self, count: int, counts: Counter[str]) -> list[Sentence]:
+        bucket, decoding = self._bucket(count), self._model.spec.decoding
+        size = bucket.size
         window = min(WIDEST_WINDOW, max(1, self._tokens // size)) if self._ngrams.following else 1
-        started = bucket.start({name: values[np.arange(size) % count] for name, values in context.items()})
+        started = bucket.start({})
         writers = [_Writer(decoding, {name: values[row] for name, values in started.items()}) for row in range(count)]
         steps = cycle(bucket.steps)
         while running := {row: writer for row, writer in enumerate(writers) if not writer.done}:
@@ -66,20 +74,27 @@ class FixedSteps:
                 writer.accept(tokens[row].tolist(), {name: values[row] for name, values in outputs.items()})
         return [writer.sentence for writer in writers]
 
+    def _bucket(self, count: int) -> "_Bucket":
+        size = next(size for size in bucket_sizes(self._model.max_batch) if size >= count)
+        if size not in self._buckets:
+            self._buckets[size] = _Bucket(self._model, self.start, self.step, size)
+        return self._buckets[size]
+
 
 class _Bucket:
     """The buffers for one number of rows. There are two caches, and each step reads one and writes the other."""
 
     def __init__(self, model: ServedModel, start: Session, step: Session, size: int) -> None:
-        memory, *caches = (
-            {
+        def buffers(graph: str, prefix: str = "") -> dict[str, OrtValue]:
+            return {
                 name: allocate(step, np.zeros((size, *spec.shape), NUMPY_TYPES[spec.dtype]))
-                for name, spec in model.graphs["decoder_step"].inputs.items()
+                for name, spec in model.graphs[graph].inputs.items()
                 if name.startswith(prefix)
             }
-            for prefix in ("memory_", "past_", "past_")
-        )
-        self.start = Replay(start, {}, memory)
+
+        self.size, self.context = size, buffers("decoder_start")
+        memory, caches = buffers("decoder_step", "memory_"), [buffers("decoder_step", "past_") for _ in range(2)]
+        self.start = Replay(start, self.context, memory)
         self.steps = [
             Replay(step, memory | read, {name.replace("past", "present"): buffer for name, buffer in written.items()})
             for read, written in (caches, caches[::-1])

@@ -6,8 +6,11 @@ from tabcap.request import SIDES
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import Stage
 from tabcap_serving.stages.bottleneck import Bottleneck
-from tabcap_serving.stages.encoder import AttendingEncoder, Encoder, ImageEncoder, PairEncoder
+from tabcap_serving.stages.encoder import Encoder, ImageEncoder, PairEncoder
 from tabcap_serving.stages.preprocess import Preprocess
+
+EDITED = {"attention_override": "override", "override_weight": "weight", "patch_mask": "mask", "attention": "maps"}
+"""The ensemble's names for the bottleneck's tensors, where it applies the caller's edit."""
 
 
 @dataclass(frozen=True)
@@ -44,13 +47,7 @@ def encoding_steps(model: ServedModel) -> list[Step]:
 
 def attention_steps(model: ServedModel) -> list[Step]:
     """From the request to `maps`, as the caller edited them, and the `vectors` that were read through them."""
-    edits = {"attention_override": "override", "override_weight": "weight", "patch_mask": "mask"}
-    # Whatever else reads the encoder's outputs, such as a second pass, needs them as the ensemble's tensors.
-    alone = model.spec.regions is None and model.graphs["pair_encoder"].outputs.keys() == {"tokens"}
-    if alone and (model.device, model.backend) == ("cuda", "python") and model.format_version > 1:
-        attending = step(model, "encoder", AttendingEncoder, **edits, attention="maps")
-        return [step(model, "preprocess", Preprocess), attending]
-    return [*encoding_steps(model), step(model, "bottleneck", Bottleneck, **edits, attention="maps")]
+    return [*encoding_steps(model), step(model, "bottleneck", Bottleneck, **EDITED)]
 
 
 def second_pass(model: ServedModel) -> Step:

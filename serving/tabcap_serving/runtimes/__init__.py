@@ -16,8 +16,8 @@ Opener = Callable[[Path, str, ServedModel, Options], Session]
 def open_session(folder: Path, graph: str, model: ServedModel, options: Options) -> Session:
     on_gpu = (options.device or model.device) == "cuda"
     traits = model.spec.family.traits[graph]
-    # The decoder of format 1 changes its shapes at every step.
-    replayed = traits.replayed and options.cuda_graphs and model.format_version > 1
+    # An earlier decoder changes its shapes at every step, or leaves an operator to the host.
+    replayed = traits.replayed and options.cuda_graphs and model.format_version >= 3
     if on_gpu and model.runtime == "tensorrt":
         from tabcap_serving.runtimes.tensorrt import EngineSession
 

@@ -19,6 +19,8 @@ from tabcap_serving.runtimes.session import Session
 
 CUDA = "CUDAExecutionProvider"
 TOKENS_PER_CALL = 400  # enough to be worth reading the weights for; more would push activations out of the cache
+# By default cuDNN searches its algorithms again for each new batch size, which is reported to take up to a second.
+CUDA_OPTIONS = {"use_tf32": 0, "cudnn_conv_algo_search": "HEURISTIC"}
 NO_GRAPH = -1
 _WAY_OUT = "or set TABCAP_DEVICE=cpu to run it on the CPU"
 
@@ -82,7 +84,7 @@ class CudaSession(Session):
                 f"version {model.version} is int8, which is for the CPU; for a GPU, export with --precision fp16"
             )
         require_cuda(model.version)
-        self._session = _load(path, threads, [(CUDA, {"use_tf32": 0, "enable_cuda_graph": int(replayed)})])
+        self._session = _load(path, threads, [(CUDA, CUDA_OPTIONS | {"enable_cuda_graph": int(replayed)})])
         # ONNX Runtime only warns when the provider cannot start, and carries on with the CPU.
         if CUDA not in self._session.get_providers():
             raise SetupError(
@@ -95,6 +97,9 @@ class CudaSession(Session):
 
     def run_on_device(self, inputs: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
         return run_bound(self._session, inputs, keep, "cuda", _with_graph(NO_GRAPH))
+
+    def run_into(self, inputs: Mapping[str, Any], buffers: Mapping[str, Any]) -> Tensors:
+        return run_bound(self._session, inputs, (), "cuda", _with_graph(NO_GRAPH), buffers)
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Callable[[], None]:
         binding, options = _binding(self._session, inputs, outputs), _with_graph(next(self._graph_ids))
@@ -128,8 +133,10 @@ def run_bound(
     keep: Collection[str],
     device: str,
     options: ort.RunOptions | None = None,
+    into: Mapping[str, ort.OrtValue] | None = None,
 ) -> dict[str, Any]:
-    """Run with I/O binding, leaving the outputs named in `keep` on the device."""
+    """Run with I/O binding. Outputs named in `keep` stay on the device, and those in `into` go to its buffers."""
+    into = into or {}
     binding = session.io_binding()
     # The binding borrows the arrays' memory, so they must outlive the run.
     held = {name: np.ascontiguousarray(value) for name, value in inputs.items() if isinstance(value, np.ndarray)}
@@ -140,10 +147,14 @@ def run_bound(
             binding.bind_ortvalue_input(name, value)
     names = [output.name for output in session.get_outputs()]
     for name in names:
-        binding.bind_output(name, device if name in keep else "cpu")
+        if name in into:
+            buffer, count = into[name], len(next(iter(held.values())))
+            binding.bind_output(name, device, 0, buffer.element_type(), [count, *buffer.shape()[1:]], buffer.data_ptr())
+        else:
+            binding.bind_output(name, device if name in keep else "cpu")
     session.run_with_iobinding(binding, options)
     values = zip(names, binding.get_outputs(), strict=True)
-    return {name: value if name in keep else value.numpy() for name, value in values}
+    return {name: value if name in keep else value.numpy() for name, value in values if name not in into}
 
 
 def require_cuda(version: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from onnxruntime import OrtValue
 
 from tabcap.errors import SetupError, TabcapError
-from tabcap.tensors import NUMPY_TYPES
+from tabcap.tensors import NUMPY_TYPES, Tensors
 from tabcap_serving.repository import EngineBuild, ServedModel
 from tabcap_serving.runtimes.cuda_graph import CudaGraph
 from tabcap_serving.runtimes.gpu import gpu_name, suits_tensorrt_rtx
@@ -35,19 +35,28 @@ class EngineSession(Session):
         self.rows_per_call, self._replayed = model.max_batch, replayed
 
     def run_on_device(self, inputs: Mapping[str, Any], keep: Collection[str] = ()) -> dict[str, Any]:
+        buffers = self._execute(inputs, {})
+        return {name: buffers[name] if name in keep else buffers[name].numpy() for name in self._outputs}
+
+    def run_into(self, inputs: Mapping[str, Any], buffers: Mapping[str, Any]) -> Tensors:
+        filled = self._execute(inputs, buffers)
+        return {name: filled[name].numpy() for name in self._outputs if name not in buffers}
+
+    def _execute(self, inputs: Mapping[str, Any], outputs: Mapping[str, OrtValue]) -> dict[str, OrtValue]:
+        """Every tensor's buffer, after the run. Those of `outputs` are used in place of new ones."""
         assert self._context is not None
-        buffers = {}
+        buffers = dict(outputs)
         for name, value in inputs.items():
             shape = value.shape if isinstance(value, np.ndarray) else tuple(value.shape())
             if not self._context.set_input_shape(name, shape):
                 raise TabcapError(f"{name} of shape {list(shape)} is outside what {self._name} was built for")
             buffers[name] = _upload(value) if isinstance(value, np.ndarray) else value
-        for name, spec in self._outputs.items():
-            lengths = list(self._context.get_tensor_shape(name))
-            buffers[name] = OrtValue.ortvalue_from_shape_and_type(lengths, NUMPY_TYPES[spec.dtype], "cuda", 0)
+        for name in self._outputs.keys() - outputs.keys():
+            lengths, dtype = list(self._context.get_tensor_shape(name)), NUMPY_TYPES[self._outputs[name].dtype]
+            buffers[name] = OrtValue.ortvalue_from_shape_and_type(lengths, dtype, "cuda", 0)
         if not self._context.execute_v2([buffers[name].data_ptr() for name in self._order]):
             raise TabcapError(f"TensorRT failed to run {self._name}")
-        return {name: buffers[name] if name in keep else buffers[name].numpy() for name in self._outputs}
+        return buffers
 
     def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Callable[[], None]:
         # A recorded graph is spoilt by any later change of its context's shapes, so each has a context of its own.

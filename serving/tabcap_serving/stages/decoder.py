@@ -19,7 +19,7 @@ from tabcap_serving.stages.base import Stage
 class GreedyDecoder(Stage):
     """What every model family's decoder stage shares."""
 
-    graphs = ("decoder_start", "decoder_step")
+    graphs: ClassVar[tuple[str, ...]] = ("decoder_start", "decoder_step")
     files: ClassVar[tuple[str, ...]] = (TOKENIZER, NGRAMS)
 
     def __init__(self, folder: Path, model: ServedModel, options: Options) -> None:
@@ -34,15 +34,21 @@ class GreedyDecoder(Stage):
     def text(self, ids: list[int]) -> str:
         return self.spec.decoding.finish(self.tokenizer.decode(ids, skip_special_tokens=False))
 
+    @property
+    def loop(self) -> FixedSteps:
+        start, step = self.sessions["decoder_start"], self.sessions["decoder_step"]
+        if self._loop is None or self._loop.step is not step:  # export swaps the sessions, to compare them
+            self._loop = FixedSteps(self.model, start, step, self.ngrams)
+        return self._loop
+
     def generate(self, context: Tensors) -> list[Sentence]:
         """One sentence for each row of the start graph's inputs."""
-        start, step = self.sessions["decoder_start"], self.sessions["decoder_step"]
         if self.model.format_version == 1:
-            sentences = growing.generate(self.model, start, step, context, self.counts)
-        else:
-            if self._loop is None or self._loop.step is not step:  # export swaps the sessions, to compare them
-                self._loop = FixedSteps(self.model, start, step, self.ngrams)
-            sentences = self._loop.generate(context, self.counts)
+            start, step = self.sessions["decoder_start"], self.sessions["decoder_step"]
+            return self.record(growing.generate(self.model, start, step, context, self.counts))
+        return self.record(self.loop.generate(context, self.counts))
+
+    def record(self, sentences: list[Sentence]) -> list[Sentence]:
         self.counts["tokens_generated"] += sum(len(sentence.steps["log_probability"]) for sentence in sentences)
         if self.transcript is not None:
             self.transcript += sentences

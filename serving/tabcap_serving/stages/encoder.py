@@ -4,8 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tabcap.request import SIDES
-from tabcap.tensors import Signature, Tensors, join, row_count, split
+from tabcap.tensors import Signature, Tensors
 from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import GraphStage, Stage
@@ -41,33 +40,6 @@ class Encoder(Stage):
             )
 
         return self.caches["pair"].fetch([before + after for before, after in keys], encode_pairs)
-
-
-class AttendingEncoder(Stage):
-    """The encoder and the bottleneck in one stage, so that on a GPU the features and tokens never leave it.
-
-    It has no caches: a GPU encodes a pair in less time than the copies to and from one would take.
-    """
-
-    graphs = (*Encoder.graphs, "bottleneck")
-
-    @classmethod
-    def signature(cls, model: ServedModel) -> Signature:
-        bottleneck = model.graphs["bottleneck"]
-        edits = {name: spec for name, spec in bottleneck.inputs.items() if name != "tokens"}
-        return Signature(inputs=Encoder.signature(model).inputs | edits, outputs=bottleneck.outputs)
-
-    def __call__(self, batch: Tensors) -> Tensors:
-        return join([self._attend(part) for part in split(batch, -(-row_count(batch) // self.model.max_batch))])
-
-    def _attend(self, batch: Tensors) -> Tensors:
-        image, pair, bottleneck = (self.sessions[name].run_on_device for name in self.graphs)
-        edits = dict(batch)
-        features = {
-            f"{side}_features": image({"pixels": edits.pop(f"{side}_image")}, ["features"])["features"]
-            for side in SIDES
-        }
-        return bottleneck(edits | pair(features, ["tokens"]))
 
 
 class ImageEncoder(GraphStage):
