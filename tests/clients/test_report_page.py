@@ -335,6 +335,14 @@ def test_back_from_the_failures_returns_to_the_filters_one_choice_at_a_time(page
     expect(ids(page)).to_have_text(["car", "dog"])
 
 
+def test_no_change_with_a_warning_is_announced_and_listed_first(page, tmp_path):
+    entries = [Entry("unchanged", f"sound-{number}", "there is no change", 0.2) for number in range(20)]
+    entries.append(Entry("unchanged", "askew", "there is no change", 0.1, warnings=["the views differ"]))
+    page.goto(report_with(tmp_path, entries).as_uri())
+    expect(page.locator("#doubtful")).to_contain_text("1 of the samples with no change")
+    expect(page.locator("#unchanged .row").first).to_contain_text("the views differ")
+
+
 def test_a_plural_finds_its_singular_and_no_longer_word(page, tmp_path):
     nouns = {"buildings": "building", "buses": "bus", "lorries": "lorry", "shelves": "shelf", "people": "person"}
     entries = [Entry("change", noun, f"one {noun}", 0.9) for noun in [*nouns.values(), "car", "cart"]]

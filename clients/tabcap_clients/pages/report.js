@@ -11,6 +11,8 @@ class List {
   filter(passes) {
     this.matches = this.all.filter(passes);
     if ($("order").value === "score") this.matches.sort((a, b) => (b.score ?? 0) - (a.score ?? 0));
+    // "No change" with a warning, such as that a pair could not be aligned, must not be lost among the sound ones.
+    if (this.section.id === "unchanged") this.matches.sort((a, b) => ("warnings" in b) - ("warnings" in a));
     this.nodes = new Map();
     this.open(0, this.pageSize);
   }

@@ -178,6 +178,8 @@ class _Listing:
 
     def __init__(self, entries: Iterable[Entry], spool: IO[str]) -> None:
         self._spool, self.changes, self.failures = spool, 0, 0
+        self.doubtful = 0
+        """Entries of no change that carry a warning."""
         self.first_failures: list[Entry] = []
         strongest: list[tuple[float, int, Entry]] = []
         pictures: list[tuple[bool, float, Sequence[str]]] = []
@@ -191,6 +193,8 @@ class _Listing:
             if entry.kind == "error":
                 self.failures += 1
                 self.first_failures += [entry] * (self.failures <= PLAIN_ENTRIES)
+            elif entry.kind == "unchanged" and entry.warnings:
+                self.doubtful += 1
             elif entry.kind in ("change", "scene"):
                 self.changes += 1
                 push = heapq.heappush if len(strongest) < PLAIN_ENTRIES else heapq.heappushpop
