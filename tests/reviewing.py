@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from PIL import Image
 
 from difference import LEVEL, DifferenceCaptioner, ground, with_block
-from jobs import BLOCK, editing, rows
+from jobs import BLOCK, editing, rows, write_raster
 from tabcap_clients.jobs.folder import open_folder
 from tabcap_clients.jobs.job import run_job
 from tabcap_clients.jobs.pairs.batch import BatchSource
@@ -37,6 +37,16 @@ def run_batch(folder, out="out", scenes=SCENES, captioner=None, **options):
             Image.fromarray(after).save(folder / "B" / f"{name}.png")
     run_job(BatchSource(folder), captioner or DifferenceCaptioner(), folder / out, **options)
     return folder / out
+
+
+def run_raster(folder, *blocks):
+    from tabcap_clients.jobs.land import open_rasters
+
+    captioner, before = DifferenceCaptioner(), ground(256, 256) // 2
+    dates = write_raster(folder / "2020.tif", before), write_raster(folder / "2021.tif", with_block(before, *blocks))
+    with open_rasters(*map(str, dates), captioner.info()) as source:
+        run_job(source, captioner, folder / "out")
+    return folder / "out"
 
 
 def give(out, *orders):

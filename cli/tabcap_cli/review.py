@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tabcap.errors import SetupError
 from tabcap_cli.connection import RepositoryOption, Url, open_captioner
 from tabcap_cli.console import console, say
 
@@ -22,6 +23,10 @@ def review(
         list[str] | None, typer.Option(metavar="ID=NAME", help="It is real, and has this name. May be repeated.")
     ] = None,
     undo: Annotated[list[str] | None, typer.Option(metavar="ID", help="Forget its verdict. May be repeated.")] = None,
+    sample: Annotated[
+        int | None,
+        typer.Option(min=1, max=10_000, metavar="N", help="Label N random pixels, for accuracy.json."),
+    ] = None,
     port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="Loopback port; 0 takes a free one.")] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in the default browser.")] = True,
     url: Url = None,
@@ -41,6 +46,10 @@ def review(
         orders += [Order("reject", id) for id in reject or ()]
         orders += [relabel_order(job, text) for text in relabel or ()]
         orders += [Order("undo", id) for id in undo or ()]
+        if sample and orders:
+            raise SetupError("--sample is labelled on a page, so give it apart from verdicts")
+        if sample:
+            return _label_sample(job, sample, port, browser)
         if orders:
             return _give_verdicts(job, orders)
         places = stack.enter_context(places_of(job))
@@ -71,6 +80,24 @@ def _give_verdicts(job: "Publisher[Any]", orders: "list[Order]") -> None:
     for warning in summary.warnings:
         say(f"warning: {warning}")
     say(f"{summary.headline}.")
+
+
+def _label_sample(job: "Publisher[Any]", size: int, port: int, browser: bool) -> None:
+    if job.run.command != "raster":
+        raise SetupError(f"--sample needs a raster job, and {job.folder} is from `tabcap {job.run.command}`")
+    from tabcap_clients.review.accuracy import FILE, Sample, write_accuracy
+    from tabcap_clients.review.places import Tiles
+    from tabcap_clients.review.sample_site import sample_site
+
+    with Tiles(job) as tiles:
+        tiles.read(0, (0, 0, 1, 1))  # rasters that have gone are named before anything is drawn
+        job.publish()  # the sample is of the map as the verdicts leave it
+        sample = Sample.open(job.store, size)
+        write_accuracy(job.store)
+        _serve(sample_site(job.store, sample, tiles), port, browser)
+    for warning in sample.statement()["warnings"]:
+        say(f"warning: {warning}")
+    say(f"Accuracy: {job.folder / FILE}")
 
 
 def _serve(site: "Site", port: int, browser: bool) -> None:

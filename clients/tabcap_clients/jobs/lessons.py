@@ -9,7 +9,7 @@ from tabcap import Change
 from tabcap_clients.jobs.likeness import Group, Traits
 from tabcap_clients.jobs.verdicts import Verdict
 
-VERY_LIKE = 0.6  # the likeness at which one verdict alone decides
+VERY_LIKE = np.exp(-1)  # the likeness at which one verdict alone decides
 
 
 @dataclass(frozen=True)

@@ -31,9 +31,10 @@ class Scales(NamedTuple):
 
 
 SPECTRAL_LAND = Scales(look=0.6, size=3, spectrum=0.15)
-COLOUR_LAND = Scales(look=0.06, size=1, spectrum=0.15)
-THINGS = Scales(look=0.3, size=2, spectrum=0.4, place=1.5)
-LIVING_THINGS = Scales(look=0.06, size=0.5, spectrum=0.15, place=0.2)
+COLOUR_LAND = Scales(look=0.1, size=1.5, spectrum=0.2)
+THINGS = Scales(look=0.28, size=2.5, spectrum=0.35, place=2)
+COLOURLESS_THINGS = THINGS._replace(look=0.18)
+LIVING_THINGS = Scales(look=0.12, size=0.7, spectrum=0.2, place=0.3)
 """People look alike, and missing one costs most. Only the same figure on the same spot counts, such as a poster."""
 
 
@@ -53,7 +54,9 @@ class Kind(NamedTuple):
     def scales(self) -> Scales:
         if self.view == "land":
             return SPECTRAL_LAND if self.has_infrared else COLOUR_LAND
-        return LIVING_THINGS if self.living else THINGS
+        if self.living:
+            return LIVING_THINGS
+        return THINGS if self.spectrum_length else COLOURLESS_THINGS
 
 
 @dataclass(frozen=True)

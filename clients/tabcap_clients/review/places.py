@@ -106,7 +106,10 @@ class Tiles(Places):
         self._reader.shutdown()
 
     def pictures(self, place: Place) -> Pair:
-        return self._reader.submit(self._read, self._intervals.index(place.scene), place.window).result()
+        return self.read(self._intervals.index(place.scene), place.window)
+
+    def read(self, interval: int, window: Box) -> Pair:
+        return self._reader.submit(self._read, interval, window).result()
 
     @property
     def _intervals(self) -> list[str]:
