@@ -114,7 +114,8 @@ function drawOverview(data, { entries, state, picture, mark, reveal, onFilter })
 
   const slider = dateSlider(data, state, (chosen, isShown) => {
     for (const [side, date] of Object.entries(chosen)) {
-      images[side].src = picture(date.picture);
+      images[side].hidden = !date.picture;
+      if (date.picture) images[side].src = picture(date.picture);
       names[side].textContent = date.label;
     }
     for (const [interval, node] of dated) node.classList.toggle("other-dates", !isShown(interval));
