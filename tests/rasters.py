@@ -44,12 +44,14 @@ def compare(folder, *dates, captioner=None, only=None, out="out", overwrite=Fals
         return run_job(source, captioner, folder / out, only=only, overwrite=overwrite, concurrency=2)
 
 
-def write_area(path, geometry, crs="EPSG:4326"):
+def write_area(path, geometries, crs="EPSG:4326", **fields):
     """From pixels of the usual grid."""
     moved = shapely.transform(
-        geometry, lambda at: np.column_stack(warp.transform(UTM, crs, *(at * (0.5, -0.5) + (WEST, NORTH)).T))
+        np.atleast_1d(geometries),
+        lambda at: np.column_stack(warp.transform(UTM, crs, *(at * (0.5, -0.5) + (WEST, NORTH)).T)),
     )
-    pyogrio.raw.write(path, shapely.to_wkb([moved]), [], [], geometry_type=geometry.geom_type, crs=crs)
+    columns = [np.array(values, int if isinstance(values[0], int) else object) for values in fields.values()]
+    pyogrio.raw.write(path, shapely.to_wkb(moved), columns, list(fields), geometry_type=moved[0].geom_type, crs=crs)
     return path
 
 

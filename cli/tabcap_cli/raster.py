@@ -21,6 +21,12 @@ def raster(
     aoi: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Look only inside the polygons of this vector file.")
     ] = None,
+    districts: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Add up the changes by the polygons of this vector file.")
+    ] = None,
+    district_field: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The field that names each district.  [default: one like name]")
+    ] = None,
     min_area: Annotated[
         float | None, typer.Option(min=0, metavar="M2", help="Leave out changes of fewer square metres.")
     ] = None,
@@ -74,6 +80,8 @@ def raster(
             bands=bands.replace(",", " ").split() if bands else (),
             nodata=nodata,
             aoi=aoi,
+            districts=districts,
+            district_field=district_field,
             align=align is not False,
             method=method,
             min_area=min_area,

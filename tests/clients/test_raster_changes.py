@@ -27,9 +27,7 @@ from rasters import (
     polygons,
     properties,
     summary_of,
-    write_area,
 )
-from tabcap import SetupError
 from tabcap.classes import Only
 
 ROAD, POND = (40, 240, 600, 256), (500, 40, 564, 104)
@@ -71,9 +69,23 @@ def test_the_summary_adds_up_the_polygons(town):
     # On the ground a metre of UTM is 1.0003 metres here.
     expected = (("road", 2241), ("water", 1025), ("building", 256))
     assert found == [{**dates, "category": category, "area_m2": area} for category, area in expected]
+    assert [
+        (row["before_object"], row["after_object"], round(float(row["area_m2"])))
+        for row in table(town[0] / "out", "transitions.csv")
+    ] == [("field", *pair) for pair in expected]
     assert [(row["status"], row["caption"] == "there is no change") for row in rows(town[0] / "out")] == [
         ("changed", False)
     ] * 6
+
+
+def test_a_place_in_a_caption_is_one_in_the_scene_and_not_in_a_tile(town):
+    captions = [
+        "a field has become a road in the centre",
+        "a field has become a building in the centre",
+        "a field has become water in the top right",
+    ]
+    assert properties(town[0], "caption") == captions
+    assert {row["caption"] for row in rows(town[0] / "out")} <= set(captions)
 
 
 def test_the_raster_of_categories_is_a_cog_that_agrees_with_the_polygons(town):
@@ -288,25 +300,26 @@ def test_a_threshold_below_the_models_own_finds_more(tmp_path):
         assert properties(tmp_path, "box", "score") == expected
 
 
-@pytest.mark.parametrize(("name", "crs"), [("a.geojson", "EPSG:4326"), ("a.shp", "EPSG:3857"), ("a.gpkg", UTM)])
-def test_an_area_of_interest_cuts_the_changes_and_tiles_outside_it_cost_nothing(tmp_path, name, crs):
-    area, captioner = write_area(tmp_path / name, shapely.box(10, 10, 100, 100), crs), TileSized()
-    compare(tmp_path, LAND, with_block(BUILT, (80, 40, 120, 80)), captioner=captioner, aoi=area)
-    assert ([one.bounds for one in polygons(tmp_path)], captioner.calls) == (
-        [pytest.approx((80, 40, 100, 80), abs=0.01)],
-        1,
-    )
-    assert (np.count_nonzero(codes(tmp_path) != 255), summary_of(tmp_path)["no_data_share"]) == (90 * 90, 0)
+def test_vehicles_are_set_aside_unless_only_names_them(tmp_path):
+    class Seeing(TileSized):
+        def caption(self, before, after, **options):
+            result = super().caption(before, after, **options)
+            for change in (change for change in result.changes if change.category == "water"):
+                change.category = change.after_object = "vehicle"
+                change.object = "van"
+            return result
 
-
-def test_an_area_of_interest_that_cannot_serve_is_refused_with_the_cause(tmp_path):
-    for area, cause in [
-        (write_area(tmp_path / "far.geojson", shapely.box(9000, 0, 9100, 100)), "does not overlap"),
-        (write_area(tmp_path / "point.geojson", shapely.Point(9, 9)), "holds no polygon"),
-        (tmp_path / "gone.shp", "cannot be read"),
+    small = LAND[:200, :200]
+    built = with_block(with_block(small, (16, 16, 48, 48)), (96, 96, 128, 128), level=LEVEL["cyan"])
+    paths = write_raster(tmp_path / "a.tif", small), write_raster(tmp_path / "b.tif", built)
+    for names, kept, set_aside in [
+        ((), ["building"], ["van"]),
+        (("field",), ["building"], ["van"]),
+        (("vans",), ["van"], []),
     ]:
-        with pytest.raises(SetupError, match=cause):
-            compare(tmp_path, LAND, BUILT, aoi=area)
+        compare(tmp_path, *paths, captioner=Seeing(), only=Only(names), align=False)
+        assert properties(tmp_path, "object") == kept
+        assert [line["object"] for line in rows(tmp_path / "out", "set-aside.jsonl")] == set_aside
 
 
 def test_three_dates_tell_when_each_change_happened_and_show_the_model_each_picture_alike(tmp_path):

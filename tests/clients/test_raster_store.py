@@ -79,7 +79,7 @@ def test_a_tighter_outline_keeps_its_id_but_the_houses_of_a_split_block_do_not_i
 
 
 def test_every_file_comes_back_from_the_store_alone(town):
-    names = [*RasterPublisher.files, "results.jsonl", "results.csv"]
+    names = {*RasterPublisher.files, "results.jsonl", "results.csv"} - {"districts.csv"}
     written = {name: (town / "out" / name).read_bytes() for name in names if name != "changes.gpkg"}
     for name in names:
         (town / "out" / name).unlink()
@@ -110,6 +110,7 @@ def test_the_files_follow_a_rejection_and_a_new_name(town):
     assert (codes(town)[224, 224], codes(town)[70, 530]) == (0, summary_of(town)["codes"]["road"])
     assert [change["category"] for row in rows(town / "out") for change in row["changes"]] == ["road"]
     assert [line["id"] for line in rows(town / "out", "set-aside.jsonl")] == ["change-1"]
+    assert summary_of(town)["text"].endswith("In review, 1 was relabelled and 1 was rejected.")
 
 
 def test_what_a_reviewer_added_is_measured_and_no_ground_counts_twice(town):

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 
 from tabcap_clients.jobs.judging import Judged
 from tabcap_clients.jobs.land.adopt import adopt
@@ -15,14 +16,22 @@ from tabcap_clients.jobs.land.write.rasters import write_attention, write_catego
 from tabcap_clients.jobs.land.write.rows import RowSettler
 from tabcap_clients.jobs.land.write.summary import write_summary
 from tabcap_clients.jobs.land.write.survey import Survey, survey_of
+from tabcap_clients.jobs.land.write.tables import write_districts, write_totals, write_transitions
 from tabcap_clients.jobs.land.write.vectors import write_geojson, write_geopackage
+from tabcap_clients.jobs.land.write.words import summary_text
 from tabcap_clients.jobs.publishing import Publisher
 from tabcap_clients.reports.page import Page
+from tabcap_clients.review.accuracy import write_accuracy
+
+WROTE_DISTRICTS = "kept districts table"
 
 
 class RasterPublisher(Publisher[TileRow]):
     row_type = TileRow
-    files = ("changes.gpkg", "changes.geojson", "changes.tif", "attention.tif", "summary.csv", "summary.json")
+    files = (
+        *("changes.gpkg", "changes.geojson", "changes.tif", "attention.tif"),
+        *("summary.csv", "districts.csv", "transitions.csv", "summary.json"),
+    )
     _survey: Survey | None = None
 
     @cached_property
@@ -53,8 +62,20 @@ class RasterPublisher(Publisher[TileRow]):
         write_geopackage(survey, self.folder / "changes.gpkg")
         write_categories(survey, self.folder / "changes.tif")
         write_attention(survey.scene, self.answers, self.folder / "attention.tif")
-        write_summary(survey, self.folder)
+        write_totals(survey, self.folder / "summary.csv")
+        self._write_districts(survey, self.folder / "districts.csv")
+        write_transitions(survey, self.folder / "transitions.csv")
+        write_summary(survey, self.folder / "summary.json")
+        write_accuracy(self.store)
         return RasterReport(survey, self.answers, self.rows()).page()
+
+    def _write_districts(self, survey: Survey, path: Path) -> None:
+        """A run without districts removes an earlier run's table, which would no longer add up."""
+        if survey.districts:
+            write_districts(survey, path)
+        elif self.store.read(WROTE_DISTRICTS):
+            path.unlink(missing_ok=True)
+        self.store.write(WROTE_DISTRICTS, b"yes" if survey.districts else b"")
 
     def _surveyed(self) -> Survey:
         self.scene = Scene.of(self.store)  # the job may have run again since it was last read
@@ -65,4 +86,5 @@ class RasterPublisher(Publisher[TileRow]):
             survey.warnings.append(
                 f"{failed:,} of {tiles:,} tiles failed, and count as no data; run again to retry them"
             )
+        survey.text = summary_text(survey, self.run)
         return survey

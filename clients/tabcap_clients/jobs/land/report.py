@@ -4,7 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import zip_longest
+from itertools import starmap, zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ from tabcap_clients.jobs.answers import Answers
 from tabcap_clients.jobs.land.grid import clip, format_position, shape_of
 from tabcap_clients.jobs.land.shapes import MAP_DETAIL, from_outline, outline_of
 from tabcap_clients.jobs.land.tiles import TileRow, attention_over
-from tabcap_clients.jobs.land.write.summary import format_area, headline
 from tabcap_clients.jobs.land.write.survey import LandChange, Survey
+from tabcap_clients.jobs.land.write.words import format_area, headline
 from tabcap_clients.reports.page import Comparison, Entry, Overview, Page, count, facets_of
 
 MOST_LISTED = 10_000  # changes with an outline on the map and a card
@@ -43,6 +43,7 @@ class RasterReport:
             self._entries(),
             self._facts(),
             order="Top to bottom",
+            summary=self._survey.text,
         )
 
     def _facts(self) -> list[tuple[str, str]]:
@@ -81,7 +82,7 @@ class RasterReport:
             "intervals": [name for at in range(len(scene.intervals)) for _, name in self._when(at)],
             "unlisted": list(self._groups()),
             "clouds": list(self._clouds()),
-            "districts": [],
+            "districts": list(filter(None, starmap(self._district, self._survey.districts.items()))),
             "area": self._path(from_outline(scene.area)),
             "gaps": scene.has_gaps,
         }
@@ -100,7 +101,8 @@ class RasterReport:
             yield {"title": title, "score": score, "facets": [facet], "place": place}
 
     def _facet(self, one: LandChange) -> dict[str, str | Sequence[str] | None]:
-        return facets_of([one.change])[0] | dict(self._when(one.interval))
+        district = {"district": one.district or "outside the districts"} if self._survey.districts else {}
+        return facets_of([one.change])[0] | dict(self._when(one.interval)) | district
 
     def _district(self, name: str, geometry: shapely.Geometry) -> dict[str, Any] | None:
         scene = shapely.box(*self._scene.grid.box)

@@ -87,12 +87,15 @@ class Scene(BaseModel):
     method: Method = "model"
     bands: str = ""
     spectrum: str = ""
+    indices: list[str] = []
+    """Those that the bands allow."""
     stretch: str = ""
     overviews: list[str] = []
     """A small picture of each date."""
     has_gaps: bool = False
     area: Outline = []
     """The area of interest, coarsely; empty if it is the whole grid."""
+    districts: dict[str, Outline] = {}
 
     @classmethod
     def of(cls, store: Store) -> Self:

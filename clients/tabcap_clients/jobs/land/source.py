@@ -15,6 +15,7 @@ from tabcap_clients.jobs.job import Source, Task, Workspace
 from tabcap_clients.jobs.land.detect.findings import Concluder
 from tabcap_clients.jobs.land.detect.model import ModelDetector
 from tabcap_clients.jobs.land.detect.spectral import SpectralDetector
+from tabcap_clients.jobs.land.open.districts import Districts
 from tabcap_clients.jobs.land.open.names import identity
 from tabcap_clients.jobs.land.prepare.key import key_of
 from tabcap_clients.jobs.land.prepare.stack import Stack, open_stack
@@ -42,8 +43,10 @@ class RasterSource(Source[TileRow]):
         overlap: float,
         min_area: float | None,
         threshold: float | None,
+        districts: Districts | None,
     ) -> None:
         self._stack = stack
+        self._districts = districts.on(stack.grid) if districts else {}
         inputs, selection = stack.inputs, stack.selection
         if min_area and not stack.grid.crs:
             raise SetupError("--min-area is in square metres, and the images have no CRS to measure them by")
@@ -51,6 +54,7 @@ class RasterSource(Source[TileRow]):
         self._tiles = Tiles.on(stack.grid, self.tile, overlap)
         self.total = sum(1 for _ in self._rows(""))
         self.warnings = [*stack.warnings, *_resolution_warnings(stack, self.tile, model)]
+        self.warnings += districts.warnings(stack.grid) if districts else []
         self.settings = {
             "before": identity(inputs.names[0]),
             "after": identity(inputs.names[1]),
@@ -76,7 +80,7 @@ class RasterSource(Source[TileRow]):
         return (Task(row, self._answer) for row in self._rows(self._key))
 
     def conclude(self, workspace: Workspace[TileRow]) -> None:
-        Concluder(self._stack, self._tiles, workspace, (self._key, self.settings)).store()
+        Concluder(self._stack, self._tiles, workspace, (self._key, self.settings)).store(self._districts)
 
     def _rows(self, key: str) -> Iterator[TileRow]:
         """One tile's intervals follow each other, so that a middle date is still in the encoder's cache."""
@@ -106,15 +110,20 @@ def open_rasters(
     method: Method | None = None,
     min_area: float | None = None,
     threshold: float | None = None,
+    districts: Path | None = None,
+    district_field: str | None = None,
 ) -> Iterator[RasterSource]:
     names = [before, after, *later]
     if tile is not None and not SMALLEST_TILE <= tile <= LARGEST_TILE:
         raise SetupError(f"--tile is {tile}; give {SMALLEST_TILE} to {LARGEST_TILE} pixels")
     if len(names) > MOST_DATES:
         raise SetupError(f"{len(names)} dates were given, and the limit is {MOST_DATES}")
+    if district_field and not districts:
+        raise SetupError("--district-field needs --districts")
+    named = Districts(districts, district_field) if districts else None
     inputs = Inputs(names=names, bands=list(bands), nodata=nodata, aoi=aoi and str(aoi), align=align, method=method)
     with _opened(inputs) as stack:
-        source = RasterSource(stack, model, tile, overlap, min_area, threshold)
+        source = RasterSource(stack, model, tile, overlap, min_area, threshold, named)
         with rasterio.Env(GDAL_CACHEMAX=_cache_bytes(stack, source.tile)):
             yield source
 

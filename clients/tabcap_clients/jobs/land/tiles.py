@@ -92,12 +92,16 @@ def attention_over(rows: Iterable[TileRow], box: Box, shape: tuple[int, int]) ->
     return np.array([before, after])
 
 
+def place_of(box: Box, grid: Grid) -> str:
+    column, row = np.clip(3 * np.divide(centre(box), grid.size), 0, 2).astype(int)
+    return PLACES[row][column]
+
+
 def worded(change: Change, grid: Grid) -> TileChange:
     """With a label, and a caption that gives its place in the scene. A model without nouns has only its own words."""
     fields = dict(change)
     if change.event and change.object:
-        column, row = np.clip(3 * np.divide(centre(change.box), grid.size), 0, 2).astype(int)
-        fields |= {"label": label(change), "caption": f"{label(change)} {PLACES[row][column]}"}
+        fields |= {"label": label(change), "caption": f"{label(change)} {place_of(change.box, grid)}"}
     elif change.caption == NO_CHANGE:  # a decoder can deny the very change that its attention found
         fields |= dict.fromkeys(("label", "caption"), "something has changed")
     return TileChange.model_construct(**{"label": change.caption} | fields)

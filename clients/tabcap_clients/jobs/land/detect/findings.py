@@ -18,8 +18,8 @@ from tabcap_clients.jobs.land.detect.tracing import Polygon
 from tabcap_clients.jobs.land.grid import clip, ground_areas, shape_of
 from tabcap_clients.jobs.land.prepare.stack import Stack
 from tabcap_clients.jobs.land.scene import PolygonRecord, Scene, StoredGrid
-from tabcap_clients.jobs.land.shapes import burn, coarse_outline, geometry_of, with_geometry
-from tabcap_clients.jobs.land.tiles import TileRow, Tiles, worded
+from tabcap_clients.jobs.land.shapes import burn, coarse_outline, geometry_of, outline_of, with_geometry
+from tabcap_clients.jobs.land.tiles import TileChange, TileRow, Tiles, worded
 
 SURROUNDINGS = {"model": 1, "spectral": 0.375}  # the least side of a finding's pictures, in tiles
 MEASURED_SIDE = 256  # pixels to which a larger polygon is shrunk for its mean spectrum
@@ -41,8 +41,9 @@ class Concluder:
     def __init__(self, stack: Stack, tiles: Tiles, workspace: Workspace[TileRow], key: object) -> None:
         self._stack, self._tiles, self._workspace = stack, tiles, workspace
         self._cutter = PictureCutter(stack, workspace.pictures, key)
+        self._driving = workspace.captioner.info().driving
 
-    def store(self) -> None:
+    def store(self, districts: dict[str, shapely.MultiPolygon]) -> None:
         stack, store = self._stack, self._workspace.store
         intervals, drafts = [], []
         for at in stack.intervals:
@@ -67,6 +68,7 @@ class Concluder:
             overviews=self._cutter.overviews(),
             has_gaps=not all(valid.all() for valid in stack.overview.valid),
             area=[] if is_whole else coarse_outline(stack.area, stack.grid),
+            districts={name: outline_of(geometry) for name, geometry in districts.items()},
         )
         with store.transaction(durable=True):
             store.save("scene", scene)
@@ -78,7 +80,7 @@ class Concluder:
         stack = self._stack
         record = PolygonRecord(area_m2=area_m2, sightings=[(one.tile, one.place) for one in polygon.sightings])
         record.is_cloud = not polygon.sightings
-        finding = Finding(id="", scene=scene, doubt=polygon.change.doubt)
+        finding = Finding(id="", scene=scene, doubt=self._doubt(polygon.change))
         box = clip(polygon.geometry.bounds, stack.grid.box)
         least_side = round(SURROUNDINGS[stack.selection.method] * self._tiles.side)
         # Where the surroundings are damaged, a tile that saw the change can still be read.
@@ -91,6 +93,12 @@ class Concluder:
             finding.spectrum = self._spectrum(polygon, interval)
         finding.record = record.model_dump(exclude_defaults=True)
         return _Draft(finding, polygon)
+
+    def _doubt(self, change: TileChange) -> str | None:
+        is_named = self._workspace.only.matching(change.category, change.object)
+        if change.category in self._driving and not is_named:
+            return "a vehicle, which is no change of the land; --only vehicle keeps them"
+        return change.doubt
 
     def _spectrum(self, polygon: Polygon, interval: int) -> list[float] | None:
         box = clip(polygon.geometry.bounds, self._stack.grid.box)

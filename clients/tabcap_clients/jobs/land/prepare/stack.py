@@ -111,7 +111,7 @@ def open_stack(inputs: Inputs, files: ExitStack) -> Stack:
     labels = date_labels(acquisitions, inputs.names)
     overview = Overview(dates, grid, selection.metres, inputs)
     stack = Stack(inputs, acquisitions, labels, selection, grid, area, dates, shifts, overview, [])
-    stack.warnings = [*_warnings(stack), *(aoi.warnings(grid) if aoi else ())]
+    stack.warnings = [*_warnings(stack), *(aoi.file.warnings(grid) if aoi else ())]
     return stack
 
 

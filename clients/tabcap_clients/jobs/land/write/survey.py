@@ -10,7 +10,7 @@ from tabcap_clients.jobs.judging import Judged
 from tabcap_clients.jobs.land.categories import Legend
 from tabcap_clients.jobs.land.grid import Grid, ground_areas
 from tabcap_clients.jobs.land.scene import PolygonRecord, Scene
-from tabcap_clients.jobs.land.shapes import geometry_of, polygons_of, with_geometry
+from tabcap_clients.jobs.land.shapes import from_outline, geometry_of, polygons_of, with_geometry
 from tabcap_clients.jobs.land.tiles import TileChange, worded
 
 DUPLICATE = 0.5  # the share of a polygon inside one that a reviewer added, from which it is that one
@@ -29,6 +29,9 @@ class LandChange:
     pictures: Sequence[str]
     window: Box | None
     """The part of the grid that the pictures show."""
+    reason: str | None
+    """Why it is set aside, if it is."""
+    district: str | None = None
 
     @property
     def tiles(self) -> list[str]:
@@ -48,6 +51,9 @@ class Survey:
     """Strongest first."""
     left_out: list[LandChange] = field(default_factory=list)
     """What is set aside, or does not pass the filters."""
+    districts: dict[str, shapely.MultiPolygon] = field(default_factory=dict)
+    text: str = ""
+    """The written summary."""
 
     @property
     def clouds(self) -> list[LandChange]:
@@ -65,7 +71,23 @@ def survey_of(
     kept = _without_overlaps(kept, scene.grid)
     kept.sort(key=lambda one: (-one.change.score, one.change.box[1], one.change.box[0], one.interval))
     legend = Legend([*categories, *sorted({one.change.category or "" for one in kept})])
-    return Survey(scene, legend, [], kept, left_out)
+    districts = {name: from_outline(outline) for name, outline in scene.districts.items()}
+    return Survey(scene, legend, [], _with_districts(kept, districts), left_out, districts)
+
+
+def _with_districts(changes: list[LandChange], districts: dict[str, shapely.MultiPolygon]) -> list[LandChange]:
+    """Each is in the one that holds most of it. Of two that hold it whole, it is in the smaller."""
+    places = shapely.STRtree([one.geometry for one in changes])
+    held = [0.0] * len(changes)
+    for name, district in sorted(districts.items(), key=lambda item: item[1].area):
+        inside = set(places.query(district, "contains").tolist())
+        for at in places.query(district, "intersects").tolist():
+            geometry = changes[at].geometry
+            if at not in inside:  # cutting first spares the work on a border of many corners
+                geometry &= polygons_of([shapely.clip_by_rect(district, *geometry.bounds)])
+            if geometry.area > held[at] + 1e-6:
+                held[at], changes[at] = geometry.area, replace(changes[at], district=name)
+    return changes
 
 
 def _land_change(judged: Judged, scene: Scene) -> LandChange | None:
@@ -79,7 +101,16 @@ def _land_change(judged: Judged, scene: Scene) -> LandChange | None:
     )
     geometry = geometry_of(finding.change)
     one = LandChange(
-        finding.id, change, geometry, interval, record.area_m2, record, judged.review, finding.pictures, finding.window
+        finding.id,
+        change,
+        geometry,
+        interval,
+        record.area_m2,
+        record,
+        judged.review,
+        finding.pictures,
+        finding.window,
+        judged.reason,
     )
     if finding.added:
         inside = polygons_of([geometry & shapely.box(*scene.grid.box)])

@@ -33,6 +33,7 @@ FIELDS: dict[str, type] = {
     "area": float,
     "box": object,
     "review": object,
+    "district": object,
 }
 
 
@@ -52,13 +53,14 @@ def write_geopackage(survey: Survey, path: Path) -> None:
     """Every field is a number or a short text, so that it survives as a shapefile."""
     grid = survey.scene.grid
     rows = [_properties(one, survey) | {"box": ",".join(map(str, one.change.box))} for one in survey.changes]
+    fields = FIELDS | dict.fromkeys(_indices(survey), float)
     content = io.BytesIO()  # GDAL does not say when it is a full disk that stops it
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of plain images, which have no CRS
         pyogrio.raw.write(
             content,
             shapely.to_wkb(_placed(survey.changes, grid)),
-            [np.array([row[name] for row in rows], kind) for name, kind in FIELDS.items()],
-            list(FIELDS),
+            [np.array([row[name] for row in rows], kind) for name, kind in fields.items()],
+            list(fields),
             layer="changes",
             driver="GPKG",
             geometry_type="MultiPolygon",
@@ -73,8 +75,14 @@ def write_geopackage(survey: Survey, path: Path) -> None:
 
 def _properties(one: LandChange, survey: Survey) -> dict[str, Any]:
     interval = survey.scene.intervals[one.interval]
-    own = {"area_m2": one.area_m2, "from_date": interval.from_date, "to_date": interval.to_date, "review": one.review}
-    return {name: own[name] if name in own else getattr(one.change, name) for name in FIELDS}
+    own = {"from_date": interval.from_date, "to_date": interval.to_date}
+    own |= {name: getattr(one, name) for name in ("area_m2", "review", "district")}
+    properties = {name: own[name] if name in own else getattr(one.change, name) for name in FIELDS}
+    return properties | {name: one.indices.get(name) for name in _indices(survey)}
+
+
+def _indices(survey: Survey) -> list[str]:
+    return [f"{name}_{date}" for name in survey.scene.indices for date in ("before", "after")]
 
 
 def _placed(changes: Sequence[LandChange], grid: Grid) -> np.ndarray:
