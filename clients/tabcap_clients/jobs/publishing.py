@@ -113,7 +113,8 @@ class Publisher(ABC, Generic[R]):
         page.set_aside = write_lines(self.folder / SET_ASIDE, map(_set_aside_line, set_aside))
         counts = self.write_rows()
         self.run.write(self.folder / RUN_FILE)
-        self._shown = write_page(page, counts, warnings, self.run.model, self.documented()[:-1], self.pictures)
+        files = [name for name in self.documented() if name != "report.html" and (self.folder / name).exists()]
+        self._shown = write_page(page, counts, warnings, self.run.model, files, self.pictures)
         return Summary(counts, headline=page.headline, unit=page.unit, warnings=warnings)
 
     def drop_unused_pictures(self) -> None:
