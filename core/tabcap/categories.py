@@ -17,6 +17,9 @@ CLOUD = "cloud"
 COVERS = (CLOUD, "building", "vehicle", "road", "water", "vegetation", "bare ground", "field")
 """Each leads those after it: a house on a meadow is a building that appeared, not a field that disappeared."""
 
+COLOURS = ("black", "white", "grey", "red", "orange", "yellow", "green", "blue", "purple", "pink", "brown")
+"""The order is that of the embeddings in a checkpoint."""
+
 
 def lead(before: str, after: str) -> tuple[str, Transition]:
     """The cover that a change of land is named after, and its event. A user's class leads; an unknown one trails."""

@@ -1,41 +1,80 @@
 """A change in words, from its fields. Nothing goes the other way: no code reads a caption to learn a fact."""
 
-import unicodedata
+import re
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING
 
+from tabcap.categories import COLOURS
 from tabcap.results import UNNAMED, Change
 
-_UNCOUNTED = {
-    "water",
-    "floodwater",
-    "vegetation",
-    "bare ground",
-    "farmland",
-    "grass",
-    "sand",
-    "snow",
-    "rubble",
-    "luggage",
-}
-_IRREGULAR = {"person": "people", "man": "men", "woman": "women", "child": "children", "mouse": "mice"}
-_IRREGULAR |= {"goose": "geese", "wolf": "wolves", "knife": "knives", "deer": "deer", "sheep": "sheep", "elk": "elk"}
-_CONSONANT_SOUNDS = ("uni", "use", "uti", "eu", "one")
+if TYPE_CHECKING:
+    import inflect
+
+_UNCOUNTED = {"water", "floodwater", "vegetation", "bare ground", "farmland", "grass", "sand", "snow", "rubble"}
+_UNCOUNTED |= {"luggage", "baggage", "debris", "equipment", "furniture", "gravel", "litter", "mud", "rubbish", "smoke"}
+_ARTICLE = re.compile(r"^(an?|the) ", re.IGNORECASE)
+_NUMBERS = ("two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve")
+
+# Importing inflect takes over a second, so it is not asked about words that can only go one way, nor the usual plurals.
+_PLAIN_VOWEL = re.compile(r"[ai]|o[^nu]|[àâäéèêîïöô]", re.IGNORECASE)
+_PLAIN_CONSONANT = re.compile(r"[bcdfgjklmnpqrstvwz][hlr]?[aeiou]|s[ckmnpqtw][aeiour]|h[aiu]|ye")
+_PLURALS = {noun: f"{noun}s" for noun in ("animal", "building", "car", "field", "item", "object", "road", "vehicle")}
+_PLURALS["person"] = "people"
 
 
-def one(noun: str) -> str:
-    """With its article: a bus, an animal, water."""
-    if noun in _UNCOUNTED or noun.lower().startswith(("a ", "an ", "the ")):
+def one(noun: str, colour: str | None = None, category: str | None = None) -> str:
+    """With its article: a bus, an hourglass, water, a red car, a person in blue."""
+    if colour is None and _ARTICLE.match(noun):
         return noun
-    letters = unicodedata.normalize("NFD", noun.lower())
-    vowel = letters.startswith(tuple("aeiou")) and not letters.startswith(_CONSONANT_SOUNDS)
-    return f"{'an' if vowel else 'a'} {noun}"
+    bare = _ARTICLE.sub("", noun)
+    phrase = _coloured(bare, colour, category)
+    return phrase if bare.lower() in _UNCOUNTED else f"{_article(phrase)} {phrase}"
 
 
-def several(noun: str) -> str:
-    """The plural: buses, people, patches of water."""
-    if noun in _UNCOUNTED:
-        return f"patches of {noun}"
-    first, space, last = ("object" if noun == UNNAMED else noun).rpartition(" ")
-    return first + space + _IRREGULAR.get(last, trained_plural(last))
+def the(noun: str, colour: str | None = None, category: str | None = None) -> str:
+    return f"the {_coloured(_ARTICLE.sub('', noun), colour, category)}"
+
+
+def several(noun: str, colour: str | None = None, category: str | None = None) -> str:
+    """The plural: buses, shelves, people in blue, patches of water."""
+    bare = _ARTICLE.sub("", noun)
+    if bare.lower() in _UNCOUNTED:
+        return f"patches of {_coloured(bare, colour, category)}"
+    return _coloured(_PLURALS.get(bare) or _plural(bare), colour, category)
+
+
+def counted(count: int, noun: str, colour: str | None = None, category: str | None = None) -> str:
+    """A bus, three buses, and past a dozen a round number: about 25 buses."""
+    if count == 1:
+        return one(noun, colour, category)
+    number = _NUMBERS[count - 2] if count <= len(_NUMBERS) + 1 else f"about {5 * round(count / 5)}"
+    return f"{number} {several(noun, colour, category)}"
+
+
+def _coloured(noun: str, colour: str | None, category: str | None) -> str:
+    """A person's colour is that of their clothes. A caller's noun may hold a colour already."""
+    if colour is None or set(noun.lower().split()) & set(COLOURS):
+        return noun
+    return f"{noun} in {colour}" if category == "person" else f"{colour} {noun}"
+
+
+@lru_cache(maxsize=4096)
+def _article(phrase: str) -> str:
+    if _PLAIN_VOWEL.match(phrase):
+        return "an"
+    return "a" if _PLAIN_CONSONANT.match(phrase) else _english().a(phrase).partition(" ")[0]
+
+
+@lru_cache(maxsize=4096)
+def _plural(noun: str) -> str:
+    return f"{noun}s" if noun[-2:].isupper() else _english().plural_noun(noun)  # inflect would give "UAVS"
+
+
+@cache
+def _english() -> "inflect.engine":
+    import inflect
+
+    return inflect.engine()
 
 
 def trained_plural(noun: str) -> str:
@@ -56,4 +95,4 @@ def label(change: Change) -> str:
         if change.object != UNNAMED:  # on land it is the leading cover's finer noun, or the caller's own
             before, after = (change.object, after) if change.event == "disappeared" else (before, change.object)
         return f"{one(before)} has become {one(after)}"
-    return f"{one(change.object)} has {change.event}"
+    return f"{one(change.object, change.colour, change.category)} has {change.event}"

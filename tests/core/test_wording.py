@@ -1,7 +1,7 @@
 import pytest
 
 from tabcap import Change
-from tabcap.wording import label
+from tabcap.wording import counted, label
 
 
 @pytest.mark.parametrize(
@@ -19,3 +19,32 @@ from tabcap.wording import label
 def test_a_label_has_the_finest_noun_and_no_place(event, noun, before, after, expected):
     fields = {"event": event, "object": noun, "before_object": before, "after_object": after}
     assert label(Change(caption="its own caption", box=(0, 0, 8, 8), score=1, **fields)) == expected
+
+
+@pytest.mark.parametrize(
+    ("noun", "single", "plural"),
+    [
+        ("shelf", "a shelf", "shelves"),
+        ("hourglass", "an hourglass", "hourglasses"),
+        ("unicycle", "a unicycle", "unicycles"),
+        ("umbrella", "an umbrella", "umbrellas"),
+        ("LPG tank", "an LPG tank", "LPG tanks"),
+        ("ATV", "an ATV", "ATVs"),
+        ("pair of boots", "a pair of boots", "pairs of boots"),
+        ("sheep", "a sheep", "sheep"),
+        ("an object", "an object", "objects"),
+        ("water", "water", "patches of water"),
+    ],
+)
+def test_a_noun_gets_its_article_and_its_plural(noun, single, plural):
+    assert (counted(1, noun), counted(3, noun)) == (single, f"three {plural}")
+
+
+def test_a_count_is_exact_up_to_a_dozen_and_round_beyond():
+    assert [counted(count, "car") for count in (12, 13, 41)] == ["twelve cars", "about 15 cars", "about 40 cars"]
+
+
+def test_a_colour_comes_before_a_thing_and_is_worn_by_a_person():
+    assert counted(1, "an object", "orange") == "an orange object"
+    assert counted(2, "worker", "blue", "person") == "two workers in blue"
+    assert counted(1, "red van", "red") == "a red van"

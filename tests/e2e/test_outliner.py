@@ -1,15 +1,18 @@
 """A tiny outliner, trained on coloured blocks, then exported and asked as a caller would."""
 
+import re
+
 import numpy as np
 import pytest
 from PIL import Image
 from shapely import MultiPolygon, box
 from shapely.geometry import shape
 
+import labels
 import tiny_outliner
 from difference import ground
 from served import serving
-from tabcap import Edit
+from tabcap import Edit, SetupError
 from tabcap_clients import Client
 from tabcap_export import export
 from tabcap_serving import Pipeline
@@ -56,9 +59,9 @@ def write_set(folder, nouns, count):
     return folder
 
 
-def run(folder, nouns, steps, **origin):
+def run(folder, nouns, steps, extend=None, **origin):
     settings = {
-        "objective": {"kind": "grounded", "closeups": 30},
+        "objective": {"kind": "grounded", "closeups": 30, "extend": extend or {}},
         "optimizer": {"rate": 8e-3},
         "batch": 8,
         "steps": steps,
@@ -156,9 +159,45 @@ def test_triton_gives_the_same_answers(repository, pipeline, pair):
             assert client.caption(*large, **options) == pipeline.caption(*large, **options)
 
 
-def test_fine_tuning_adds_a_category_of_the_users_own(checkpoint, pair, tmp_path):
-    tuned = run(tmp_path, ["forklift", "person"], 100, start_from=str(checkpoint))
-    assert [kind.name for kind in load_checkpoint(tuned).spec.architecture.categories][-2:] == ["field", "forklift"]
-    export(tuned, tmp_path / "repository", verify_pairs=[pair])
-    result = Pipeline(tmp_path / "repository").caption(pair[0], with_things(pair[0], forklift=RIGHT))
+@pytest.fixture(scope="module")
+def extended(checkpoint, pair, tmp_path_factory):
+    """Given footprints, and fine-tuned on forklifts. Every item is nothing to it."""
+    folder, sizes = tmp_path_factory.mktemp("extended"), load_checkpoint(checkpoint).spec.architecture
+    kinds = [kind.model_dump() | {"nothing_margin": -99 if kind.name == "item" else None} for kind in sizes.categories]
+    extend = {"footprints": ["building"], "nothing": ["shade"], "categories": kinds}
+    tuned = run(folder, ["forklift", "person", "item"], 150, extend, start_from=str(checkpoint))
+    export(tuned, folder / "repository", verify_pairs=[pair])
+    return Pipeline(folder / "repository")
+
+
+def test_fine_tuning_adds_a_category_of_the_users_own(extended, pair):
+    assert extended.info().categories[-3:] == ("field", "forklift", "other")
+    result = extended.caption(pair[0], with_things(pair[0], forklift=RIGHT))
     assert (result.caption, result.changes[0].category) == ("a forklift has appeared on the right", "forklift")
+
+
+def test_what_is_nothing_leaves_every_part_of_the_result_unless_the_caller_painted_it(extended, pair):
+    empty, shaded = pair[0], with_things(pair[0], item=RIGHT)
+    result = extended.caption(empty, shaded)
+    assert np.sum(result.attention.after) > 0.5, "the attention did find it"
+    assert (result.changed, result.caption, result.changes) == (False, "there is no change", []) and result.score < 0.5
+    assert [change.category for change in extended.caption(*pair).changes] == ["person"]
+    insisted = extended.caption(empty, shaded, edit=Edit(after=painted(RIGHT)))
+    assert insisted.changed and [change.category for change in insisted.changes] == ["item"]
+
+
+def test_an_extension_that_would_move_what_was_learnt_is_refused(checkpoint, tmp_path):
+    with pytest.raises(SetupError, match="add new ones last"):
+        run(tmp_path, ["person"], 1, {"categories": [{"name": "item", "view": "cameras"}]}, start_from=str(checkpoint))
+
+
+def test_footprints_are_learnt_from_single_tiles_and_nothing_else_moves(checkpoint, tmp_path):
+    folder = {"path": labels.masked_folder(tmp_path / "in"), "classes": {"*": "building"}}
+    sources = [{"kind": "footprints", "domain": "building", "folders": ["mine"], "scenes": 40}]
+    recipe = {"folders": {"mine": folder}, "sources": sources, "size": SIDE}
+    paths = {"out": tmp_path / "run", "data": [tmp_path / "set"], "cache": tmp_path / "cache"}
+    settings = {"objective": {"kind": "footprints"}, "optimizer": {"rate": 4e-3}, "batch": 4, "steps": 80}
+    config, lines = TrainConfig.model_validate(settings | paths | {"recipe": recipe, "start_from": str(checkpoint)}), []
+    earlier, later = (load_checkpoint(one).model.stored_weights() for one in (checkpoint, train(config, lines.append)))
+    assert float(re.findall(r"building_f1 ([\d.]+)", "\n".join(lines))[-1]) > 0.7
+    assert all(later[name].equal(weight) for name, weight in earlier.items())

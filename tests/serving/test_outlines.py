@@ -68,6 +68,6 @@ def test_past_the_limit_the_weakest_joins_its_nearest_and_nothing_is_lost():
 
 def test_every_region_of_a_crowd_is_named_from_a_bounded_number_of_closeups():
     cells = np.array([arrival(block(x, y, x + 2, y + 2), 1).cells for x in range(0, 32, 6) for y in range(0, 32, 6)])
-    shown = plan_closeups(cells, (640, 480), CloseupRules(most=3))
+    shown = plan_closeups(dict(enumerate(cells)), (640, 480), CloseupRules(most=3))
     assert sorted(region for regions in shown.values() for region in regions) == list(range(len(cells)))
     assert len(shown) == 3 + 1

@@ -72,3 +72,24 @@ def test_a_name_that_fits_loosely_is_said_only_for_a_thing_of_its_category(asked
 def test_land_is_named_after_the_leading_cover_and_tells_both(before, after, event, category):
     found = names(before, after, view="land")
     assert (*found[:2], *found[3:]) == (event, category, before, after)
+
+
+def test_only_a_category_that_may_be_nothing_is_dropped_for_looking_like_a_shadow():
+    person = Category(name="person", view="cameras", looks=("a person sitting",))
+    sizes = OutlinerSpec(
+        categories=(person, Category(name="item", view="cameras", nothing_margin=1)), nothing=("shade",)
+    )
+    vocabulary = Vocabulary(sizes, np.eye(4))
+    _, item, sitting, shade = 8 * np.eye(4)
+    assert vocabulary.nothing("item", shade) > 0.99 and vocabulary.nothing("person", shade) == 0
+    assert vocabulary.nothing("item", shade + item) < 0.5 and vocabulary.nothing("item", shade + sitting) < 0.5
+
+
+def test_a_name_that_both_views_have_is_the_lands_own_on_land():
+    land = Category(name="vehicle", view="land", nouns=("lorry",))
+    sizes = OutlinerSpec(categories=(*SIZES.categories, land), footprints=("vehicle",))
+    vocabulary = Vocabulary(sizes, axes := np.eye(len(sizes.nouns)))
+    logits = vocabulary.footprint_logits(np.array([[0.0], [1.0]]))
+    assert logits[1].argmax() == 7
+    found = vocabulary.name(logits + 9 * np.eye(8)[[6, 7]], 20 * axes[[-1, -1]], np.ones(2, bool), "land", None)
+    assert (found.event, found.category, found.object) == ("appeared", "vehicle", "lorry")

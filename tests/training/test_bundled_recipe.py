@@ -11,7 +11,7 @@ from tabcap_training.config import read_config
 from tabcap_training.data.recipe import Recipe, make_set
 
 RECIPE = read_config("bundled").recipe
-RUNS = ["bundled", "bundled-towns"]
+RUNS = ["bundled", "bundled-towns", "bundled-footprints", "bundled-hard"]
 
 
 def make(kind, folders, out, scenes):
@@ -24,7 +24,7 @@ def test_the_recipe_reads_only_training_data_and_holds_back_whole_cameras_and_so
     recipe = read_config(run).recipe
     assert recipe.root.name == "train" and not any(".." in folder.path.parts for folder in recipe.folders.values())
     held_back = {folder.path.parts[0] for folder in recipe.folders.values() if folder.split == "held-back"}
-    assert held_back == {"cameras", "hard-cameras", "aerial-pairs"}
+    assert held_back == {"cameras", "hard-cameras", "aerial-pairs", "overhead"}
 
 
 def test_land_names_a_change_by_both_of_its_covers(tmp_path):
@@ -68,3 +68,16 @@ def test_made_land_changes_from_one_known_cover_to_another(kind, expected, tmp_p
         assert change.before_object != change.after_object
         assert {change.before_object, change.after_object} <= {*COVERS, ""}
         assert (change.object, change.event) == lead(change.before_object, change.after_object)
+
+
+@pytest.mark.parametrize("kind", ["car-parks", "yards"])
+def test_each_parked_vehicle_is_a_change_of_its_own_where_the_images_differ(kind, tmp_path):
+    folders = {"mine": {"path": labels.masked_folder(tmp_path / "in"), "classes": {"*": "crate"}}}
+    pairs, contrasts = [pair for pair in make(kind, folders, tmp_path / "out", 3) if pair.changed], []
+    for pair in pairs:
+        where = np.any([(change.after or change.before).pixels(pair.size) for change in pair.changes], axis=0)
+        difference = read_image(pair.before).astype(float) - read_image(pair.after)
+        apart = np.abs(difference - np.median(difference, axis=(0, 1))).sum(axis=2)
+        contrasts.append(apart[where].mean() / apart[~where].mean())
+    assert {change.object for pair in pairs for change in pair.changes} == {"vehicle"}
+    assert max(len(pair.changes) for pair in pairs) > 3 and np.median(contrasts) > 1.5

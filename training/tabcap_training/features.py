@@ -2,7 +2,6 @@
 
 import copy
 import hashlib
-import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
@@ -14,6 +13,7 @@ from rich.console import Console
 from rich.progress import track
 from torch import Tensor, nn
 
+from tabcap.files import replacing
 from tabcap.images import read_file, read_image, resize
 from tabcap_training.models.network import Network
 
@@ -103,10 +103,8 @@ class Features:
 
 def _save(values: Tensor, file: Path) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_suffix(f".{os.getpid()}.partial")
-    with draft.open("wb") as stream:
+    with replacing(file, durable=False) as draft, draft.open("wb") as stream:
         np.save(stream, values.cpu().numpy())
-    draft.replace(file)
 
 
 def has_bfloat16(device: torch.device) -> bool:

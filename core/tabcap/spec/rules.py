@@ -26,6 +26,18 @@ class SplittingRules(Strict):
     """The overlap from which a departure and an arrival are one change, whatever they look like."""
     crowded_move: float = 0.2
     """Among several changes, two look-alikes whose joint box is over this share of the image are two."""
+    footprint: float = 0.0
+    """The logit above which a cell belongs to a footprint …"""
+    core: float = 0.0
+    """… and to the core that seeds one."""
+    came: float = 0.25
+    """The masks' mean chance from which a footprint is a change, if the other date has none there …"""
+    rebuilt: float = 0.9
+    """… and if it has."""
+    explained: float = 0.25
+    """Footprints replace a built instance if they cover this share of it …"""
+    widest_gap: PositiveInt = 16
+    """… but for the parts between them that are wider than this many cells."""
 
 
 class CloseupRules(Strict):
@@ -56,3 +68,31 @@ class NamingRules(Strict):
     """The logits by which a stored noun must beat all of a caller's names."""
     no_kin: float = 1.0
     """The same, where the caller has named nothing of that noun's category."""
+    outlined: float = 0.6
+    """A change with this share of it in footprints is named without a close-up."""
+    in_footprint: float = 5.0
+    """The logits that a category gains on a date where its footprints cover the change …"""
+    outside_footprint: float = 1.0
+    """… and loses where they do not."""
+
+
+class ColourRules(Strict):
+    sure: float = 0.6
+    """The namer's chance from which a colour may be said."""
+    neutral_share: float = 0.25
+    """Of a thing's pixels must be black, white or grey for it to be called so …"""
+    hue_share: float = 0.15
+    """… and of any other colour."""
+    least_colourful: float = 12
+    """Grey levels by which a picture must stray from one tint. Below that it is infrared, and has no colours."""
+    darkest: float = 40
+    """The least median brightness of a picture, out of 255."""
+
+
+class WordingRules(Strict):
+    least_land_share: float = 0.1
+    """Of the land that changed: a caption leaves out a kind with less."""
+    together: float = 0.25
+    """Two kinds that are nearer than this share of the image are given one place."""
+    beside: float = 0.5
+    """The widest gap between a thing and what it is beside, over the root of the thing's area."""

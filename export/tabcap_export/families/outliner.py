@@ -39,7 +39,7 @@ def graphs(model: Outliner) -> dict[str, Graph]:
     bottleneck = bottleneck_graph(model, tokens)
     vectors = bottleneck.run(bottleneck.example)["vectors"]
     decoder = decoder_graphs(model, vectors)
-    findings = torch.tensor([Findings().ids()] * EXAMPLE_ROWS)
+    findings = torch.tensor([Findings().ids(model.sizes.detailed)] * EXAMPLE_ROWS)
     decoder["decoder_start"] = Graph(
         _Start(model), {"vectors": vectors, "findings": findings}, decoder["decoder_start"].outputs
     )
@@ -76,5 +76,5 @@ def _namer_graphs(model: Outliner, vectors: Tensor) -> dict[str, Graph]:
 
 
 def files(model: Outliner) -> dict[str, bytes]:
-    np.save(nouns := io.BytesIO(), model.naming.nouns.numpy())
+    np.save(nouns := io.BytesIO(), torch.cat([model.naming.nouns, model.naming.phrases]).numpy())
     return {NOUNS: nouns.getvalue(), TEXT_TOKENIZER: model.namer.tokenizer().to_str().encode()}

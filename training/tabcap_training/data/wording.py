@@ -5,7 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tabcap.findings import ONE, OTHER_COVER, SEVERAL, Findings
+import numpy as np
+
+from tabcap.findings import EVENTS, LINKS, ONE, OTHER_COVER, SECOND, SEVERAL, Findings, Second
+from tabcap.results import Transition
 from tabcap.wording import trained_plural
 
 NO_CHANGE = "there is no change"
@@ -14,7 +17,6 @@ PLACES = (
     ("on the left", "in the centre", "on the right"),
     ("in the bottom left", "at the bottom", "in the bottom right"),
 )
-REVERSED = {"appeared": "disappeared", "disappeared": "appeared"}
 
 # Table 12 of the TAB paper.
 PAPER_TEMPLATES = {
@@ -77,12 +79,40 @@ def slotted(findings: Findings) -> str:
     """An outliner's sentence, with slots where the nouns go."""
     if findings.event is None:
         return NO_CHANGE
-    verb: str = findings.event
+    second = findings.second
+    subject = SEVERAL if findings.several else ONE
+    if second.link == "together":
+        subject = f"{subject} and {SECOND}"
+    sentence = f"{subject} {'have' if findings.several or second.link == 'together' else 'has'} {findings.event}"
+    if second.link == "beside":
+        return f"{sentence} beside {SECOND}"
     if findings.other_cover:
-        link = {"appeared": "in place of", "disappeared": "to leave", "changed": "from", "moved": "from"}[verb]
-        verb = f"{verb} {link} {OTHER_COVER}"
-    row, column = divmod(findings.ninth, 3)
-    return f"{f'{SEVERAL} have' if findings.several else f'{ONE} has'} {verb} {PLACES[row][column]}"
+        link = {"appeared": "in place of", "disappeared": "to leave", "changed": "from", "moved": "from"}
+        sentence += f" {link[findings.event]} {OTHER_COVER}"
+    sentence += f" {_place_of(findings.ninth)}"
+    if second.link != "apart":
+        return sentence
+    verb = "" if second.event == findings.event else f" {'have' if second.several else 'has'} {second.event}"
+    return f"{sentence}, and {SECOND}{verb} {_place_of(second.ninth)}"
+
+
+def random_findings(rng: np.random.Generator, detailed: bool) -> Findings:
+    """Any that serving may give for a change."""
+
+    def clause() -> tuple[Transition | None, bool, int]:
+        return EVENTS[rng.integers(1, len(EVENTS))], bool(rng.integers(2)), int(rng.integers(9))
+
+    link = LINKS[rng.choice(len(LINKS), p=[0.25, 0.15, 0.55, 0.05])] if detailed else None
+    event, several, ninth = clause()
+    if link == "beside":
+        return Findings(event, second=Second(link))
+    second = Second(link, *clause()) if link == "apart" else Second(link)
+    return Findings(event, several, bool(rng.integers(2)), ninth, second)
+
+
+def _place_of(ninth: int) -> str:
+    row, column = divmod(ninth, 3)
+    return PLACES[row][column]
 
 
 def paper_captions(facts: Sequence[Fact]) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tabcap.findings import FINDING_IDS
+from tabcap.findings import choices
 from tabcap.spec import ModelSpec, OutlinerSpec
 from tabcap_training.models.bottleneck import Bottleneck
 from tabcap_training.models.language import LanguageModel
@@ -25,6 +25,7 @@ class Naming(nn.Module):
     """
 
     nouns: Tensor
+    phrases: Tensor
     members: Tensor
     probe: Tensor
     trust: Tensor
@@ -36,7 +37,8 @@ class Naming(nn.Module):
         self.register_buffer("nouns", torch.zeros(len(spec.nouns), width))
         self.register_buffer("probe", torch.zeros(count, width + 1))
         self.register_buffer("trust", torch.tensor([1.0, 0, 0]).repeat(count, 1))
-        members = F.one_hot(torch.tensor([index for _, index in spec.nouns])).float()
+        self.register_buffer("phrases", torch.zeros(len(spec.phrases), width), persistent=bool(spec.phrases))
+        members = F.one_hot(torch.tensor([index for _, index in spec.nouns + spec.looks])).float()
         self.register_buffer("members", members / members.sum(0), persistent=False)
 
     def contrasted(self, embeddings: Tensor) -> Tensor:
@@ -46,7 +48,7 @@ class Naming(nn.Module):
     def readings(self, vectors: Tensor, embeddings: Tensor) -> Tensor:
         """Logits [changes, 2, categories, 3]."""
         contrasted = self.contrasted(embeddings)
-        nouns = contrasted @ self.nouns.T
+        nouns = contrasted @ torch.cat([self.nouns, self.phrases])[: len(self.members)].T
         worded = ((nouns - nouns.amax(-1, keepdim=True)).exp() @ self.members + 1e-12).log()
         probed = F.linear(contrasted, self.probe[:, 1:], self.probe[:, 0])
         read = (self.reader(vectors).softmax(-1) + DOUBT).log()
@@ -58,11 +60,11 @@ class Naming(nn.Module):
 
 
 class Prompt(nn.Module):
-    """What the decoder reads: the bottleneck's vectors [batch, 2, width], marked with `Findings.ids` [batch, 4]."""
+    """What the decoder reads: the bottleneck's vectors [batch, 2, width], marked with `Findings.ids`."""
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, spec: OutlinerSpec) -> None:
         super().__init__()
-        self.findings = nn.Embedding(FINDING_IDS, width)
+        self.findings = nn.Embedding(sum(choices(spec.detailed)), spec.language.width)
 
     def forward(self, vectors: Tensor, findings: Tensor) -> Tensor:
         return vectors + self.findings(findings).sum(1, keepdim=True)
@@ -87,4 +89,4 @@ class Outliner(TabNetwork):
         self.sizes = sizes
         self.namer = Siglip(sizes.namer, sizes.closeup)
         self.naming = Naming(sizes, self.namer)
-        self.prompt = Prompt(sizes.language.width)
+        self.prompt = Prompt(sizes)

@@ -97,7 +97,9 @@ def word_model(
     fields = widen(spec).model_dump()
     sizes = fields["architecture"]
     sizes["language"]["vocabulary"] = tokenizer.get_vocab_size()
-    fields["decoding"] = word_decoding(min(spec.decoding.max_tokens, sizes["language"]["positions"])).model_dump()
+    fields["decoding"] = word_decoding(
+        min(fields["decoding"]["max_tokens"], sizes["language"]["positions"])
+    ).model_dump()
     for backbone in filter(None, map(sizes.get, ("backbone", "namer"))):
         backbone["sha256"] = backbone["sha256"] or file_hash(hub.fetch(backbone["source"]))
     model = build_model(ModelSpec.model_validate(fields))

@@ -17,7 +17,6 @@ UNFAMILIAR = 0.015  # the share of unchanged validation pairs that may carry the
 @dataclass(frozen=True)
 class Observed:
     log_odds: np.ndarray  # of the larger patch mass
-    captions: list[str]
     similarity: np.ndarray
 
 
@@ -25,17 +24,14 @@ class Observed:
 def observe(objective: Objective, pairs: Sequence[Pair], batch: int = 32) -> Observed:
     model = objective.model
     assert isinstance(model, TabNetwork)
-    captions: list[str] = []
     log_odds, similarity = [], []
     for first in range(0, len(pairs), batch):
         encoded = objective.encode(pairs[first : first + batch])
         normed = model.bottleneck.norm(encoded["tokens"])
         scores = model.bottleneck.scores(normed)
-        vectors = model.bottleneck.read(normed, scores.softmax(-1).unsqueeze(2)).squeeze(2)
         log_odds += (scores[..., 1:].logsumexp(-1) - scores[..., 0]).amax(1).tolist()
-        captions += map(objective.checkpoint.text, model.language.generate(vectors, model.spec.decoding))
         similarity += encoded["similarity"].flatten().tolist() if "similarity" in encoded else []
-    return Observed(np.array(log_odds), captions, np.array(similarity))
+    return Observed(np.array(log_odds), np.array(similarity))
 
 
 def calibrate(objective: Objective, pairs: Sequence[Pair]) -> None:

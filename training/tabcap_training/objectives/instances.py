@@ -1,5 +1,6 @@
 """A pair's labels as an outliner learns them: instances on the masks' grid, each with its category on either date."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,11 +8,12 @@ import cv2
 import numpy as np
 
 from tabcap.categories import Viewpoint
+from tabcap.spec import Category
 from tabcap_training.data.pairs import LabelledChange, Pair
 
 FINE = 4  # shares and borders are measured on a grid this much finer than the masks'
 UNKNOWN = -1
-_FROM_ABOVE = {"land", "aerial", "overhead", "changes", "covers", "settlements", "towns"}
+_FROM_ABOVE = {"land", "aerial", "overhead", "changes", "covers", "settlements", "towns", "yards"}
 
 
 def view_of(pair: Pair) -> Viewpoint:
@@ -34,7 +36,7 @@ class Instances:
     land: bool
 
     @classmethod
-    def of(cls, pair: Pair, side: int, categories: list[str]) -> Self:
+    def of(cls, pair: Pair, side: int, categories: Sequence[Category]) -> Self:
         """On land a change lies on both dates, even if it is labelled on one."""
         view = view_of(pair)
         painted = np.zeros((2, *pair.size[::-1]), np.uint16)
@@ -44,7 +46,8 @@ class Instances:
                     x0, y0, x1, y1 = (max(0, edge) for edge in part.box)
                     painted[date, y0:y1, x0:x1][part.pixels(pair.size)[y0:y1, x0:x1] > 0] = number
         names = [("", ""), *(names_of(change, view) for change in pair.changes)]
-        indices = [[categories.index(name) if name in categories else UNKNOWN for name in both] for both in names]
+        known = {kind.name: index for index, kind in enumerate(categories) if kind.view == view}
+        indices = [[known.get(name, UNKNOWN) for name in both] for both in names]
         numbers, levels = zip(*(_on_cells(date, side) for date in painted), strict=True)
         return cls(np.stack(numbers), np.stack(levels), np.array(indices), view == "land")
 

@@ -57,7 +57,7 @@ def fit_naming(objective: "Outlining", validation: Sequence[Pair]) -> None:
 
     usual = naming.trust.new_tensor(USUAL_TRUST).repeat(2, 1)
     naming.trust.copy_(usual[views.long()])
-    if held_back := _spread(objective, validation, objective.closeups // 3):
+    if held_back := _spread(objective, validation, objective.closeups // 2):
         vectors, embeddings, categories = _observe(objective, held_back)
         readings = naming.readings(vectors, embeddings)
 
@@ -70,12 +70,15 @@ def fit_naming(objective: "Outlining", validation: Sequence[Pair]) -> None:
 
 
 def _embed_nouns(model: Outliner) -> None:
-    tokenizer, text = model.namer.tokenizer(), in_low_precision(model.namer.text)
-    missing = [row for row, stored in enumerate(model.naming.nouns) if not stored.any()]
-    for row in track(missing, "nouns", console=Console(stderr=True)):
-        noun, category = model.sizes.nouns[row]
-        ids = [each.ids for each in tokenizer.encode_batch(phrasings(noun, model.sizes.categories[category].view))]
-        model.naming.nouns[row] = F.normalize(text(torch.tensor(ids, device=model.mean.device)).mean(0), dim=0)
+    """And the spec's other phrases. Those that the model has already are kept."""
+    tokenizer, text, sizes = model.namer.tokenizer(), in_low_precision(model.namer.text), model.sizes
+    wordings = [phrasings(noun, sizes.categories[category].view) for noun, category in sizes.nouns]
+    wordings += [[f"a photo of {phrase}"] for phrase in sizes.phrases]
+    rows = zip([*model.naming.nouns, *model.naming.phrases], wordings, strict=True)
+    missing = [(stored, own) for stored, own in rows if not stored.any()]
+    for stored, own in track(missing, "nouns", console=Console(stderr=True)):
+        ids = [each.ids for each in tokenizer.encode_batch(own)]
+        stored.copy_(F.normalize(text(torch.tensor(ids, device=model.mean.device)).mean(0), dim=0))
 
 
 def _spread(objective: "Outlining", pairs: Sequence[Pair], count: int) -> list[Pair]:

@@ -2,19 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import product
+from typing import Any
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 from torch import Tensor
 from torch.nn import functional as F
 
-from tabcap.findings import EVENTS, Findings
+from tabcap.errors import SetupError, explain
+from tabcap.findings import Findings
 from tabcap.spec import Category, ModelSpec, OutlinerSpec, Regions
 from tabcap_training.data.geometry import focus_map
 from tabcap_training.data.pairs import Pair
-from tabcap_training.data.wording import slotted
+from tabcap_training.data.wording import random_findings, slotted
 from tabcap_training.models.outliner import Outliner
+from tabcap_training.models.outlining import OutliningComparison
 from tabcap_training.objectives.attention import PARTS, appearance_loss, attention_losses
 from tabcap_training.objectives.base import Example, Objective, Start, word_model
 from tabcap_training.objectives.calibration import calibrate
@@ -23,27 +26,35 @@ from tabcap_training.objectives.naming import fit_naming
 
 READ = 3  # changes of a pair that are named through the bottleneck in one step: the largest ones
 SPECK = 0.002  # on land, a change under this share of the image need not raise the alarm by itself
-ALL_FINDINGS = [Findings(*found) for found in product(EVENTS[1:], (False, True), (False, True), range(9))]
+SENTENCES = 4  # that a detailed decoder learns from each pair, since it has far more to learn
 
 
 class Outlining(Objective):
     model: Outliner
 
-    def __init__(self, start: Start, closeups: int) -> None:
-        captions = [
-            *map(slotted, [Findings(), *ALL_FINDINGS]),
-            *(text for pair in start.pairs for text in pair.captions),
-        ]
-        super().__init__(word_model(start, captions, lambda spec: _with_categories(spec, start.pairs)), start.cache)
+    def __init__(self, start: Start, closeups: int, extension: dict[str, Any] | None = None) -> None:
+        spec = _with_categories(_extended(start.origin(), extension or {}), start.pairs)
+        assert isinstance(spec.architecture, OutlinerSpec)
+        rng = np.random.default_rng(0)
+        findings = [Findings(), *(random_findings(rng, spec.architecture.detailed) for _ in range(1000))]
+        captions = [*map(slotted, findings), *(text for pair in start.pairs for text in pair.captions)]
+        super().__init__(word_model(start, captions, lambda _: spec), start.cache)
+        if self.model.sizes.footprints:  # they learn from single tiles, in a run of their own
+            self.model.get_submodule("pair_encoder.footprints").requires_grad_(False)
         self.grid, self.side = self.model.spec.grid, self.model.spec.grid * self.model.sizes.cells
-        self.categories = [category.name for category in self.model.sizes.categories]
         self.pairs, self.closeups = start.pairs, closeups
         self._instances: dict[tuple[str, str], Instances] = {}
 
     def instances(self, pair: Pair) -> Instances:
         if (key := (pair.before, pair.after)) not in self._instances:
-            self._instances[key] = Instances.of(pair, self.side, self.categories)
+            self._instances[key] = Instances.of(pair, self.side, self.model.sizes.categories)
         return self._instances[key]
+
+    def encode(self, pairs: Sequence[Pair]) -> dict[str, Tensor]:
+        """Without the footprints, which no loss here reads."""
+        features = self.features([pair.before for pair in pairs] + [pair.after for pair in pairs])
+        assert isinstance(self.model.pair_encoder, OutliningComparison)
+        return self.model.pair_encoder.compared(*features.chunk(2))
 
     def forward(self, examples: Sequence[Example]) -> dict[str, Tensor]:
         labels = [self.instances(pair) for pair, _ in examples]
@@ -143,13 +154,15 @@ class Outlining(Objective):
 
     def _caption_loss(self, vectors: Tensor, examples: Sequence[Example]) -> Tensor:
         """Findings are drawn at random, so that the decoder learns to word every one, however rare in the data."""
-        findings, captions = [], []
-        for pair, rng in examples:
-            findings.append(ALL_FINDINGS[rng.integers(len(ALL_FINDINGS))] if rng.random() < 0.85 else Findings())
+        detailed, findings, captions = self.model.sizes.detailed, [], []
+        repeats = SENTENCES if detailed else 1
+        for pair, rng in [*examples] * repeats:
+            findings.append(random_findings(rng, detailed) if rng.random() < 1 - 0.15 / repeats else Findings())
             own = pair.captions and pair.changed and findings[-1].event
             captions.append(str(rng.choice(pair.captions)) if own else slotted(findings[-1]))
         inputs, targets = self.teacher_ids(captions)
-        prompt = self.model.prompt(vectors, self._tensor(np.array([found.ids() for found in findings])))
+        ids = self._tensor(np.array([found.ids(detailed) for found in findings]))
+        prompt = self.model.prompt(vectors.repeat(repeats, 1, 1), ids)
         return 2 * self.caption_loss(self.model.language(prompt, inputs), targets)
 
 
@@ -162,7 +175,7 @@ def _mask_losses(logits: Tensor, levels: Tensor) -> dict[str, Tensor]:
     return {
         "mask": 8 * F.binary_cross_entropy_with_logits(changed, shares),
         "dice": 4 * (dice * (areas > 0)).mean(),
-        "border": 2
+        "border": 3
         * (F.binary_cross_entropy_with_logits(border, between, reduction="none").flatten(1) * near).sum(1).mean(),
     }
 
@@ -177,15 +190,28 @@ def _category_loss(logits: Tensor, categories: Tensor, land: Tensor) -> Tensor:
     return (losses.sum((1, 2)) / (known | differs).sum((1, 2)).clamp(min=1)).mean()
 
 
+def _extended(spec: ModelSpec, fields: dict[str, Any]) -> ModelSpec:
+    """With these fields of the architecture in place of its own. They may only add to what has been learnt."""
+    if not fields:
+        return spec
+    try:
+        sizes = OutlinerSpec.model_validate(spec.architecture.model_dump() | fields)
+    except ValidationError as error:
+        raise SetupError(f"objective.extend: {explain(error)}") from error
+    earlier = spec.architecture
+    assert isinstance(earlier, OutlinerSpec)
+    if sizes.nouns[: len(earlier.nouns)] != earlier.nouns or sizes.phrases[: len(earlier.phrases)] != earlier.phrases:
+        raise SetupError("objective.extend: keep the model's categories, nouns and phrases, and add new ones last")
+    decoding = spec.decoding.model_copy(update={"max_tokens": sizes.language.positions})
+    return spec.model_copy(update={"architecture": sizes, "decoding": decoding})
+
+
 def _with_categories(spec: ModelSpec, pairs: Sequence[Pair]) -> ModelSpec:
     """A label that is not yet a category becomes one, after those that there are."""
     assert isinstance(spec.architecture, OutlinerSpec)
     known = spec.architecture.categories
-    views = {
-        name: view_of(pair) for pair in pairs for change in pair.changes for name in names_of(change, view_of(pair))
-    }
-    added = [
-        Category(name=name, view=views[name]) for name in sorted(views.keys() - {"", *(kind.name for kind in known)})
-    ]
+    views = [(change, view_of(pair)) for pair in pairs for change in pair.changes]
+    labels = {(name, view) for change, view in views for name in names_of(change, view) if name}
+    added = [Category(name=name, view=view) for name, view in sorted(labels - {(one.name, one.view) for one in known})]
     sizes = spec.architecture.model_copy(update={"categories": (*known, *added)})
     return spec.model_copy(update={"architecture": sizes, "regions": spec.regions or Regions()})

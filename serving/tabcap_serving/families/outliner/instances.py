@@ -25,6 +25,10 @@ def number_instances(changed: np.ndarray, border: np.ndarray, kinds: np.ndarray,
     return numbers
 
 
+def each_instance(numbers: np.ndarray) -> list[np.ndarray]:
+    return [numbers == number for number in range(1, int(numbers.max()) + 1)]
+
+
 def on_patches(cells: np.ndarray, grid: int) -> np.ndarray:
     """The share of each patch that the true cells cover, rows first."""
     return cv2.resize(cells.astype(np.float32), (grid, grid), interpolation=cv2.INTER_AREA).ravel()

@@ -1,7 +1,7 @@
 """Names each region by what a frozen SigLIP sees through that region's map. An unchanged pair costs nothing here."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -13,8 +13,9 @@ from tabcap.closeups import WHOLE, Window, closeup, closeup_map, window_around
 from tabcap.request import SIDES
 from tabcap.spec.rules import CloseupRules
 from tabcap.tensors import Signature, TensorRow, Tensors, each_row, row_count, tensor, texts
+from tabcap_serving.families.outliner.colours import colour_of
 from tabcap_serving.families.outliner.new_names import NewNames
-from tabcap_serving.families.outliner.regions import region_tensors
+from tabcap_serving.families.outliner.regions import footprint_tensors, region_tensors
 from tabcap_serving.families.outliner.splitting import sizes_of
 from tabcap_serving.families.outliner.vocabulary import Names, Nouns, Vocabulary
 from tabcap_serving.options import Options
@@ -53,6 +54,8 @@ class Naming(Stage):
                 "on_land": tensor("INT64", 1),
                 "region_vectors": model.graphs["bottleneck"].outputs["vectors"],
                 **region_tensors(model.spec),
+                **footprint_tensors(model.spec),
+                **({"regions_forced": tensor("INT64", 1)} if sizes_of(model.spec).nothing else {}),
                 **({"wants_embeddings": tensor("BOOL", 1)} if model.info().embeds else {}),
             },
             outputs={"region_names": tensor("BYTES", 1)},  # a JSON list of `Names`
@@ -74,48 +77,90 @@ class Naming(Stage):
     def _name_all(self, rows: list[TensorRow]) -> list[list[Names]]:
         """Their close-ups are encoded in one call, so that each core can take its own."""
         cells = [row["region_cells"] == _numbers(row)[:, None, None, None] for row in rows]
-        plans = [
-            plan_closeups(own, tuple(row["sizes"][1]), self._sizes.closeups)
-            for row, own in zip(rows, cells, strict=True)
-        ]
+        plans = [self._plan(row, own) for row, own in zip(rows, cells, strict=True)]
         pictures = [
             closeup(row[f"{SIDES[date]}_detail"], window, self._sizes.closeup)
             for row, shown in zip(rows, plans, strict=True)
             for date, window in shown
         ]
+        tokens = iter(self._encode(pictures))
+        return [
+            self._name(row, own, self._pool(own, shown, tokens)) if len(own) else []
+            for row, own, shown in zip(rows, cells, plans, strict=True)
+        ]
+
+    def _plan(self, row: TensorRow, cells: np.ndarray) -> dict[tuple[int, Window], list[int]]:
+        """What footprints have named gets a close-up only for a caller's classes or embeddings, and after the rest."""
+        outlined = self._outlined(row)
+        regions = np.flatnonzero(~outlined).tolist()
+        if row.get("wants_embeddings", False) or json.loads(row["class_names"][0]):
+            regions += np.flatnonzero(outlined).tolist()
+        return plan_closeups({at: cells[at] for at in regions}, tuple(row["sizes"][1]), self._sizes.closeups)
+
+    def _outlined(self, row: TensorRow) -> np.ndarray:
+        count = len(_numbers(row))
+        if "region_footprints" not in row:
+            return np.zeros(count, bool)
+        return row["region_footprints"][:count].max(axis=(1, 2)) >= self._sizes.naming.outlined
+
+    def _encode(self, pictures: list[np.ndarray]) -> Iterable[np.ndarray]:
         if not pictures:
-            return [[] for _ in rows]
-        tokens = self.caches["closeup"].fetch(
+            return []
+        return self.caches["closeup"].fetch(
             [content_key(picture) for picture in pictures],
             lambda new: self.sessions["closeup_encoder"].run({"pixels": np.stack([pictures[index] for index in new])}),
         )["tokens"]
-        shares = np.split(tokens, np.cumsum([len(shown) for shown in plans[:-1]], dtype=int))
-        return [
-            self._name(row, own, self._pool(own, shown, share)) if shown else []
-            for row, own, shown, share in zip(rows, cells, plans, shares, strict=True)
-        ]
 
     def _name(self, row: TensorRow, cells: np.ndarray, embeddings: np.ndarray) -> list[Names]:
         view: Viewpoint = "land" if row["on_land"][0] else "cameras"
-        vectors = row["region_vectors"].reshape(len(row["region_scores"]), 2, -1)[: len(cells)]
-        read = self.sessions["naming"].run({"vectors": vectors, "embeddings": embeddings})
         asked = self._asked(json.loads(row["class_names"][0]), view)
-        names = [
-            self._vocabulary.name(logits, seen, dates, view, asked)
-            for logits, seen, dates in zip(read["categories"], read["seen"], cells.any(axis=(2, 3)), strict=True)
-        ]
-        if not row.get("wants_embeddings", False):
-            return names
-        return [one.model_copy(update={"embedding": _sketch(own)}) for one, own in zip(names, embeddings, strict=True)]
+        logits, seen = self._read(row, embeddings, view, asked is not None)
+        names = []
+        for index, own in enumerate(cells):
+            named = self._vocabulary.name(logits[index], seen[index], own.any(axis=(1, 2)), view, asked)
+            more = self._appearance(row, index, named, own, seen[index]) if view == "cameras" else {}
+            if row.get("wants_embeddings", False):
+                more["embedding"] = _sketch(embeddings[index])
+            names.append(named.model_copy(update=more))
+        return names
 
-    def _pool(self, cells: np.ndarray, shown: dict[tuple[int, Window], list[int]], tokens: np.ndarray) -> np.ndarray:
+    def _read(self, row: TensorRow, embeddings: np.ndarray, view: Viewpoint, asked: bool) -> tuple[np.ndarray, ...]:
+        """Each region's logits of the categories, and its contrasted embeddings.
+
+        A close-up that was taken only on request must not sway the category.
+        """
+        vectors = row["region_vectors"].reshape(len(row["region_scores"]), 2, -1)[: len(embeddings)]
+        needed = embeddings * ~self._outlined(row)[:, None, None]
+        read = self.sessions["naming"].run({"vectors": vectors, "embeddings": needed})
+        logits, seen = read["categories"], read["seen"]
+        if view == "land" and "region_footprints" in row:
+            logits = logits + self._vocabulary.footprint_logits(row["region_footprints"][: len(logits)])
+            if asked:
+                seen = self.sessions["naming"].run({"vectors": vectors, "embeddings": embeddings})["seen"]
+        return logits, seen
+
+    def _appearance(
+        self, row: TensorRow, index: int, names: Names, cells: np.ndarray, seen: np.ndarray
+    ) -> dict[str, object]:
+        """A thing's colour, and the chance that it is nothing. What the caller painted is never that."""
+        date, fields = int(cells[1].any()), dict[str, object]()
+        if (chances := self._vocabulary.colours(names.category, seen[date])) is not None:
+            fields["colour"] = colour_of(chances, row[f"{SIDES[date]}_detail"], cells[date], self._sizes.colours)
+        if self._sizes.nothing and index >= row["regions_forced"][0]:
+            shown = np.flatnonzero(cells.any(axis=(1, 2)))
+            fields["nothing"] = min(self._vocabulary.nothing(names.category, seen[date]) for date in shown)
+        return fields
+
+    def _pool(
+        self, cells: np.ndarray, shown: dict[tuple[int, Window], list[int]], tokens: Iterator[np.ndarray]
+    ) -> np.ndarray:
         """The embeddings [regions, 2, width] of regions [regions, 2, side, side]; zero on a date that lacks one."""
-        embeddings, grid = np.zeros((len(cells), 2, tokens.shape[-1]), np.float32), round(tokens.shape[1] ** 0.5)
-        for ((date, window), regions), own in zip(shown.items(), tokens, strict=True):
-            maps = np.stack([closeup_map(cells[region, date], window, grid) for region in regions])
-            embeddings[regions, date] = self.sessions["closeup_pooling"].run({"tokens": own[None], "maps": maps[None]})[
-                "embeddings"
-            ][0]
+        embeddings = np.zeros((len(cells), 2, self._vocabulary.stored.embeddings.shape[1]), np.float32)
+        for (date, window), regions in shown.items():
+            own = next(tokens)
+            maps = np.stack([closeup_map(cells[region, date], window, round(len(own) ** 0.5)) for region in regions])
+            pooled = self.sessions["closeup_pooling"].run({"tokens": own[None], "maps": maps[None]})
+            embeddings[regions, date] = pooled["embeddings"][0]
         return embeddings
 
     def _asked(self, classes: list[str], view: Viewpoint) -> Nouns | None:
@@ -156,10 +201,12 @@ def _numbers(row: TensorRow) -> np.ndarray:
     return np.arange(1, np.count_nonzero(row["region_scores"]) + 1)
 
 
-def plan_closeups(cells: np.ndarray, size: tuple[int, int], rules: CloseupRules) -> dict[tuple[int, Window], list[int]]:
+def plan_closeups(
+    cells: dict[int, np.ndarray], size: tuple[int, int], rules: CloseupRules
+) -> dict[tuple[int, Window], list[int]]:
     """For each date and window that the namer is shown, the regions read from it. The first are served first."""
     shown: dict[tuple[int, Window], list[int]] = {}
-    for region, dates in enumerate(cells):
+    for region, dates in cells.items():
         room = len(shown) < rules.most  # both dates of a region are seen alike
         for date in np.flatnonzero(dates.any(axis=(1, 2))).tolist():
             own = window_around(dates[date], size, rules)

@@ -4,14 +4,23 @@ import json
 
 import numpy as np
 
-from tabcap.categories import COVERS
+from tabcap.categories import CLOUD, COVERS
 from tabcap.spec import ModelSpec, Regions
 from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, row_count, tensor
-from tabcap_serving.families.outliner.instances import FINER, enlarged, number_instances, on_cells, on_patches
+from tabcap_serving.families.outliner.footprints import cut_by_footprints
+from tabcap_serving.families.outliner.instances import (
+    FINER,
+    each_instance,
+    enlarged,
+    number_instances,
+    on_cells,
+    on_patches,
+)
 from tabcap_serving.families.outliner.splitting import Region, attended_regions, join_moves, ranked, sizes_of
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import Stage
 
+READ = ("masks", "kinds", "land", "appearance", "footprints")  # of the encoder's outputs
 OPEN_GROUND = COVERS[COVERS.index("water") :]  # one change may pass through several of these, and is still one
 
 
@@ -21,6 +30,12 @@ def region_tensors(spec: ModelSpec) -> dict[str, TensorSpec]:
         "region_scores": tensor("FP32", (spec.regions or Regions()).limit),  # 0 for padding
         "region_cells": tensor("UINT8", 2, side, side),  # each cell's region, from 1
     }
+
+
+def footprint_tensors(spec: ModelSpec) -> dict[str, TensorSpec]:
+    """The share of each region that lies in footprints, for each date and kind; none for a model without them."""
+    kinds = len(sizes_of(spec).footprints)
+    return {"region_footprints": tensor("FP32", (spec.regions or Regions()).limit, 2, kinds)} if kinds else {}
 
 
 def _view_input(model: ServedModel) -> str:
@@ -38,7 +53,7 @@ class InstanceRegions(Stage):
                 "weight": tensor("FP32", 2),
                 "mask": maps,
                 _view_input(model): tensor("BYTES", 1),
-                **{name: encoded[name] for name in ("masks", "kinds", "land", "appearance")},
+                **{name: encoded[name] for name in READ if name in encoded},
             },
             outputs={
                 "region_maps": tensor("FP32", 2 * limit, model.spec.tokens),
@@ -46,6 +61,7 @@ class InstanceRegions(Stage):
                 "regions_forced": tensor("INT64", 1),  # how many of the first ones an override chose
                 "on_land": tensor("INT64", 1),
                 **own,
+                **footprint_tensors(model.spec),
             },
         )
 
@@ -57,11 +73,7 @@ class InstanceRegions(Stage):
         (limit,), (_, side, _) = (spec.shape for spec in region_tensors(self.spec).values())
         land, regions = self._on_land(row), []
         if self.spec.score(row["maps"][:, 1:].sum(axis=1).max()).round(6) >= self.spec.threshold:
-            masks = np.stack([row["masks"].mean(axis=0)] * 2) if land else row["masks"]
-            logits, borders = np.moveaxis(np.array([enlarged(one, side) for one in masks]), -1, 0)
-            instances = self._instances(row, logits, borders, land)
-            regions = attended_regions(instances, logits, row["maps"], row["weight"] > 0, land, self.spec)
-            regions = ranked(join_moves(regions, row["appearance"], self.spec), limit, sizes_of(self.spec).splitting)
+            regions = self._regions(row, land, side, limit)
 
         maps = np.zeros((limit, 2, self.spec.tokens), np.float32)
         maps[..., 0] = 1
@@ -71,7 +83,7 @@ class InstanceRegions(Stage):
             for date in np.flatnonzero(region.cells.any(axis=(1, 2))):
                 cover = on_patches(region.cells[date], self.spec.grid)
                 maps[index, date] = np.append(0, cover / cover.sum())
-        return {
+        outputs = {
             "region_maps": maps.reshape(2 * limit, -1),
             "region_weights": np.ones(2 * limit, np.float32),
             "regions_forced": np.array([sum(region.forced for region in regions)], np.int64),
@@ -79,6 +91,27 @@ class InstanceRegions(Stage):
             "region_scores": scores,
             "region_cells": cells,
         }
+        if "footprints" in row:
+            covered = self._footprints(row, side)[:, :-1] > sizes_of(self.spec).splitting.footprint
+            shares = outputs["region_footprints"] = np.zeros((limit, *covered.shape[:2]), np.float32)
+            for index, region in enumerate(regions if land else []):
+                shares[index] = covered[..., region.either].mean(axis=-1)
+        return outputs
+
+    def _regions(self, row: TensorRow, land: bool, side: int, limit: int) -> list[Region]:
+        masks = np.stack([row["masks"].mean(axis=0)] * 2) if land else row["masks"]
+        logits, borders = np.moveaxis(np.array([enlarged(one, side) for one in masks]), -1, 0)
+        visible = np.array([on_cells(patches[1:] > 0, side) for patches in row["mask"]])
+        forced = row["weight"] > 0
+        if land:
+            drawn = (logits[0] > 0) & visible.any(axis=0)
+            instances = self._land_instances(row, drawn, logits[0], borders[0], visible.any(axis=0))
+            if "footprints" in row and not instances and not forced.any() and self._stood(row, drawn):
+                return []
+        else:
+            instances = self._things((logits > 0) & visible, borders)
+        regions = attended_regions(instances, logits, row["maps"], forced, land, self.spec)
+        return ranked(join_moves(regions, row["appearance"], self.spec), limit, sizes_of(self.spec).splitting)
 
     def _on_land(self, row: TensorRow) -> bool:
         """As the caller says, or else as the model sees it."""
@@ -88,24 +121,42 @@ class InstanceRegions(Stage):
         } or known
         return "land" in asked if len(asked) == 1 else bool(row["land"][0] > 0)
 
-    def _instances(self, row: TensorRow, logits: np.ndarray, borders: np.ndarray, land: bool) -> list[Region]:
-        """On land a change lies on both dates. A thing lies in the image that shows it."""
-        side, rules, instances = logits.shape[-1], sizes_of(self.spec).splitting, []
-        visible = np.array([on_cells(patches[1:] > 0, side) for patches in row["mask"]])
-        for dates in [[True, True]] if land else [[True, False], [False, True]]:
-            first = dates.index(True)
-            changed = (logits[first] > 0) & visible[dates].any(axis=0)
-            kinds = self._kinds(row["kinds"], side) if land else np.zeros((side, side), int)
-            numbers = number_instances(changed, borders[first] > rules.border, kinds, rules.smallest)
-            on_dates = np.array(dates)[:, None, None]
-            instances += [Region((numbers == number) & on_dates) for number in range(1, int(numbers.max()) + 1)]
+    def _things(self, drawn: np.ndarray, borders: np.ndarray) -> list[Region]:
+        """On a camera, a thing lies in the image that shows it."""
+        rules, instances = sizes_of(self.spec).splitting, []
+        for date, on_dates in enumerate(np.eye(2, dtype=bool)[..., None, None]):
+            numbers = number_instances(drawn[date], borders[date] > rules.border, 0 * drawn[date], rules.smallest)
+            instances += [Region(cells & on_dates) for cells in each_instance(numbers)]
         return instances
 
-    def _kinds(self, logits: np.ndarray, side: int) -> np.ndarray:
-        """For each cell, which structure is there on either date, such as a building or a road; 0 for none."""
+    def _land_instances(
+        self, row: TensorRow, drawn: np.ndarray, logits: np.ndarray, borders: np.ndarray, visible: np.ndarray
+    ) -> list[Region]:
+        """A change of land lies on both dates."""
+        sizes = sizes_of(self.spec)
+        structures, kinds = self._structures(row["kinds"], len(drawn))
+        numbers = number_instances(drawn, borders > sizes.splitting.border, kinds, sizes.splitting.smallest)
+        instances = each_instance(numbers)
+        if "footprints" in row:
+            names = np.array(["", *structures])[kinds]
+            clear = np.where(visible & (names != CLOUD), logits, -np.inf)
+            footprints, built = self._footprints(row, len(drawn)), np.isin(names, sizes.footprints)
+            instances = cut_by_footprints(instances, clear, footprints, built, sizes.splitting)
+        return [Region(np.stack([cells, cells])) for cells in instances]
+
+    def _structures(self, logits: np.ndarray, side: int) -> tuple[list[str], np.ndarray]:
+        """Their names, such as building or road, and which is in each cell on either date, from 1; 0 for none."""
         categories = sizes_of(self.spec).categories
         odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
-        built = [category.view == "land" and category.name not in OPEN_GROUND for category in categories]
+        built = [at for at, kind in enumerate(categories) if kind.view == "land" and kind.name not in OPEN_GROUND]
         chances = (odds / odds.sum(axis=-1, keepdims=True))[..., built].max(axis=0)
         layers = np.column_stack([1 - chances.sum(axis=1), chances]).T.reshape(-1, self.spec.grid, self.spec.grid)
-        return np.argmax([enlarged(layer, side) for layer in layers], axis=0)
+        return [categories[at].name for at in built], np.argmax([enlarged(layer, side) for layer in layers], axis=0)
+
+    def _footprints(self, row: TensorRow, side: int) -> np.ndarray:
+        return np.array([[enlarged(layer, side) for layer in date] for date in row["footprints"]])
+
+    def _stood(self, row: TensorRow, drawn: np.ndarray) -> bool:
+        """Whether the masks drew only what has a footprint on both dates, such as a roof in another light."""
+        standing = (self._footprints(row, len(drawn))[:, :-1] > sizes_of(self.spec).splitting.footprint).any(axis=1)
+        return bool(drawn.any() and standing.all(axis=0)[drawn].mean() > 0.5)

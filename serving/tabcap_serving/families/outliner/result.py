@@ -23,9 +23,18 @@ class OutlinedResult(BottleneckResult):
         sentences = tensor("BYTES", *regions["region_scores"].shape)
         return regions | {"region_names": tensor("BYTES", 1), "region_sentences": sentences}
 
+    def score(self, row: TensorRow) -> float:
+        """Under the threshold if all that drew the attention is nothing, or things that stood on both dates."""
+        score, names = super().score(row), NAMES.validate_json(row["region_names"][0])
+        if round(score, DECIMALS) < self.spec.threshold or not all(one.is_nothing for one in names):
+            return score
+        return self.spec.threshold * (1 - min((one.nothing for one in names), default=0.5))
+
     def changes(self, row: TensorRow, size: tuple[int, int], score: float) -> list[Change]:
         changes = []
         for index, names in enumerate(NAMES.validate_json(row["region_names"][0])):
+            if names.is_nothing:
+                continue
             before, after = row["region_cells"] == index + 1
             outline, area = trace(before | after, size)
             box: Box | None = patch_box(before | after, size)
@@ -39,7 +48,7 @@ class OutlinedResult(BottleneckResult):
                     after_box=patch_box(after, size),
                     outline=outline,
                     area=area,
-                    **names.model_dump(),
+                    **names.model_dump(exclude={"nothing"}),
                 )
             )
         return changes

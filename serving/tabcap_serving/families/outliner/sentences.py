@@ -1,27 +1,15 @@
 """The decoder words each region, and the pair as a whole. Where it writes a slot, the region's noun is put in."""
 
-from collections import defaultdict
-from dataclasses import dataclass
-
 import numpy as np
 
-from tabcap import wording
-from tabcap.categories import OTHER
-from tabcap.findings import ONE, OTHER_COVER, SEVERAL, Findings, ninth
-from tabcap.results import UNNAMED
-from tabcap.tensors import Signature, TensorRow, Tensors, row_count, tensor, texts
+from tabcap.tensors import Signature, TensorRow, Tensors, tensor, texts
+from tabcap_serving.decoding.sentence import Sentence
 from tabcap_serving.families.outliner.naming import NAMES
 from tabcap_serving.families.outliner.regions import region_tensors
-from tabcap_serving.families.outliner.vocabulary import Names
+from tabcap_serving.families.outliner.splitting import sizes_of
+from tabcap_serving.families.outliner.subjects import Subject, Subjects, Told
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.decoder import GreedyDecoder
-
-
-@dataclass(frozen=True)
-class _Subject:
-    findings: Findings
-    noun: str = UNNAMED
-    other_cover: str = "ground"
 
 
 class SlotDecoder(GreedyDecoder):
@@ -45,60 +33,51 @@ class SlotDecoder(GreedyDecoder):
         )
 
     def __call__(self, batch: Tensors) -> Tensors:
-        count, used = row_count(batch), batch["region_scores"] > 0
-        each = [_subjects({name: values[row] for name, values in batch.items()}) for row in range(count)]
-        subjects = [*(whole for whole, _ in each), *(region for _, regions in each for region in regions)]
-        vectors = np.concatenate([batch["vectors"], batch["region_vectors"].reshape(*used.shape, 2, -1)[used]])
-        findings = np.array([subject.findings.ids() for subject in subjects], np.int64)
+        """Every pair's first sentence is written ahead of all the others, since export compares it as the caption."""
+        count, limit = batch["region_scores"].shape
+        region_vectors = batch["region_vectors"].reshape(count, limit, 2, -1)
+        firsts, seconds, regions = {}, {}, {}
+        for row in range(count):
+            whole, own = self._subjects({name: values[row] for name, values in batch.items()})
+            firsts[row] = whole[0]
+            if len(whole) > 1:
+                seconds[row] = whole[1]
+            regions |= {(row, index): subject for index, subject in own.items()}
+
+        subjects = [*firsts.values(), *seconds.values(), *regions.values()]
+        vectors = np.stack([*batch["vectors"][[*firsts, *seconds]], *(region_vectors[place] for place in regions)])
+        findings = np.array([subject.findings.ids(sizes_of(self.spec).detailed) for subject in subjects], np.int64)
         sentences = self.generate({"vectors": vectors, "findings": findings})
-        words = texts([self._filled(one.ids, subject) for one, subject in zip(sentences, subjects, strict=True)])
-        region_sentences = np.full(used.shape, b"", object)
-        region_sentences[used] = words[count:]
+        words = [self._filled(one, subject) for one, subject in zip(sentences, subjects, strict=True)]
+
+        captions, confidences = words[:count], [one.confidence for one in sentences[:count]]
+        for index, row in enumerate(seconds, count):
+            captions[row] += f". {words[index]}"
+            confidences[row] = _joint_confidence([sentences[row], sentences[index]])
+        region_sentences = np.full((count, limit), b"", object)
+        for index, place in enumerate(regions, count + len(seconds)):
+            region_sentences[place] = words[index].encode()
         return {
-            "sentence": words[:count, None],
-            "confidence": np.array([[sentence.confidence] for sentence in sentences[:count]], np.float32),
+            "sentence": texts(captions, 1),
+            "confidence": np.array(confidences, np.float32)[:, None],
             "region_sentences": region_sentences,
         }
 
-    def _filled(self, ids: list[int], subject: _Subject) -> str:
-        slots = {
-            ONE: wording.one(subject.noun),
-            SEVERAL: wording.several(subject.noun),
-            OTHER_COVER: wording.one(subject.other_cover),
+    def _subjects(self, row: TensorRow) -> tuple[list[Subject], dict[int, Subject]]:
+        """The pair's, and each region's by its index. If the caller painted some, the pair's are of those alone."""
+        changes = {
+            index: Told(names, row["region_cells"][int(names.event != "disappeared")] == index + 1)
+            for index, names in enumerate(NAMES.validate_json(row["region_names"][0]))
+            if not names.is_nothing
         }
-        return " ".join(slots.get(word, word) for word in filter(None, map(self.tokenizer.id_to_token, ids)))
+        subjects = Subjects(list(changes.values()), bool(row["on_land"][0]), sizes_of(self.spec))
+        chosen = list(changes.values())[: row["regions_forced"][0] or None]
+        return subjects.of_pair(chosen), {index: subjects.of_change(change) for index, change in changes.items()}
+
+    def _filled(self, sentence: Sentence, subject: Subject) -> str:
+        words = filter(None, map(self.tokenizer.id_to_token, sentence.ids))
+        return "".join("," if word == "," else f" {subject.slots.get(word, word)}" for word in words).lstrip()
 
 
-def _subjects(row: TensorRow) -> tuple[_Subject, list[_Subject]]:
-    """The pair's, and each region's. The pair is told of by the kind of change that covers most of it."""
-    names = NAMES.validate_json(row["region_names"][0])
-    if not names:
-        return _Subject(Findings()), []
-    # A move is placed where it ends.
-    shown = [
-        np.argwhere(row["region_cells"][int(one.event != "disappeared")] == number)[:, ::-1]
-        for number, one in enumerate(names, 1)
-    ]
-    centres = np.array([cells.mean(axis=0) + 0.5 for cells in shown]) / row["region_cells"].shape[-1]
-    areas = np.array([len(cells) for cells in shown])
-
-    def subject(members: list[int]) -> _Subject:
-        """Placed at the member nearest to their common centre, since at that centre itself there is often nothing."""
-        first = names[members[areas[members].argmax()]]
-        middle = np.average(centres[members], axis=0, weights=areas[members])
-        x, y = min(centres[members].tolist(), key=lambda centre: float(np.linalg.norm(centre - middle)))
-        other = first.after_object if first.event == "disappeared" else first.before_object
-        has_other = bool(row["on_land"][0] or first.event == "changed") and first.before_object != first.after_object
-        noun = first.object if len({names[member].object for member in members}) == 1 else _common_noun(first)
-        return _Subject(Findings(first.event, len(members) > 1, has_other, ninth(x, y)), noun, other or "ground")
-
-    groups = defaultdict(list)
-    for index, one in enumerate(names[: row["regions_forced"][0] or None]):
-        groups[one.category, one.event].append(index)
-    return subject(max(groups.values(), key=lambda members: areas[members].sum())), [
-        subject([i]) for i in range(len(names))
-    ]
-
-
-def _common_noun(names: Names) -> str:
-    return UNNAMED if names.category == OTHER else names.category
+def _joint_confidence(sentences: list[Sentence]) -> float:
+    return float(np.exp(np.concatenate([sentence.steps["log_probability"] for sentence in sentences]).mean()))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from tokenizers import Tokenizer
 
-from tabcap.categories import CLOUD, OTHER, Viewpoint, lead
+from tabcap.categories import CLOUD, COLOURS, OTHER, Viewpoint, lead
 from tabcap.documents import Strict
 from tabcap.results import UNNAMED, Transition
 from tabcap.spec import ModelSpec, OutlinerSpec
@@ -20,7 +20,14 @@ class Names(Strict):
     object_score: float
     before_object: str | None
     after_object: str | None
+    colour: str | None = None
     embedding: list[float] | None = None
+    nothing: float = 0
+    """The chance that it is only light or shade, and so no change."""
+
+    @property
+    def is_nothing(self) -> bool:
+        return self.nothing > 0.5
 
 
 @dataclass(frozen=True)
@@ -32,16 +39,19 @@ class Nouns:
 
 def categories(spec: ModelSpec, _: Tokenizer) -> list[str]:
     assert isinstance(spec.architecture, OutlinerSpec)
-    return [*(kind.name for kind in spec.architecture.categories if kind.name not in (CLOUD, OTHER)), OTHER]
+    names = dict.fromkeys(kind.name for kind in spec.architecture.categories)  # two views may share one
+    return [*(name for name in names if name not in (CLOUD, OTHER)), OTHER]
 
 
 class Vocabulary:
     def __init__(self, sizes: OutlinerSpec, embeddings: np.ndarray) -> None:
-        self.rules = sizes.naming
+        """`embeddings` are those of the spec's nouns, and then of its phrases."""
+        self.rules, self._sizes = sizes.naming, sizes
         self.categories = [category.name for category in sizes.categories]
         self.views = np.array([category.view for category in sizes.categories])
         names, owners = zip(*sizes.nouns, strict=True)
-        self.stored = Nouns(list(names), embeddings, np.eye(len(self.categories))[list(owners)])
+        self.stored = Nouns(list(names), embeddings[: len(names)], np.eye(len(self.categories))[list(owners)])
+        self._phrases = dict(zip(sizes.phrases, embeddings[len(names) :], strict=True))
 
     def preset(self, view: str) -> list[str]:
         return [self.stored.names[row] for row in self._rows(view)]
@@ -83,6 +93,31 @@ class Vocabulary:
             after_object=after[1] if after else None,
         )
 
+    def nothing(self, category: str, seen: np.ndarray) -> float:
+        """The chance that a camera's change of this category, with this embedding, is nothing."""
+        margin = self._sizes.categories[self._index(category, "cameras")].nothing_margin
+        if margin is None or not self._sizes.nothing:
+            return 0
+        looks = [self._phrases[look] for look, _ in self._sizes.looks]
+        things = np.stack([*self.stored.embeddings[self._rows("cameras")], *looks]) @ seen
+        nothings = np.stack([self._phrases[phrase] for phrase in self._sizes.nothing]) @ seen
+        return float(_softmax(np.array([nothings.max() - margin, things.max()]))[0])
+
+    def colours(self, category: str, seen: np.ndarray) -> np.ndarray | None:
+        """The chance of each of `COLOURS`, if a camera's change of this category can have one."""
+        if phrase := self._sizes.categories[self._index(category, "cameras")].coloured:
+            return _softmax(np.stack([self._phrases[phrase.format(colour)] for colour in COLOURS]) @ seen)
+        return None
+
+    def footprint_logits(self, shares: np.ndarray) -> np.ndarray:
+        """What a change's shares in footprints [2, kinds] add to its categories' logits."""
+        gains = self.rules.in_footprint * shares - self.rules.outside_footprint * (1 - shares)
+        kinds = [(name, "land") for name in self._sizes.footprints]
+        return gains @ np.array([[(own.name, own.view) == kind for own in self._sizes.categories] for kind in kinds])
+
+    def _index(self, category: str, view: Viewpoint) -> int:
+        return [(kind.name, kind.view) for kind in self._sizes.categories].index((category, view))
+
     def _name_covers(self, chances: np.ndarray, seen: np.ndarray, asked: Nouns | None) -> Names:
         """The likeliest leading cover and event, whatever the other cover is; and then the likeliest other cover."""
         joint = np.outer(*chances) * np.where(np.eye(len(self.categories)), self.rules.same_cover, 1)
@@ -92,7 +127,7 @@ class Vocabulary:
             outcomes.setdefault(outcome, []).append((joint[first, second] / joint.sum(), first, second))
         (cover, event), ways = max(outcomes.items(), key=lambda item: sum(way[0] for way in item[1]))
         chance, (_, first, second), date = sum(way[0] for way in ways), max(ways), int(event != "disappeared")
-        noun, score = self._finest(self.categories.index(cover), chance, seen[date])
+        noun, score = self._finest(self._index(cover, "land"), chance, seen[date])
         if asked and cover == CLOUD:
             noun = UNNAMED
         elif asked:

@@ -5,6 +5,7 @@ import numpy as np
 
 from tabcap_training.data.cutouts import Cutout, cut_out, log_uniform, paste, pick
 from tabcap_training.data.labelled import Labelled, of_one_date
+from tabcap_training.data.labels.notes import OTHERS
 from tabcap_training.data.nuisance import change_season
 from tabcap_training.data.scene import Scene, Thing, View
 from tabcap_training.data.sources.estates import build, lay_out
@@ -70,7 +71,8 @@ def things_of(mask: np.ndarray, classes: dict[str, str]) -> list[Thing]:
     """Each connected area of a named mask value."""
     things = []
     for value in np.unique(mask):
-        if noun := classes.get(str(value)):
+        noun = classes.get(str(value), classes.get(OTHERS))
+        if noun and value not in (0, UNSURE_VALUE):
             count, numbers = cv2.connectedComponents((mask == value).astype(np.uint8), connectivity=4)
             things += [Thing(noun, numbers == number) for number in range(1, count)]
     return things
