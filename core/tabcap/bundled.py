@@ -3,7 +3,7 @@
 from pathlib import Path
 
 _ASSETS = Path(__file__).parent / "assets"
-BUNDLED_CHECKPOINT = _ASSETS / "compact"
+BUNDLED_CHECKPOINT = _ASSETS / "bundled"
 EXAMPLES = _ASSETS / "examples"
 
 
