@@ -72,6 +72,7 @@ def reviewing(out, captioner=DifferenceCaptioner):
         with (
             places_of(job) as places,
             Rewriter(out, print) as rewriter,
-            editing(ReviewSite(job, places, rewriter, captioner).site()) as editor,
+            ReviewSite(job, places, rewriter, captioner) as page,
+            editing(page.site()) as editor,
         ):
             yield editor.url

@@ -55,7 +55,8 @@ def review(
         places = stack.enter_context(places_of(job))
         rewriter = stack.enter_context(Rewriter(folder, lambda warning: say(f"warning: {warning}")))
         captioner = cache(lambda: stack.enter_context(open_captioner(url, repository)))
-        _serve(ReviewSite(job, places, rewriter, captioner).site(), port, browser)
+        with ReviewSite(job, places, rewriter, captioner) as page:
+            _serve(page.site(), port, browser)
         if rewriter.is_behind:
             say("Writing the job's files…")
         return None

@@ -7,12 +7,13 @@ from difference import LEVEL, DifferenceCaptioner, with_block
 from firefox import firefox
 from jobs import editing, write_manifest
 from rasters import BUILT, LAND, compare
+from reviewing import SCENES, reviewing, run_batch
 from tabcap import Edit
 from tabcap_clients.editor.attention import AttentionEditor
 from tabcap_clients.editor.saving import EditFiles
 
 
-def test_a_report_and_both_editors_work_in_firefox(tmp_path):
+def test_a_report_both_editors_and_the_review_work_in_firefox(tmp_path):
     compare(tmp_path, LAND, with_block(BUILT, (500, 40, 564, 104), level=LEVEL["cyan"]))
     write_manifest(tmp_path, 0)
     pair = tmp_path / "empty.png", tmp_path / "block.png"
@@ -44,3 +45,9 @@ def test_a_report_and_both_editors_work_in_firefox(tmp_path):
         page.expect("#arguments", "--zone zone-1=0.")
         page.click("#copy")
         page.expect("#copied", "Copied.")
+
+        with reviewing(run_batch(tmp_path / "pairs", scenes={"glare": SCENES["glare"]})) as url:
+            page.goto(url)
+            page.expect("#title", "a box has appeared")
+            page.click("#reject")
+            page.expect("#status", "change-1 rejected")

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from tabcap.categories import COVERS, Viewpoint
+from tabcap_clients.jobs.boxes import iou
 from tabcap_clients.jobs.findings import Finding
 from tabcap_clients.jobs.lessons import Advice, Lessons
 from tabcap_clients.jobs.likeness import Kind, Traits, traits_of
@@ -19,6 +20,7 @@ from tabcap_clients.jobs.verdicts import Verdict, Verdicts
 
 LEARNT = "learnt verdicts"
 VIEWS: dict[str, Viewpoint] = {"raster": "land", "camera": "cameras", "watch": "cameras"}
+SAME_PLACE = 0.5  # the overlap of two boxes
 TOGETHER = 1000  # findings whose likeness to every verdict is in memory at once
 
 
@@ -44,6 +46,7 @@ class Judge:
         """The job's own, by id."""
         self._examples: dict[str | int, tuple[Verdict, Traits | None]] = {}
         self._lessons: dict[Kind, Lessons] = {}
+        self._added: dict[str, list[Finding]] = {}
         self._place = self._learnt = 0
         self.refresh()
 
@@ -56,6 +59,10 @@ class Judge:
         """Whether the verdicts have changed. It is cheap when they have not."""
         if not any([self._read_own(), self._read_learnt()]):
             return False
+        self._added = {}
+        for verdict in self.verdicts.values():
+            if verdict.finding.added and verdict.decision != "rejected":
+                self._added.setdefault(verdict.finding.scene, []).append(verdict.finding)
         kinds = defaultdict[Kind, list[tuple[Verdict, Traits]]](list)
         for verdict, traits in self._examples.values():
             if traits:
@@ -96,6 +103,8 @@ class Judge:
             return Judged(_named(finding, verdict.name, verdict.view), "added" if finding.added else verdict.decision)
         if finding.added:
             return Judged(finding, "added")
+        if twin := next((one for one in self._added.get(finding.scene, ()) if _is_same(finding, one)), None):
+            return Judged(finding, reason=f"the same as {twin.id}, which was added")
         if advice.relabelled:
             finding = _named(finding, advice.relabelled.name, advice.relabelled.view)
         reason = advice.rejected and f"like {title_of(advice.rejected)}, which was rejected"
@@ -146,6 +155,14 @@ def learn_from(store: Store, folders: Sequence[Path]) -> None:
 def _without_pictures(verdict: Verdict, source: str) -> dict[str, object]:
     unused = {"pictures": True, "clip": True, "record": True, "change": {"outline"}}
     return verdict.model_dump(exclude={"finding": unused}, exclude_defaults=True) | {"source": source}  # type: ignore[arg-type]
+
+
+def _is_same(finding: Finding, added: Finding) -> bool:
+    """A new model may find what the old one missed, and it must not count twice."""
+    if not finding.change or not added.change or finding.change.event != added.change.event:
+        return False
+    is_then = added.start is None or (finding.start or 0) <= added.start <= (finding.end or 0)
+    return is_then and iou(finding.change.box, added.change.box) >= SAME_PLACE
 
 
 def _named(finding: Finding, name: Name, view: Viewpoint) -> Finding:

@@ -1,7 +1,7 @@
 const SIDES = ["before", "after"];
 const CLOSE_ZOOM = 3;
 let { labels, statement } = START;
-let [index, isClose] = [Math.max(0, labels.indexOf(null)), true];
+let [index, isClose] = [Math.max(0, labels.indexOf(null)), false];
 
 const pictureOf = (point, side) => pictureAt(`picture?index=${point}&side=${side}`, `${side} image`);
 
@@ -33,7 +33,7 @@ function drawStatement() {
 function show() {
   $("progress").textContent = `${labels.filter(Boolean).length} of ${labels.length} labelled`;
   $("facts").textContent = `Point ${index + 1}`;
-  $("zoom").ariaPressed = !isClose;
+  $("zoom").ariaPressed = isClose;
   for (const button of document.querySelectorAll("[data-name]")) button.ariaPressed = button.dataset.name === labels[index];
   const zoom = isClose ? CLOSE_ZOOM : 1;
   const style = `aspect-ratio:1;width:${percent(zoom)};left:${percent((1 - zoom) / 2)};top:${percent((1 - zoom) / 2)}`;

@@ -11,14 +11,14 @@ from tabcap.results import Box, PatchValues
 from tabcap_clients.jobs import boxes
 from tabcap_clients.jobs.asking import JobCaptioner
 from tabcap_clients.jobs.findings import Finding
-from tabcap_clients.jobs.likeness import colours
+from tabcap_clients.jobs.likeness import SWATCH, colours, mask_of
 from tabcap_clients.jobs.publishing import Publisher
 from tabcap_clients.jobs.renaming import Name
 from tabcap_clients.jobs.verdicts import Verdict, Verdicts
 from tabcap_clients.reports.pictures import LARGE_SIDE, shrink
 from tabcap_clients.review.places import Pair, Place
 
-SAME_THING = 0.5  # the overlap of boxes from which a painted thing is one that the job has already
+SAME_THING = 0.5  # the share of a painted thing that a known one covers, from which it is that one
 
 
 def outline(
@@ -37,9 +37,9 @@ def outline(
     result = asking.caption(*pair, edit=Edit(before=before, after=after))
     if not result.changes:
         raise InputError("the model sees nothing there; paint more of it")
-    found = [one for one in findings_at(job, place) if one.change]
+    known = changes_at(job, place)
     changes = [moved(change, (0, 0, *result.size), place.window) for change in result.changes]
-    twins = [next((one.id for one in found if _is_same(change, one)), None) for change in changes]
+    twins = [next((id for id, other in known.items() if _covers(other, change)), None) for change in changes]
     if all(twins):
         raise InputError(f"the job has this already, as {twins[0]}")
     return [change for change, twin in zip(changes, twins, strict=True) if not twin]
@@ -55,7 +55,7 @@ def add(job: Publisher[Any], place: Place, pair: Pair, changes: Sequence[Change]
             id = job.findings.new_id("added")
             finding = Finding.model_validate({"id": id, "change": change, "pictures": pictures, "added": True} | where)
             view = job.judge.view_of(finding)
-            if job.run.command in ("camera", "watch"):
+            if job.run.command != "raster":  # whose spectrum is in other units than its pictures
                 finding.spectrum = colours(*pair, change, place.window)
             named = Name.read(name, change, job.run.model.categories, view) if name else Name.of(change)
             job.findings.put(finding)
@@ -65,9 +65,11 @@ def add(job: Publisher[Any], place: Place, pair: Pair, changes: Sequence[Change]
     return ids
 
 
-def findings_at(job: Publisher[Any], place: Place) -> list[Finding]:
+def changes_at(job: Publisher[Any], place: Place) -> dict[str, Change]:
+    """Those that are not set aside, by id."""
     found = job.findings.of_scene(place.scene) if place.time is None else job.findings.between(place.time, place.time)
-    return [one for one in found if one.change and boxes.share_inside(one.change.box, place.window)]
+    near = [job.judge(one) for one in found if one.change and boxes.share_inside(one.change.box, place.window)]
+    return {one.finding.id: one.finding.change for one in near if one.finding.change and not one.reason}
 
 
 def moved(change: Change, source: Box, target: Box) -> Change:
@@ -92,6 +94,8 @@ def _attention(patches: Sequence[int], grid: int) -> PatchValues:
     return (values / max(values.sum(), 1)).reshape(grid, grid).tolist()
 
 
-def _is_same(change: Change, finding: Finding) -> bool:
-    assert finding.change
-    return change.event == finding.change.event and boxes.iou(change.box, finding.change.box) >= SAME_THING
+def _covers(known: Change, new: Change) -> bool:
+    if {known.event, new.event} == {"appeared", "disappeared"} and not (known.before_object and known.after_object):
+        return False  # on a camera, one thing has taken the place of another
+    old, painted = (mask_of(change, new.box, (SWATCH, SWATCH)) for change in (known, new))
+    return bool((old & painted).sum() > SAME_THING * painted.sum())

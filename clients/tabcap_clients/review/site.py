@@ -8,7 +8,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, NonNegativeInt
 
@@ -55,6 +55,14 @@ class ReviewSite:
         self._pair = lru_cache(4)(places.pictures)
         self._identity, self._launch = identify(job.folder.resolve()), uuid.uuid4().hex
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Requests that are under way end first, and no later one gets at the model or the verdicts."""
+        self._model_lock.acquire()
+        self._lock.acquire()
+
     def site(self) -> Site:
         pages = {"/": self._page, "/picture": self._picture, "/place.jpg": self._place_picture, "/clip": self._clip}
         actions = {
@@ -90,16 +98,25 @@ class ReviewSite:
             judged, own = self._job.judge(found), self._own_verdict(found.id)
         finding, change, window = judged.finding, judged.finding.change, self._window(found)
         assert change
-        facts = {"Score": f"{change.score:.2f}", "Category": change.category, "Time": _clock(finding.start)}
         return {
             "id": finding.id,
             "title": heading(finding),
             "note": standing(judged),
             "verdict": own,
             "name": {"object": change.object, "category": change.category},
-            "facts": facts | {"Pair": finding.scene if self._job.run.command == "batch" else None},
+            "facts": self._facts(finding, change),
             "comparison": _comparison([change], window),
             "clip": bool(finding.clip and (self._job.folder / finding.clip).exists()),
+        }
+
+    def _facts(self, finding: Finding, change: Change) -> dict[str, str | None]:
+        area = finding.record.get("area_m2")
+        return {
+            "Score": f"{change.score:.2f}",
+            "Category": change.category,
+            "Area": f"{area:,.0f} m²" if area else None,
+            "Time": finding.record.get("start_timestamp") or _clock(finding.start),
+            {"batch": "Pair", "raster": "From"}.get(self._job.run.command, "Camera"): finding.scene,
         }
 
     def _decide(self, body: bytes, _: Query) -> dict[str, Any]:
@@ -136,10 +153,11 @@ class ReviewSite:
         place = self._places.get(query.get("id", ""))
         self._pair(place)  # so that pictures which cannot be read give a reason
         with self._lock:
-            judged = [self._job.judge(finding) for finding in adding.findings_at(self._job, place)]
-        changes = [one.finding.change for one in judged if one.finding.change and not one.reason]
+            changes = list(adding.changes_at(self._job, place).values())
+        with self._model_lock:
+            grid = self._captioner().info().grid
         fields = {"id": place.id, "title": place.title, "facts": {"Time": _clock(place.time)}}
-        return fields | {"comparison": _comparison(changes, place.window), "grid": self._model().info().grid}
+        return fields | {"comparison": _comparison(changes, place.window), "grid": grid}
 
     def _outline(self, body: bytes, _: Query) -> dict[str, Any]:
         place, changes = self._painted(_Painting.model_validate(json.loads(body)))
@@ -155,11 +173,8 @@ class ReviewSite:
 
     def _painted(self, painting: _Painting) -> tuple[Place, list[Change]]:
         place, painted = self._places.get(painting.place), (painting.before, painting.after)
-        return place, adding.outline(self._job, self._model(), place, self._pair(place), painted)
-
-    def _model(self) -> Captioner:
         with self._model_lock:
-            return self._captioner()
+            return place, adding.outline(self._job, self._captioner(), place, self._pair(place), painted)
 
     def _picture(self, query: Query) -> Content:
         finding, side = self._get(query), query.get("side") == "after"

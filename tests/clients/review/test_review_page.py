@@ -1,5 +1,7 @@
+from PIL import Image
 from playwright.sync_api import expect
 
+from difference import ground, with_block
 from reviewing import found, reviewing, run_batch, set_aside
 
 
@@ -41,7 +43,7 @@ def test_the_keys_give_verdicts_that_a_second_tab_and_the_files_follow(tmp_path,
     assert found(out)["person"][0]["object"] == "<b>cat"
 
 
-def test_painting_adds_what_was_missed_and_it_outlives_a_rerun(tmp_path, page):
+def test_painting_adds_what_was_missed_and_it_counts_once_after_any_rerun(tmp_path, page):
     out = run_batch(tmp_path, scenes={"quiet": (None, None)})
     with reviewing(out) as url:
         page.goto(url)
@@ -56,6 +58,11 @@ def test_painting_adds_what_was_missed_and_it_outlives_a_rerun(tmp_path, page):
     run_batch(tmp_path, overwrite=True)
     (change,) = found(out)["quiet"]
     assert (change["object"], change["review"], change["box"]) == ("ladder", "added", [4, 4, 20, 8])
+
+    Image.fromarray(with_block(ground(64, 64) // 2, (4, 4, 20, 8))).save(tmp_path / "B/quiet.png")
+    run_batch(tmp_path)
+    assert found(out)["quiet"] == [change]
+    assert set_aside(out) == {"quiet": "the same as added-1, which was added"}
 
 
 def test_a_tab_cannot_overrule_a_verdict_that_it_has_not_seen(tmp_path, page):
