@@ -58,7 +58,7 @@ def summary(footage, captioner=None, *, out=None, start=None, fps=None, only=(),
         footage if isinstance(footage, list) else [footage],
         captioner or DifferenceCaptioner(heedless=True),
     )
-    source = CameraSource(paths, captioner.info(), CameraOptions(**options), start=start, fps=fps)
+    source = CameraSource(paths, CameraOptions(**options), start=start, fps=fps)
     return run_job(
         source, captioner, out or paths[0].parent / "out", only=Only.read(only), overwrite=overwrite, patience=0
     )

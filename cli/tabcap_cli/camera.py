@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 from typing import Annotated
@@ -54,6 +55,12 @@ def camera(
             help="When the footage starts, if its files do not tell or are wrong.",
         ),
     ] = None,
+    time_zone: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The zone of the times in the files' names, such as UTC.  [default: this machine's]"
+        ),
+    ] = None,
     fps: Annotated[
         float | None,
         typer.Option(
@@ -68,6 +75,7 @@ def camera(
     from tabcap_clients.jobs.cameras.options import CameraOptions
     from tabcap_clients.jobs.cameras.outputs.search import read_moment
     from tabcap_clients.jobs.cameras.source import CameraSource
+    from tabcap_clients.jobs.cameras.sources.clock import read_zone
 
     options = CameraOptions(
         name=name,
@@ -78,9 +86,14 @@ def camera(
         zones=zone or [],
         dwell=DWELL if dwell is None else dwell,
     )
-    moment, paths = read_moment(start, "--start") if start else None, [Path(one) for one in footage]
+    source = CameraSource(
+        [Path(one) for one in footage],
+        options,
+        start=read_moment(start, "--start") if start else None,
+        fps=fps,
+        zone=read_zone(time_zone) if time_zone else None,
+        concurrency=job.concurrency,
+    )
     with job.captioner() as captioner:
-        job.run(
-            CameraSource(paths, captioner.info(), options, start=moment, fps=fps, concurrency=job.concurrency),
-            captioner,
-        )
+        os.umask(0o077)  # footage is private
+        job.run(source, captioner)

@@ -29,8 +29,8 @@ def events(
     json: Annotated[bool, typer.Option("--json", help="Print the lines of events.jsonl.")] = False,
 ) -> None:
     """Search the events of several cameras and days. Each filter may be repeated."""
-    from tabcap_clients.jobs.cameras.lines import to_line
     from tabcap_clients.jobs.cameras.outputs.search import Query, find_events, read_limit
+    from tabcap_clients.jobs.rows import to_json
     from tabcap_clients.reports.page import count
 
     query = Query(
@@ -47,7 +47,11 @@ def events(
         say(f"warning: {warning}")
     for folder, one in found:
         file = one.clip or one.picture
-        sys.stdout.write(to_line(one).decode() if json else describe(one) + (f"  {folder / file}\n" if file else "\n"))
+        sys.stdout.write(
+            to_json(one.model_dump()).decode() + "\n"
+            if json
+            else describe(one) + (f"  {folder / file}\n" if file else "\n")
+        )
     if not json:
         say(count(len(found), "event") if found else "No event fits.")
 

@@ -1,6 +1,6 @@
+import os
 import signal
 import threading
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from tabcap_cli.camera import Baseline, Dwell, Every, Ignore, Name, Tiles, Zone
 from tabcap_cli.connection import RepositoryOption, Url, open_captioner
 from tabcap_cli.console import say
 from tabcap_cli.events import describe
-from tabcap_cli.jobs import ClassesOption, OnlyOption
+from tabcap_cli.jobs import ClassesOption, LearnFromOption, OnlyOption
 
 
 def watch(
@@ -23,9 +23,15 @@ def watch(
     config: Annotated[Path | None, typer.Option(metavar="FILE", help="Watch the cameras in this TOML file.")] = None,
     name: Name = None,
     webhook: Annotated[str | None, typer.Option(metavar="URL", help="POST each event here.")] = None,
+    webhook_picture: Annotated[
+        bool, typer.Option("--webhook-picture", help="Put the event's picture into each POST.")
+    ] = False,
     mqtt: Annotated[
         str | None, typer.Option(metavar="mqtt://HOST:PORT", help="Publish each event to this broker.")
     ] = None,
+    no_discovery: Annotated[
+        bool, typer.Option("--no-discovery", help="Do not announce the camera to Home Assistant.")
+    ] = False,
     keep: Annotated[float | None, typer.Option(metavar="DAYS", help="Delete what is older.  [default: 14]")] = None,
     zone: Zone = None,
     dwell: Dwell = None,
@@ -35,10 +41,14 @@ def watch(
     tiles: Tiles = None,
     classes: ClassesOption = None,
     only: OnlyOption = None,
+    learn_from: LearnFromOption = None,
     url: Url = None,
     repository: RepositoryOption = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Discard what DIR already holds.")] = False,
     timeout: Annotated[float, typer.Option(min=0.001, metavar="SECONDS", help="Deadline of each request.")] = 10,
+    retry_for: Annotated[
+        float | None, typer.Option(min=0, metavar="SECONDS", help="Retry an unanswered frame this long.  [default: 5]")
+    ] = None,
     metrics_port: Annotated[
         int | None, typer.Option(min=1, max=65535, metavar="N", help="Serve Prometheus metrics on this loopback port.")
     ] = None,
@@ -54,22 +64,21 @@ def watch(
         raise SetupError("--url is for a tabcap server's HOST:PORT; the camera's address goes without an option")
     from tabcap_clients.jobs.cameras.live.config import one_camera, read_config
     from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
-    from tabcap_clients.jobs.cameras.live.watcher import Watcher, watch
+    from tabcap_clients.jobs.cameras.live.site import watch
     from tabcap_clients.jobs.cameras.scene.areas import split_zone
 
     given: dict[str, Any] = {"url": streams and streams[0], "webhook": webhook, "mqtt": mqtt, "keep": keep}
     given |= {"out": out and out.absolute(), "baseline": baseline and baseline.absolute(), "ignore": ignore}
     given |= {"dwell": dwell, "every": every, "tiles": tiles, "classes": classes, "only": only}
     given |= {"zones": zone and dict(map(split_zone, zone))}
+    given |= {"learn_from": [folder.absolute() for folder in learn_from or ()], "retry_for": retry_for}
+    given |= {"webhook_picture": webhook_picture or None, "discovery": False if no_discovery else None}
     given = {key: value for key, value in given.items() if value not in (None, [])}
     cameras = read_config(config, given) if config else [one_camera(name, given)]
 
     stop, metrics = threading.Event(), WatchMetrics()
-    with open_captioner(url, repository, timeout) as captioner, metrics.served(metrics_port), ExitStack() as opened:
-        watchers = []
-        for camera in cameras:
-            watchers.append(Watcher(camera, captioner, metrics, lambda event: say(describe(event)), say, overwrite))
-            opened.callback(watchers[-1].close)
+    with open_captioner(url, repository, timeout) as captioner, metrics.served(metrics_port):
+        os.umask(0o077)  # footage is private
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
-        watch(watchers, stop, say)
+        watch(cameras, captioner, metrics, stop, lambda event: say(describe(event)), say, overwrite)

@@ -25,8 +25,8 @@ BASE_INSTALL = [
 
 
 @pytest.fixture(scope="module")
-def url(tiny_compact_repository):
-    with serving(tiny_compact_repository) as server:
+def url(tiny_outliner_repository):
+    with serving(tiny_outliner_repository) as server:
         yield server.url
 
 
@@ -62,7 +62,7 @@ def test_a_killed_batch_carries_on_and_ends_with_each_pair_once(tmp_path, url):
 
 
 @pytest.mark.parametrize("command", ["raster", "camera"])
-def test_a_server_and_the_same_model_in_process_give_the_same_report(tmp_path, url, tiny_compact_repository, command):
+def test_a_server_and_the_same_model_in_process_give_the_same_report(tmp_path, url, tiny_outliner_repository, command):
     before = ground(300, 300)
     after = with_block(before, BLOCK)
     if command == "raster":
@@ -70,7 +70,7 @@ def test_a_server_and_the_same_model_in_process_give_the_same_report(tmp_path, u
         inputs = [write_raster(tmp_path / "a.tif", before), write_raster(tmp_path / "b.tif", after, nodata=0)]
     else:
         inputs = [write_video(tmp_path / "yard.mp4", [before, after, before]), "--tiles", 2, "--ignore", "0,0,99,20"]
-    for name, model in (("served", ["--url", url]), ("local", ["--repository", tiny_compact_repository])):
+    for name, model in (("served", ["--url", url]), ("local", ["--repository", tiny_outliner_repository])):
         finished = run(command, *inputs, "--out", tmp_path / name, *model, "--concurrency", 1)  # so batches are equal
         assert finished.returncode == 0, finished.stderr
     assert len(answers(tmp_path / "served")) == {"raster": 4, "camera": 2}[command]

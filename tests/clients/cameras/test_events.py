@@ -39,7 +39,7 @@ def test_a_bag_that_is_put_down_is_left_once_whoever_walks_in_front_and_is_then_
     assert (left["box"], removed["box"]) == (pytest.approx(SPOT, abs=5), pytest.approx(SPOT, abs=5))
     assert (left["label"], removed["label"]) == ("a suitcase has been left", "a suitcase has been removed")
     assert (removed["follows"], left["end"], left["category"]) == (left["id"], 39, "item")
-    assert removed["start_timestamp"] == f"2025-03-01T12:00:{removed['start']:02.0f}"
+    assert removed["start_timestamp"] == f"2025-03-01T12:00:{removed['start']:02.0f}+00:00"
     assert [row["event"] for row in table(tmp_path / "out", "events.csv")] == [one["event"] for one in told]
 
 
@@ -231,7 +231,7 @@ def test_zones_only_and_the_dwell_rebuild_the_events_without_a_caption(tmp_path)
     run(video, captioner, dwell=10, zones=zones)
     assert events(tmp_path, "event", "zones") == [("left", ["door"]), ("removed", ["door"]), ("passed", ["thin line"])]
     run(video, captioner, dwell=10, only=["people"])
-    assert events(tmp_path, "id", "event") == [("event-3", "passed")]
+    assert events(tmp_path, "id", "event") == [("event-2", "passed")]
     assert len(run(video, captioner, dwell=10)) == 29
     assert (len(events(tmp_path)), captioner.calls) == (3, 0)
 
@@ -252,8 +252,6 @@ def test_an_event_has_a_picture_and_a_clip_of_the_recordings_own_frames(tmp_path
 
 def test_events_are_streamed_as_soon_as_they_are_known(tmp_path):
     captioner, video = DifferenceCaptioner(), write_video(tmp_path / "yard.mp4", stage(20, (2, [bag()] * 18)))
-    items = list(
-        stream_job(CameraSource([video], captioner.info(), CameraOptions(dwell=5)), captioner, tmp_path / "out")
-    )
+    items = list(stream_job(CameraSource([video], CameraOptions(dwell=5)), captioner, tmp_path / "out"))
     (at,) = [at for at, item in enumerate(items) if isinstance(item, Event)]
     assert (items[at - 1].time, items[at].event) == (7, "left")

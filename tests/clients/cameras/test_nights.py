@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from difference import DifferenceCaptioner
+from difference import DifferenceCaptioner, ground
 from footage import YARD, bag, events, run, scene, stage, summary, walk
 from jobs import rows, write_stills, write_video
 from tabcap import ServiceError, TabcapError
-from tabcap_clients.jobs.cameras import source
+from tabcap_clients.jobs.cameras import engine
 
 NIGHT = stage(40, (3, [bag()] * 27), (12, walk(20)))
 
@@ -32,9 +32,9 @@ def test_recordings_go_in_time_order_and_a_bag_taken_in_the_gap_is_reported(tmp_
     record(tmp_path / "night", stage(30, (6, [bag()] * 14)), *names)
     done = summary(tmp_path / "night", dwell=10)
     assert events(tmp_path, "kind", "event", "start_timestamp", "end_timestamp", "camera") == [
-        ("change", "left", "2026-12-31T23:59:56", "2027-01-01T00:00:09", "gate"),
-        ("gap", None, "2027-01-01T00:00:10", "2027-01-01T06:00:10", "gate"),
-        ("change", "removed", "2027-01-01T06:00:10", "2027-01-01T06:00:10", "gate"),
+        ("change", "left", "2026-12-31T23:59:56+00:00", "2027-01-01T00:00:09+00:00", "gate"),
+        ("gap", None, "2027-01-01T00:00:10+00:00", "2027-01-01T06:00:10+00:00", "gate"),
+        ("change", "removed", "2027-01-01T06:00:10+00:00", "2027-01-01T06:00:10+00:00", "gate"),
     ]
     assert done.headline == "2 events in 0:00:29 of footage, with a gap of 6:00:00"
 
@@ -76,7 +76,7 @@ def test_a_job_that_is_stopped_carries_on_to_the_same_events(tmp_path, monkeypat
                 raise ServiceError("the server is gone")
             return super().caption(*pair, **options)
 
-    monkeypatch.setattr(source, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(engine, "COMMIT_SECONDS", 0)
     video, first, rest = write_video(tmp_path / "yard.mp4", NIGHT), DifferenceCaptioner(), DifferenceCaptioner()
     run(video, first, dwell=10, out=tmp_path / "whole/out")
     with pytest.raises(ServiceError, match="run the same command again"):
@@ -139,25 +139,73 @@ def test_other_footage_is_refused_and_the_results_are_kept(tmp_path):
     assert (tmp_path / "out/results.jsonl").read_bytes() == kept
 
 
-RELEASE_1 = Path(__file__).with_name("release1")
+def test_a_closer_look_that_fails_stops_the_job_and_loses_nothing(tmp_path):
+    class FailingUpClose(DifferenceCaptioner):
+        def caption(self, before, after, **options):
+            if after.shape != YARD.shape:
+                raise ServiceError("the server is gone")
+            return super().caption(before, after, **options)
+
+    video = write_video(tmp_path / "yard.mp4", stage(10, (2, [bag((126, 94, 132, 100))] * 8)))
+    with pytest.raises(ServiceError):
+        run(video, FailingUpClose(), dwell=5)
+    run(video, dwell=5)
+    assert events(tmp_path, "event", "start") == [("left", 2)]
 
 
-@pytest.mark.parametrize("finished", [True, False])
-@pytest.mark.parametrize("footage", ["stills", "yard.mp4"])
-def test_a_folder_from_release_1_keeps_its_rows_and_events_and_takes_new_footage(tmp_path, footage, finished):
+def test_an_id_stays_with_its_event_under_other_options_and_after_overwriting(tmp_path):
+    video, known = write_video(tmp_path / "yard.mp4", stage(26, (2, [bag()] * 10), (12, walk(20)))), {}
+    for options in (
+        {"dwell": 5},
+        {"dwell": 30},
+        {"dwell": 5, "only": ["person"], "zones": ["path=0,60,256,100"]},
+        {"dwell": 5, "overwrite": True},
+    ):
+        run(video, **options)
+        for id, *event in events(tmp_path, "id", "event", "category", "start"):
+            assert known.setdefault(id, event) == event
+    assert sorted(event[0] for event in known.values()) == ["left", "passed", "passed", "removed"]
+    run(write_video(video, [255 - one for one in stage(3)] + stage(26, (2, [bag()] * 10))[3:]), dwell=5, overwrite=True)
+    assert not known.keys() & {id for (id,) in events(tmp_path, "id")}
+
+
+def test_a_new_model_carries_the_job_on_and_each_row_names_its_own(tmp_path):
+    paths = record(tmp_path / "night", NIGHT, "gate_20261225_220000.mp4", "gate_20261225_220020.mp4")
+    run(paths[:1], dwell=10, out=tmp_path / "out")
+    samples = run(paths, DifferenceCaptioner(version=2), dwell=10, out=tmp_path / "out")
+    assert [row["model"]["version"] for row in samples] == [1] * 19 + [2] * 20
+    assert events(tmp_path, "event", "follows") == [("left", None), ("passed", None), ("removed", told(tmp_path)[0][0])]
+
+
+def test_lost_files_come_back_and_only_the_owner_can_read_them(tmp_path):
+    video, out = write_video(tmp_path / "yard.mp4", NIGHT[:12]), tmp_path / "out"
+    run(video, dwell=5)
+    written = {name: (out / name).read_bytes() for name in ("events.jsonl", "events.csv", "results.jsonl", "run.json")}
+    for name in written:
+        (out / name).write_bytes(b"")
+    assert summary(video, dwell=5).reused == 11
+    assert ({name: (out / name).read_bytes() for name in written}, out.stat().st_mode & 0o777) == (written, 0o700)
+
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize(
+    ("footage", "lost"), [("stills", None), ("stills", "events.jsonl"), ("yard.mp4", None), ("yard.mp4", "run.json")]
+)
+def test_a_folder_of_9af1271_keeps_its_rows_and_events_and_takes_new_footage(tmp_path, footage, lost):
     """Made by that release from six frames, with a block in the third and fourth, and its difference captioner."""
-    shutil.copytree(RELEASE_1, tmp_path, dirs_exist_ok=True)
+    shutil.copytree(HERE / "9af1271", tmp_path, dirs_exist_ok=True)
     (tmp_path / f"{Path(footage).stem}-out").rename(out := tmp_path / "out")
     old_rows, old_events = rows(out), rows(out, "events.jsonl")
-    if not finished:
-        (out / "events.jsonl").unlink()
+    if lost:
+        (out / lost).write_bytes(b"")
     captioner = DifferenceCaptioner(plain=True)
     samples = run(tmp_path / footage, captioner)
     assert captioner.calls == 0
-    assert [
-        {name: new[name] for name in old if name != "changes"} for old, new in zip(old_rows, samples, strict=True)
-    ] == [{name: old[name] for name in old if name != "changes"} for old in old_rows]
-    fields = ["id", "start", "end", "first", "caption", *(["label"] if finished else [])]
+    for old, new in zip(old_rows, samples, strict=True):
+        assert all(new[name] == old[name] for name in old.keys() - {"changes", "timestamp"})
+    fields = ["id", "start", "end", "first", "caption"]
     assert events(tmp_path, *fields) == [tuple(event[name] for name in fields) for event in old_events]
 
     empty = Image.open(tmp_path / "stills/gate_20250301_060000.png")
@@ -173,3 +221,22 @@ def test_a_folder_from_release_1_keeps_its_rows_and_events_and_takes_new_footage
         ("event-3", "left", 6),
     ]
     assert all((out / name).exists() for row in old_rows for name in row.get("pictures", ()))
+
+
+@pytest.mark.parametrize("lost", [None, "run.json", ".camera-state/state.json"])
+def test_a_folder_of_8a23236_keeps_its_events_and_knows_what_was_resting(tmp_path, lost):
+    """Made by that release from 14 frames, in which someone passes and a suitcase is left."""
+    shutil.copytree(HERE / "8a23236/camera", out := tmp_path / "out")
+    (inbox := tmp_path / "inbox").mkdir()
+    shutil.copy(HERE / "8a23236/gate_20250301_060000.mp4", inbox)
+    if lost:
+        (out / lost).write_bytes(b"")
+    empty = ground(48, 64) // 2 + 20
+    write_video(inbox / "gate_20250301_060014.mp4", [scene(bag((24, 24, 36, 36)), on=empty)] * 3 + [empty] * 5)
+    assert summary(inbox, dwell=3).reused == 13
+    follows = None if lost == ".camera-state/state.json" else "event-2"
+    assert events(tmp_path, "id", "event", "start", "follows") == [
+        ("event-1", "passed", 1, None),
+        ("event-2", "left", 8, None),
+        ("event-3", "removed", 17, follows),
+    ]

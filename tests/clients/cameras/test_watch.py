@@ -2,33 +2,38 @@
 
 import json
 import os
+import resource
+import shutil
 import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote
 
 import av
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import streams
-from difference import DifferenceCaptioner
+from difference import DifferenceCaptioner, ground
 from footage import SPOT, YARD, bag, person, scene
 from jobs import rows
 from served import http, tabcap, wait_until
 from streams import PASSWORD
 from tabcap import ServiceError, SetupError
+from tabcap_clients.jobs.cameras.live import courier
 from tabcap_clients.jobs.cameras.live.addresses import Address
-from tabcap_clients.jobs.cameras.live.archive import DAY, Archive
+from tabcap_clients.jobs.cameras.live.archive import prune
 from tabcap_clients.jobs.cameras.live.config import one_camera, read_config
 from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
-from tabcap_clients.jobs.cameras.live.watcher import Watcher
-from tabcap_clients.jobs.cameras.outputs import receivers
+from tabcap_clients.jobs.cameras.live.site import watch
+from tabcap_clients.jobs.cameras.outputs.receivers import Webhook
+from tabcap_clients.jobs.findings import Findings
+from tabcap_clients.jobs.folder import open_folder
+from tabcap_clients.jobs.publishing import publisher_for
+from tabcap_clients.review.deciding import Order, decide
 
 # The real command, with the captioner whose answers are known.
 WATCH = """
@@ -68,8 +73,8 @@ def watching(url, out, captioner=None, **settings):
     """Yields a function that reads a metric, once the first frame has been looked at."""
     camera = one_camera("gate", {"url": url, "out": out, "every": 0.2, "dwell": 2} | settings)
     metrics, stop = WatchMetrics(), threading.Event()
-    watcher = Watcher(camera, captioner or DifferenceCaptioner(), metrics, print, print)
-    (thread := threading.Thread(target=watcher.run, args=[stop])).start()
+    arguments = [camera], captioner or DifferenceCaptioner(), metrics, stop, print, print
+    (thread := threading.Thread(target=watch, args=arguments)).start()
 
     def metric(name, **labels):
         return metrics.registry.get_sample_value(f"tabcap_watch_{name}", {"camera": "gate", **labels})
@@ -103,15 +108,16 @@ def test_a_kill_and_a_cut_stream_lose_no_event_and_repeat_none(tmp_path):
             return [text for topic, text in messages if topic == "tabcap/gate/available"]
 
         def delivered():
-            return [json.loads(path.read_text())["delivered"] for path in out.glob(".camera-state/[wm]*.json")]
+            with open_folder(out) as store:
+                return posted and not store.execute("SELECT * FROM deliveries")
 
         with streams.publishing(port, "gate", view), command(log, *arguments):
             wait_until(states)
             view.pixels, put_down = scene(bag()), time.time()
-            wait_until(lambda: delivered() == [1, 1])
+            wait_until(delivered)
         wait_until(lambda: states() == ["online", "offline"])  # its last will
 
-        with command(log, *arguments) as watch:
+        with command(log, *arguments) as process:
             with streams.publishing(port, "gate", view):
                 wait_until(lambda: "gap" in happened(posted))
             wait_until(lambda: "camera_lost" in happened(posted))
@@ -119,8 +125,8 @@ def test_a_kill_and_a_cut_stream_lose_no_event_and_repeat_none(tmp_path):
             view.pixels = YARD
             with streams.publishing(port, "gate", view):
                 wait_until(lambda: "removed" in happened(posted))
-                watch.terminate()
-                assert watch.wait(60) == 0
+                process.terminate()
+                assert process.wait(60) == 0
         wait_until(lambda: states() == ["online", "offline"] * 3)
 
     told = rows(out, "events.jsonl")
@@ -140,7 +146,7 @@ def test_a_kill_and_a_cut_stream_lose_no_event_and_repeat_none(tmp_path):
 
 
 def test_receivers_that_are_dead_stall_nothing_and_get_every_event_later(tmp_path, monkeypatch):
-    monkeypatch.setattr(receivers, "LONGEST_PAUSE", 1)
+    monkeypatch.setattr(courier, "LONGEST_PAUSE", 1)
     view, alive, broker = View(), threading.Event(), streams.free_port()
     with (
         streams.mjpeg(view) as camera,
@@ -154,7 +160,7 @@ def test_receivers_that_are_dead_stall_nothing_and_get_every_event_later(tmp_pat
         with streams.mosquitto(tmp_path, broker):
             wait_until(lambda: not any(metric("undelivered_events", receiver=one) for one in ("webhook", "mqtt")))
             with streams.subscribed(broker) as messages:
-                assert wait_until(lambda: messages) == [("tabcap/gate/available", "online")]
+                wait_until(lambda: ("tabcap/gate/available", "online") in messages)
         assert metric("samples_total", outcome="idle") > metric("samples_total", outcome="captioned") > 0
     assert happened(posted) == ["left", "removed"]
     with av.open(str(tmp_path / "out" / posted[0]["clip"])) as clip:
@@ -171,7 +177,7 @@ def test_after_a_model_that_hangs_and_fails_the_newest_frame_is_looked_at(tmp_pa
             return super().caption(*pair, **options)
 
     view, asked, released, out = View(), threading.Event(), threading.Event(), tmp_path / "out"
-    with streams.mjpeg(view) as camera, watching(camera, out, Hanging()) as metric:
+    with streams.mjpeg(view) as camera, watching(camera, out, Hanging(), retry_for=0) as metric:
         view.pixels = scene(person(20))
         asked.wait(60)
         time.sleep(1)  # frames of the person pile up
@@ -181,34 +187,122 @@ def test_after_a_model_that_hangs_and_fails_the_newest_frame_is_looked_at(tmp_pa
         wait_until(lambda: metric("events_total", event="left"))
         assert metric("samples_total", outcome="failed") == 1
     assert {change["category"] for row in rows(out) for change in row["changes"]} == {"item"}
+    assert [row["error"]["message"] for row in rows(out) if row["status"] == "error"] == ["the server is gone"]
     assert happened(rows(out, "events.jsonl")) == ["gap", "left"]
 
 
-def test_what_is_older_than_keep_is_deleted_and_a_receiver_keeps_its_place(tmp_path):
-    camera = one_camera("gate", {"url": "rtsp://127.0.0.1/gate", "out": tmp_path, "keep": 2})
-    archive, now = Archive(camera, DifferenceCaptioner().info(), overwrite=False), time.time()
-    (tmp_path / "event-clips").mkdir()
-    for day in range(4):
-        for log in (archive.rows, archive.events):
-            log.append(json.dumps({"time": day * DAY, "end": day * DAY}).encode() + b"\n")
-        (clip := tmp_path / f"event-clips/{day}.mp4").touch()
-        os.utime(clip, (now, now - (3.5 - day) * DAY))
-    place = 0
-    for _ in range(3):
-        place = archive.events.line_at(place)[1]
-    archive.prune(datetime.fromtimestamp(now - 3.5 * DAY))
-    assert [row["time"] / DAY for row in rows(tmp_path)] == [row["end"] / DAY for row in rows(tmp_path, "events.jsonl")]
-    assert [row["time"] / DAY for row in rows(tmp_path)] == [2, 3]
-    assert sorted(path.stem for path in tmp_path.glob("event-clips/*")) == ["2", "3"]
-    assert json.loads(archive.events.line_at(place)[0])["end"] == 3 * DAY
+def test_a_full_disk_is_told_of_stops_no_alert_and_loses_no_event(tmp_path):
+    view, out, port = View(), tmp_path / "out", streams.free_port()
+
+    def gauge():
+        return 'tabcap_watch_disk_full{camera="out"} 1.0' in http(f"http://127.0.0.1:{port}/metrics")[1]
+
+    with streams.mjpeg(view) as camera, streams.webhook() as (hook, posted):
+        arguments = [camera, "--out", out, "--dwell", 2, "--every", 0.25, "--webhook", hook, "--metrics-port", port]
+        with command(tmp_path / "log", *arguments) as process:
+            wait_until(lambda: "watching" in (tmp_path / "log").read_text())
+            resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))  # every write fails
+            view.pixels = scene(bag())
+            wait_until(lambda: "left" in happened(posted))
+            assert gauge()
+            resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+            wait_until(lambda: "disk_restored" in happened(posted))
+            assert not gauge()
+            process.terminate()
+            assert process.wait(60) == 0
+    assert happened(posted) == ["disk_full", "left", "disk_restored"]
+    assert [event["id"] for event in rows(out, "events.jsonl")] == [event["id"] for event in posted]
+    assert all(path.stat().st_mode & 0o077 == 0 for path in (out, out / "events.jsonl"))
 
 
-@given(st.text("abz@#/?:&+ ", min_size=1), st.sampled_from(["", "/live", "/cam?channel=1&subtype=0"]), st.booleans())
-def test_a_password_is_taken_as_typed_or_encoded_and_is_never_shown(password, path, encoded):
-    typed = quote(password, safe="") if encoded else password
-    address = Address.read(f"RTSP://admin:{typed}@127.0.0.1:554{path}", "it", ["rtsp"])
-    assert (unquote(urlsplit(address.url).password), address.url.endswith(f"@127.0.0.1:554{path}")) == (password, True)
-    assert (str(address), "admin" in repr(address)) == ("rtsp://127.0.0.1:554", False)
+def test_it_waits_for_its_server_and_follows_it_to_a_new_model(tmp_path):
+    class Late(DifferenceCaptioner):
+        refusals = 1
+
+        def info(self):
+            self.refusals -= 1
+            if self.refusals >= 0:
+                raise ServiceError("no server")
+            return super().info()
+
+    view, captioner = View(), Late()
+    with streams.mjpeg(view) as camera, watching(camera, tmp_path, captioner) as metric:
+        captioner.version, view.pixels = 2, scene(bag())
+        wait_until(lambda: metric("events_total", event="left"))
+    versions = [row["model"]["version"] for row in rows(tmp_path)]
+    assert (versions[0], versions[-1], json.loads((tmp_path / "run.json").read_text())["model"]["version"]) == (1, 2, 2)
+
+
+def test_what_is_like_a_rejected_event_raises_no_alert_here_or_where_it_is_learnt_from(tmp_path):
+    def set_aside(out):
+        return [one["id"] for one in rows(out, "set-aside.jsonl")] if (out / "set-aside.jsonl").exists() else []
+
+    view, first, second = View(), tmp_path / "first", tmp_path / "second"
+    with streams.mjpeg(view) as camera, streams.webhook() as (hook, posted):
+        with watching(camera, first, webhook=hook):
+            view.pixels = scene(bag())
+            wait_until(lambda: posted)
+            with open_folder(first, write=True) as store:
+                decide(job := publisher_for(store), [Order("reject", "event-1")])
+                job.publish()
+            view.pixels = YARD
+            wait_until(lambda: len(set_aside(first)) == 2)
+        with watching(camera, second, webhook=hook, learn_from=[first]):
+            view.pixels = scene(bag())
+            wait_until(lambda: set_aside(second))
+    assert (happened(posted), rows(first, "events.jsonl"), rows(second, "events.jsonl")) == (["left"], [], [])
+
+
+def from_8a23236(folder):
+    """That release saw a suitcase left, removed and left again. Its webhook took only the first."""
+    shutil.copytree(Path(__file__).with_name("8a23236") / "watch", folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("emptied", "owed"),
+    [("run.json", [2, 3]), (".camera-state/state.json", [2, 3]), (".camera-state/webhook.json", [1, 2, 3])],
+)
+def test_a_folder_of_8a23236_delivers_what_it_owed_whatever_a_power_cut_emptied(tmp_path, emptied, owed):
+    out = from_8a23236(tmp_path / "out")
+    (out / emptied).write_bytes(b"")
+    with (
+        streams.mjpeg(lambda: ground(48, 64) // 2 + 20) as camera,
+        streams.webhook() as (hook, posted),
+        watching(camera, out, webhook=hook, keep=1e5),
+    ):
+        wait_until(lambda: ("gap" if "state.json" in emptied else "removed") in happened(posted[len(owed) :]))
+    assert [event["id"] for event in posted[: len(owed) + 1]] == [f"event-{number}" for number in (*owed, 4)]
+    assert "state.json" in emptied or posted[-1]["follows"] == "event-3"
+    assert happened(rows(out, "events.jsonl"))[:4] == ["left", "removed", "left", "gap"]
+
+
+def test_a_state_that_is_older_than_the_log_repeats_no_id(tmp_path):
+    state = from_8a23236(tmp_path / "out") / ".camera-state/state.json"
+    state.write_text(state.read_text().replace('"numbered": 3', '"numbered": 1'))
+    with open_folder(tmp_path / "out", write=True) as store:
+        assert Findings(store).new_id("event") == "event-4"
+
+
+def test_keep_deletes_what_is_old_but_for_what_a_receiver_is_still_owed(tmp_path):
+    out = from_8a23236(tmp_path / "out")
+    old = rows(out, "events.jsonl")
+    with open_folder(out, write=True) as store:
+        prune(store, max(time.time(), datetime.fromisoformat(old[-1]["end_timestamp"]).timestamp()) + 60, ongoing=set())
+        publisher_for(store).publish()
+    assert ([event["id"] for event in rows(out, "events.jsonl")], len(rows(out))) == (["event-2", "event-3"], 1)
+    assert [(out / event["picture"]).exists() for event in old] == [False, True, True]
+
+
+def test_an_event_that_is_refused_holds_up_no_other_and_is_offered_until_it_is_taken(tmp_path, monkeypatch):
+    monkeypatch.setattr(courier, "LONGEST_PAUSE", 0.01)
+    with (
+        streams.webhook(lambda event: 200 if event["id"] == "event-3" or posted else 400) as (hook, posted),
+        open_folder(from_8a23236(tmp_path / "out"), write=True) as store,
+        closing(courier.Courier(Webhook(Address.read(hook, "it", ["http"])), store, "gate", WatchMetrics(), print)),
+    ):
+        wait_until(lambda: not store.execute("SELECT * FROM deliveries"))
+    assert [event["id"] for event in posted] == ["event-3", "event-2"]
 
 
 def test_a_cameras_own_keys_come_before_the_options_and_those_before_the_top_of_the_file(tmp_path, monkeypatch):

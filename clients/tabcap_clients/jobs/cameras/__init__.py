@@ -1,5 +1,5 @@
 """A fixed camera's footage, recorded or live. A video needs PyAV; a folder of stills does not.
 
-A frame goes from `reader` (or `live.stream`) to `observer`, which compares it with the `background`, asks the model
-through `detector`, and lets `tracker` follow what it found. `events` turns those observations into events.
+`sources` yield frames. The `engine` has `scene` compare each with the settled picture and `tracking` follow what the
+model found, lets the `finder` turn those observations into events, and stores it all. The `publisher` writes the files.
 """

@@ -43,19 +43,6 @@ class CameraOptions:
             "tiles": self.tiles,
         }
 
-    def facts(self, size: tuple[int, int], every: float | None) -> list[tuple[str, str]]:
-        facts = [
-            (
-                "Picture",
-                "{} × {}".format(*size) + (f", in {self.tiles} × {self.tiles} tiles" if self.tiles > 1 else ""),
-            ),
-            ("Sampled", f"every {every:g} s" if every else "every picture"),
-            ("Dwell", f"{self.dwell:g} s"),
-            ("Baseline", self.baseline.name if self.baseline else ""),
-            ("Ignored", "; ".join(Path(area).name if is_mask(area) else area for area in self.ignore)),
-        ]
-        return [(name, value) for name, value in facts if value]
-
     def read_baseline(
         self, size: tuple[int, int], warnings: list[str], stretch: Stretch | None = None
     ) -> np.ndarray | None:

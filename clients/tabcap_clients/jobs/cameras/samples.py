@@ -1,6 +1,5 @@
 """A camera's row in results.jsonl: one sample, and what it says of the things in view."""
 
-from datetime import datetime, timedelta
 from typing import Literal
 
 from pydantic import BaseModel
@@ -8,14 +7,21 @@ from pydantic import BaseModel
 from tabcap.results import Box, Notice
 from tabcap_clients.jobs.rows import Row
 
-LIVING = ("person", "animal")
+State = Literal["seen", "resting", "hidden", "gone", "lost"]
+
+
+class Mark(BaseModel):
+    """A sample, as an event refers to it."""
+
+    id: str
+    time: float
 
 
 class Observation(BaseModel):
     """What one sample says of one thing."""
 
     thing: int
-    state: Literal["seen", "resting", "hidden", "gone", "lost"]
+    state: State
     """`resting` and `hidden` last until the next observation. A resting thing ends as `gone`, any other as `lost`."""
     box: Box
     since: float
@@ -29,7 +35,11 @@ class Observation(BaseModel):
     missing: bool = False
     """It is known only by its absence, having been there when the footage began."""
     present_from: float | None = None
-    """For such a thing, if it held still before it went: when the footage began."""
+    """For such a thing, if it held still before it went: from when it is known to have been there."""
+    rested: float = 0
+    """For any other thing that is gone: the seconds for which it rested."""
+    undisturbed: float | None = None
+    """Until when its place looked as it had before the thing came or went."""
     successor: int | None = None
     """The thing as which it moved off."""
 
@@ -57,6 +67,6 @@ class SampleRow(Row):
     def clock(self) -> float:
         return (self.position or 0) if self.time is None else self.time
 
-
-def timestamp(start: datetime | None, time: float | None) -> str | None:
-    return None if start is None or time is None else (start + timedelta(seconds=time)).isoformat()
+    @property
+    def mark(self) -> Mark:
+        return Mark(id=self.id, time=self.clock)

@@ -1,79 +1,102 @@
-"""A live camera's folder: its rows and events, kept for so many days, and a report of the latest."""
+"""Keeping house in a live camera's folder: what is older than `--keep` goes, and the files follow the store."""
 
-import shutil
+import math
+import threading
 import time
-from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
 
-from filelock import FileLock, Timeout
-
-from tabcap import ModelInfo, SetupError
-from tabcap_clients.jobs.cameras import checkpoint
-from tabcap_clients.jobs.cameras.events import Event
-from tabcap_clients.jobs.cameras.evidence import write_event_table
-from tabcap_clients.jobs.cameras.live.config import LiveCamera
-from tabcap_clients.jobs.cameras.live.log import Log
-from tabcap_clients.jobs.cameras.outputs.report import camera_page
-from tabcap_clients.jobs.cameras.samples import SampleRow
-from tabcap_clients.jobs.cameras.scene.areas import Zones
+from tabcap_clients.jobs.cameras.live.growing import PRUNINGS
+from tabcap_clients.jobs.cameras.publisher import WatchPublisher
 from tabcap_clients.jobs.cameras.sources.listing import CLIPS, SNAPSHOTS
-from tabcap_clients.jobs.run import WAY_OUT, Run
-from tabcap_clients.reports.page import write_page
-from tabcap_clients.reports.pictures import FOLDER, Pictures
+from tabcap_clients.jobs.cameras.state import load_camera
+from tabcap_clients.jobs.findings import Finding
+from tabcap_clients.jobs.rows import from_json
+from tabcap_clients.jobs.store import Store
+from tabcap_clients.reports.pictures import FOLDER
 
-FILES = ["events.csv", "events.jsonl", "results.jsonl"]
 DAY = 86_400
-REPORTED_ROWS, REPORTED_EVENTS = 8 * 2**20, 2 * 2**20  # bytes from the end of each file
+PRUNINGS_IN_KEEP = 50  # each writes results.jsonl afresh
+REPORT_SHARE = 0.02  # of the time, at most, goes into writing the report
+LONGEST_PAUSE = 300.0
 
 
-class Archive:
-    def __init__(self, camera: LiveCamera, model: ModelInfo, overwrite: bool) -> None:
-        """Settings and the model may change from one start to the next, so neither is held against the folder."""
-        self._camera, self._model, out = camera, model, camera.out
-        out.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(out / ".tabcap.lock", blocking=False, thread_local=False)
-        try:
-            self._lock.acquire()
-        except Timeout:
-            raise SetupError(f"another tabcap job is writing to {out}; stop it, or choose another --out") from None
-        present = [out / name for name in (*FILES, "report.html") if (out / name).exists()]
-        if overwrite:
-            for path in present:
-                path.unlink()
-            for folder in (checkpoint.FOLDER, FOLDER, CLIPS, SNAPSHOTS):
-                shutil.rmtree(out / folder, ignore_errors=True)
-        elif present and not ((out / "run.json").exists() and Run.read(out / "run.json").command == "watch"):
-            self.close()
-            raise SetupError(f"{out} holds results that `tabcap watch` did not write: {WAY_OUT}")
-        shown = {"source": str(camera.address), "zones": camera.options.zones, "dwell": camera.options.dwell}
-        Run.of("watch", model, camera.options.settings(), shown).write(out / "run.json")
-        (out / checkpoint.FOLDER).mkdir(exist_ok=True)
-        self.rows, self.events, self.pictures = Log(out / "results.jsonl"), Log(out / "events.jsonl"), Pictures(out)
+class Housekeeper:
+    def __init__(
+        self,
+        store: Store,
+        keep: float,
+        ongoing: Callable[[], set[str]],
+        on_warning: Callable[[str], None],
+        on_disk_error: Callable[[OSError], None],
+    ) -> None:
+        """`keep` is in days, and `ongoing` gives the ids of the events that are not over."""
+        self._store, self._keep, self._ongoing = store, keep * DAY, ongoing
+        self._on_warning, self._on_disk_error = on_warning, on_disk_error
+        self._pruned = -math.inf
+        self._is_behind, self._closed = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="tabcap-archive", daemon=True)
+
+    def start(self) -> None:
+        self._is_behind.set()
+        self._thread.start()
+
+    def wake(self) -> None:
+        """The report is out of date."""
+        self._is_behind.set()
 
     def close(self) -> None:
-        self._lock.release()
+        self._is_behind.set()
+        self._closed.set()
+        self._thread.join()
 
-    def prune(self, origin: datetime) -> None:
-        oldest = time.time() - self._camera.keep * DAY
-        self.rows.prune("time", oldest - origin.timestamp())
-        self.events.prune("end", oldest - origin.timestamp())
-        for folder in (FOLDER, CLIPS, SNAPSHOTS):
-            for path in (self._camera.out / folder).glob("*"):
-                with suppress(FileNotFoundError):
-                    if path.stat().st_mtime < oldest and path.suffix != ".svg":
-                        path.unlink()
+    def _run(self) -> None:
+        publisher, reports_from, is_last = WatchPublisher(self._store), 0.0, False
+        while not is_last:
+            is_last, began = self._closed.wait(1), time.monotonic()
+            try:
+                if began - self._pruned > self._keep / PRUNINGS_IN_KEEP:
+                    if prune(self._store, time.time() - self._keep, self._ongoing()):
+                        self._is_behind.set()
+                    self._pruned = began
+                publisher.write_results()
+                if self._is_behind.is_set() and (is_last or began >= reports_from):
+                    self._is_behind.clear()
+                    publisher = WatchPublisher(self._store)  # the model may be another by now
+                    for warning in publisher.publish().warnings:
+                        self._on_warning(warning)
+                    reports_from = began + min(LONGEST_PAUSE, (time.monotonic() - began) / REPORT_SHARE)
+            except OSError as error:
+                self._is_behind.set()
+                self._on_disk_error(error)
+                self._closed.wait(4)
 
-    def report(self, origin: datetime, zones: Zones) -> None:
-        camera, rows = self._camera, list(self.rows.tail(REPORTED_ROWS, SampleRow))
-        first = min((row.before_time or 0 for row in rows), default=0)
-        events = {one.id: one for one in self.events.tail(REPORTED_EVENTS, Event) if (one.end or 0) >= first}
-        for event in events.values():
-            if came := events.get(event.follows or ""):
-                came.end, came.end_timestamp, came.ongoing = event.start, event.start_timestamp, False
-        ordered = sorted(events.values(), key=lambda event: event.start or 0)
-        facts = [("Camera", str(camera.address)), *camera.options.facts(zones.size, camera.options.every)]
-        start = origin.astimezone(datetime.now().astimezone().tzinfo)
-        page = camera_page(camera.name, rows, ordered, zones, facts, start, self.pictures)
-        write_event_table(ordered, camera.out)
-        write_page(page, Counter(row.status for row in rows), [], self._model, FILES, self.pictures)
+
+def prune(store: Store, oldest: float, ongoing: set[str]) -> bool:
+    """Delete what is from before that time of day, but for events that go on or that a receiver is still owed."""
+    origin = load_camera(store).origin
+    before = oldest - origin.timestamp() if origin else -math.inf
+    spared = ongoing | {id for (id,) in store.execute("SELECT DISTINCT id FROM deliveries")}
+    old = "end < ? OR NOT current"
+    expired = [id for id in store.scan("findings", "id", old, [before]) if id not in spared]
+    in_use = set()
+    for id in spared:
+        for (text,) in store.execute("SELECT finding FROM findings WHERE id = ?", id):
+            record = from_json(text, Finding).record
+            in_use |= {record["picture"], record["clip"], *(frame["picture"] for frame in record["frames"])}
+    # The files go first, since on a full disk the store needs room even to delete.
+    for folder in (FOLDER, CLIPS, SNAPSHOTS):
+        for path in (store.folder / folder).glob("*"):
+            with suppress(FileNotFoundError):
+                if path.stat().st_mtime < oldest and path.suffix != ".svg" and f"{folder}/{path.name}" not in in_use:
+                    path.unlink()
+    # The last row stays, since SQLite would give its place to the next.
+    old_rows = "FROM answers WHERE time < ? AND place < (SELECT max(place) FROM answers)"
+    if not expired and not store.execute(f"SELECT 1 {old_rows} LIMIT 1", before):
+        return False
+    with store.transaction():
+        store.execute(f"DELETE {old_rows}", before)
+        for id in expired:
+            store.execute("DELETE FROM findings WHERE id = ?", id)
+        store.count(PRUNINGS)
+    return True

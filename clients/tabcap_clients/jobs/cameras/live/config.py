@@ -14,13 +14,14 @@ from tabcap.classes import Only, read_classes, split_names
 from tabcap.documents import Strict
 from tabcap.errors import explain
 from tabcap_clients.jobs.cameras.events import DWELL
-from tabcap_clients.jobs.cameras.live.addresses import Address
+from tabcap_clients.jobs.cameras.live.addresses import Address, expanded
 from tabcap_clients.jobs.cameras.options import CameraOptions
 from tabcap_clients.jobs.cameras.scene.areas import is_mask
 from tabcap_clients.jobs.cameras.sources.footage import EVERY
 from tabcap_clients.jobs.cameras.sources.stream import SCHEMES
 
 KEEP = 14.0
+RETRY_FOR = 5.0  # seconds; after longer, the newest frame is worth more
 MOST_CAMERAS = 256
 
 
@@ -49,6 +50,10 @@ class Settings(Strict):
     zones: dict[str, Coordinates] = {}
     classes: str | list[str] | None = None
     only: Annotated[list[str], _Several] = []
+    learn_from: Annotated[list[Path], _Several] = []
+    retry_for: float = Field(RETRY_FOR, ge=0)
+    webhook_picture: bool = False
+    discovery: bool = True
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,10 @@ class LiveCamera:
     mqtt: Address | None
     classes: list[str] | None
     only: Only
+    learn_from: list[Path]
+    retry_for: float
+    webhook_picture: bool
+    discovery: bool
 
 
 def one_camera(name: str | None, given: dict[str, Any], folder: Path = Path()) -> LiveCamera:
@@ -97,6 +106,10 @@ def one_camera(name: str | None, given: dict[str, Any], folder: Path = Path()) -
         mqtt=Address.read(settings.mqtt, "the MQTT broker", ("mqtt", "mqtts")) if settings.mqtt else None,
         classes=read_classes(classes) if isinstance(classes, str) else classes and split_names("\n".join(classes)),
         only=Only.read(settings.only),
+        learn_from=[folder / other for other in settings.learn_from],
+        retry_for=settings.retry_for,
+        webhook_picture=settings.webhook_picture,
+        discovery=settings.discovery,
     )
 
 
@@ -119,21 +132,11 @@ def read_config(path: Path, given: dict[str, Any]) -> list[LiveCamera]:
         if "out" not in table and isinstance(settings.get("out"), str | Path):
             settings["out"] = Path(settings["out"], name)
         try:
-            settings |= {key: _expanded(settings[key]) for key in ("url", "webhook", "mqtt") if key in settings}
+            addresses = (key for key in ("url", "webhook", "mqtt") if isinstance(settings.get(key), str))
+            settings |= {key: expanded(settings[key]) for key in addresses}
             cameras.append(one_camera(name, settings, path.parent))
         except TabcapError as error:
             raise SetupError(f'{path}, camera "{name}": {error.message}') from None
     if len({camera.out.resolve() for camera in cameras}) < len(cameras):
         raise SetupError(f"{path} gives two cameras the same out")
     return cameras
-
-
-def _expanded(value: Any) -> Any:
-    """With ${NAME} taken from the environment, so that the file need hold no password."""
-
-    def variable(match: re.Match[str]) -> str:
-        if match[1] not in os.environ:
-            raise SetupError(f"the environment variable {match[1]} is not set")
-        return os.environ[match[1]]
-
-    return re.sub(r"\$\{(\w+)\}", variable, value) if isinstance(value, str) else value

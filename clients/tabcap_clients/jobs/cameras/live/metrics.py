@@ -2,6 +2,7 @@
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from tabcap_clients.jobs.cameras.events import KINDS
 from tabcap_clients.jobs.metrics import JobMetrics
 
 
@@ -25,3 +26,15 @@ class WatchMetrics(JobMetrics):
         )
         self.backlog = Gauge("tabcap_watch_undelivered_events", "Events still to be sent.", receiver, registry=registry)
         self.refusals = Counter("tabcap_watch_delivery_failures", "Attempts that failed.", receiver, registry=registry)
+        self.disk_full = Gauge(
+            "tabcap_watch_disk_full", "1 while nothing can be stored.", ["camera"], registry=registry
+        )
+
+    def begin(self, camera: str) -> None:
+        """With every series at 0, since one that starts at 1 shows no increase."""
+        self.up.labels(camera)
+        self.disk_full.labels(camera)
+        for outcome in ("idle", "captioned", "failed"):
+            self.samples.labels(camera, outcome)
+        for kind in KINDS:
+            self.events.labels(camera, kind)

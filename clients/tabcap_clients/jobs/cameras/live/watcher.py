@@ -1,71 +1,46 @@
-"""One live camera, from its frames to its receivers."""
+"""`tabcap watch`: feeds a live camera to the engine, and tells of each event once it is stored."""
 
 import json
-import math
+import shutil
 import threading
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from datetime import datetime
-from typing import Unpack
+from tempfile import TemporaryFile
 
 import numpy as np
 
-from tabcap import Captioner, ModelInfo, Result, SetupError, TabcapError
-from tabcap.captioner import RequestOptions
-from tabcap.classes import classes_for
-from tabcap.images import ImageSource
-from tabcap_clients.jobs.cameras.checkpoint import FOLDER, Checkpoint
-from tabcap_clients.jobs.cameras.events import Event, EventFinder, Mark, Rules, Stories
-from tabcap_clients.jobs.cameras.evidence import ARRIVAL, LONGEST_CLIP, clip_period, draw_snapshot
-from tabcap_clients.jobs.cameras.lines import to_line
-from tabcap_clients.jobs.cameras.live.archive import DAY, Archive
+from tabcap import Captioner, TabcapError
+from tabcap_clients.jobs.asking import JobCaptioner
+from tabcap_clients.jobs.cameras import state
+from tabcap_clients.jobs.cameras.engine import Engine, Live
+from tabcap_clients.jobs.cameras.events import RESTS, Event
+from tabcap_clients.jobs.cameras.evidence import ARRIVAL, LONGEST_CLIP, clip_period
+from tabcap_clients.jobs.cameras.ids import EventIds
+from tabcap_clients.jobs.cameras.live.archive import Housekeeper
 from tabcap_clients.jobs.cameras.live.config import LiveCamera
+from tabcap_clients.jobs.cameras.live.courier import Courier
 from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
-from tabcap_clients.jobs.cameras.outputs.receivers import Broker, Courier, Receiver, Webhook
-from tabcap_clients.jobs.cameras.outputs.search import KINDS
-from tabcap_clients.jobs.cameras.samples import SampleRow
-from tabcap_clients.jobs.cameras.scene.areas import Zones, read_zones
-from tabcap_clients.jobs.cameras.scene.detector import Layout
-from tabcap_clients.jobs.cameras.scene.observer import Observer
-from tabcap_clients.jobs.cameras.sources.footage import Frame
+from tabcap_clients.jobs.cameras.outputs.receivers import open_receivers
+from tabcap_clients.jobs.cameras.publisher import WatchPublisher
+from tabcap_clients.jobs.cameras.records import Showing
+from tabcap_clients.jobs.cameras.samples import Mark
+from tabcap_clients.jobs.cameras.sources.footage import Frame, Silence
+from tabcap_clients.jobs.cameras.sources.listing import CLIPS, SNAPSHOTS
 from tabcap_clients.jobs.cameras.sources.stream import LiveStream
+from tabcap_clients.jobs.findings import Findings
+from tabcap_clients.jobs.folder import claim_folder
+from tabcap_clients.jobs.judging import learn_from
 from tabcap_clients.jobs.rows import digest
+from tabcap_clients.jobs.run import Run
+from tabcap_clients.jobs.runner import Runner
+from tabcap_clients.reports.pictures import FOLDER
 
-LOST = 5.0  # seconds that a sample is overdue when the camera counts as lost
-FIRST_FRAME = 15.0  # the same at the start, when a key frame must be waited for
-SAVE_BUSY, SAVE_IDLE, SAVE_PIXELS = 1.0, 10.0, 600.0  # seconds between checkpoints
-HEARTBEAT = 60.0  # seconds between the rows that are written of an idle camera
-REPORT_SHARE = 0.02  # of the time, at most, goes into writing the report
-
-
-class WatchCheckpoint(Checkpoint):
-    origin: datetime
-    settings: str = ""
-    """A digest of what shaped the settled picture."""
-    stories: Stories = Stories()
-    last_sample: Mark | None = None
-    unwritten: list[Event] = []
-    """Stored before they are appended to events.jsonl, so that a kill neither loses nor repeats one."""
-
-
-@dataclass
-class _Counting:
-    """Sends the camera's classes. Unlike a job that ends, it lets the server move to another model."""
-
-    captioner: Captioner
-    model: ModelInfo
-    options: RequestOptions
-    calls: int = 0
-
-    def info(self) -> ModelInfo:
-        return self.model
-
-    def caption(
-        self, before: ImageSource, after: ImageSource, *, id: str = "", **options: Unpack[RequestOptions]
-    ) -> Result:
-        self.calls += 1
-        return self.captioner.caption(before, after, id=id, **(self.options | options))
+WHOLE_COMMITS = 600.0  # seconds between them
+DISK_CHECKS = 2.0  # seconds between the attempts to write to a full disk
+ROOM = 2**20  # bytes that a disk must take to count as having room again
 
 
 class Watcher:
@@ -78,234 +53,204 @@ class Watcher:
         say: Callable[[str], None],
         overwrite: bool = False,
     ) -> None:
-        self.camera, self._metrics, self._on_event = camera, metrics, on_event
-        self._say = lambda message: say(f"{camera.name}: {message}")
-        model = captioner.info()
-        camera.only.check(model)
-        classes = classes_for(model, camera.classes)
-        self._captioner = _Counting(captioner, model, {"view": "cameras", "classes": classes})
-        self._settings = digest(json.dumps(camera.options.settings()))
-        self._archive = Archive(camera, model, overwrite)
-        self._available: bool | None = None
-        self._unreported = threading.Event()
-        metrics.up.labels(camera.name).set(0)
-        for outcome in ("idle", "captioned", "failed"):
-            metrics.samples.labels(camera.name, outcome)
-        for kind in KINDS:
-            metrics.events.labels(camera.name, kind)  # a series that starts at 1 shows no increase
-        self._load()
+        self.camera, self._metrics, self._on_event, self._log = camera, metrics, on_event, say
+        self._is_available: bool | None = None
+        self._disk_error: OSError | None = None
+        self._disk_is_full = self._model_has_failed = False
+        self._disk_checked = self._wholly_committed = time.monotonic()
+        self._resting: tuple[list[str], str] | None = None
+        self._couriers: list[Courier] = []
+        with ExitStack() as opened:
+            self._open(JobCaptioner(captioner, "cameras", camera.classes, align=False), overwrite, opened)
+            self._opened = opened.pop_all()
 
     def run(self, stop: threading.Event) -> None:
         """Until `stop` is set. Only settings that do not fit the camera's picture end it sooner."""
-        camera, options = self.camera, self.camera.options
+        camera, options, engine = self.camera, self.camera.options, self._engine
         held = min(max(options.dwell + 2 * ARRIVAL, 2 * LONGEST_CLIP), 600)
-        self._stream = LiveStream(camera.address, options.every or 0, held)
-        receivers: list[Receiver] = [Webhook(camera.webhook)] if camera.webhook else []
-        receivers += [Broker(camera.mqtt, camera.name)] if camera.mqtt else []
-        place = self._archive.events, camera.out / FOLDER, self._finder.memory.numbered
-        self._couriers = [Courier(one, *place, camera.name, self._metrics, self._say) for one in receivers]
-        ended = threading.Event()
-        housekeeper = threading.Thread(target=self._keep_house, args=[ended], name="tabcap-archive", daemon=True)
-        housekeeper.start()
-        try:
-            has_failed = False
-            while not stop.is_set():
-                try:
-                    if has_failed:
-                        self._load()
-                    self._follow(stop)
-                except SetupError:
-                    raise
-                except Exception as error:  # such as a full disk: the last checkpoint is whole, so go on from there
-                    self._say(f"warning: {getattr(error, 'strerror', None) or repr(error)}; trying again shortly")
-                    self._set_available(False)
-                    has_failed = True
-                    stop.wait(2 * LOST)
-        finally:
-            self._set_available(False)
-            self._stream.close()
-            ended.set()
-            for courier in self._couriers:
-                courier.close()
-            housekeeper.join()
-            self.close()
+        with self._opened as opened:
+            self._stream = LiveStream(camera.address, options.every or 0, held)
+            opened.callback(self._stream.close)
+            self._housekeeper.start()
+            opened.callback(self._housekeeper.close)
+            for receiver in open_receivers(camera):
+                self._couriers.append(Courier(receiver, self._store, camera.name, self._metrics, self._say))
+                opened.callback(self._couriers[-1].close)
+            opened.callback(self._set_available, False)
+            last = engine.camera.last
+            for frame in self._stream.frames(self._origin, last.time if last else None, stop):
+                self._tell(self._lose(frame) if isinstance(frame, Silence) else self._look(frame))
+                self._stream.sooner = engine.sooner
+                self._metrics.delay.labels(camera.name).observe(self._now().time - frame.time)
+            self._commit([], whole=True)
 
     def close(self) -> None:
-        self._archive.close()
+        self._opened.close()
 
-    def _load(self) -> None:
-        out = self.camera.out
-        written = list(self._archive.events.tail(2**20, Event))
-        found = WatchCheckpoint.find(out)
-        if not found and written:
-            raise SetupError(f"{out} has lost its {FOLDER}: choose another --out, or add --overwrite")
-        self._state = found or WatchCheckpoint(size=(0, 0), origin=datetime.now().astimezone().replace(microsecond=0))
-        self._origin, self._pixels = self._state.origin.timestamp(), self._state.pixels
-        for event in self._state.unwritten:
-            if event.id not in {one.id for one in written} and self._is_kept(event):
-                self._archive.events.append(to_line(event), durable=True)
-        memory = self._state.memory
-        self._observer: Observer | None = None
-        self._last = self._state.last_sample
-        self._saved = self._saved_pixels = self._last_row = 0.0
-        self._revision: tuple[int, int] | None = None
-        self._use(Zones([], self._state.size), self._state.stories)
-        if memory and self._state.settings == self._settings:
-            self._begin(self._state.size).restore(memory, self._state.arrays(out))
+    def _open(self, captioner: JobCaptioner, overwrite: bool, opened: ExitStack) -> None:
+        """Settings and the model may change from one start to the next, so neither is held against the folder."""
+        camera, options = self.camera, self.camera.options
+        camera.only.check(captioner.info())
+        shown = {"source": str(camera.address), "zones": options.zones, "dwell": options.dwell, "every": options.every}
+        settings = options.settings() | {"classes": camera.classes}
+        self._run = Run.of("watch", captioner.info(), settings, shown | {"only": camera.only.names})
+        self._store = store = opened.enter_context(claim_folder(camera.out, self._run, overwrite, any_settings=True))
+        for folder in (FOLDER, CLIPS, SNAPSHOTS) if overwrite else ():
+            shutil.rmtree(camera.out / folder, ignore_errors=True)
+        learn_from(store, camera.learn_from)
 
-    def _is_kept(self, event: Event) -> bool:
-        return self._origin + (event.end or 0) > time.time() - self.camera.keep * DAY
+        known, progress = state.load_camera(store), store.load(state.PROGRESS, state.Progress) or state.Progress()
+        known.name = known.subject = camera.name
+        self._origin = known.origin = known.origin or datetime.now().astimezone().replace(microsecond=0)
+        if progress.settings != (shaping := digest(json.dumps(options.settings()))):
+            progress.settings, progress.observer, known.size = shaping, None, None
+        store.save(state.CAMERA, known)
+        self._runner = opened.enter_context(Runner(captioner, 1, camera.retry_for, self._metrics.retries.inc))
+        ids, live = EventIds(Findings(store), progress.reading), Live(self._note_disk_error, self._cut_clip)
+        self._engine = Engine(store, self._runner, options, known, progress, ids, options.tiles**2, live)
+        self._publisher = WatchPublisher(store)
+        self._ongoing = {event.id for event in self._engine.finder.ongoing()}
+        self._housekeeper = Housekeeper(store, camera.keep, lambda: self._ongoing, self._warn, self._note_disk_error)
 
-    def _use(self, zones: Zones, stories: Stories) -> None:
-        camera, self._zones = self.camera, zones
-        self._finder = EventFinder(
-            Rules(camera.name, zones, camera.options.dwell, camera.only, self._state.origin), stories
-        )
+    # Looking
 
-    def _begin(self, size: tuple[int, int]) -> Observer:
-        options = self.camera.options
-        layout = Layout(size, options.tiles, options.ignore, self._captioner.model)
-        self._use(read_zones(options.zones, size), self._finder.memory)
-        self._observer = Observer(self._captioner, layout, self._archive.pictures, options.tiles**2)
-        return self._observer
-
-    def _follow(self, stop: threading.Event) -> None:
-        every = self.camera.options.every or 0
-        overdue = time.monotonic() + FIRST_FRAME
-        while not stop.is_set():
-            if frame := self._stream.next_frame(0.5):
-                self._sample(*frame)
-                overdue = time.monotonic() + every + LOST
-            elif time.monotonic() > overdue:
-                self._lose()
-                overdue = math.inf
-        self._save([], whole=True)
-
-    def _sample(self, arrived: float, pixels: np.ndarray) -> None:
-        name, calls, last = self.camera.name, self._captioner.calls, self._last.time if self._last else None
-        now = round(max(arrived - self._origin, (last or 0) + 0.001), 3)  # even if the clock is set back
-        is_gap = not self._available or now - (last or 0) > (self.camera.options.every or 0) + 2 * LOST
-        frame = Frame(f"sample-{round(now * 1000)}", now, pixels, gap_from=last if is_gap else None)
-        observer = self._observer or self._first_sight(frame, pixels)
+    def _look(self, frame: Frame) -> list[Event]:
+        engine, name, pixels = self._engine, self.camera.name, frame.pixels
+        assert isinstance(pixels, np.ndarray)
+        if self._model_has_failed and engine.camera.last:
+            frame = replace(frame, gap_from=engine.camera.last.time)
+        if not engine.observer:
+            warnings: list[str] = []
+            engine.begin(frame, pixels, self.camera.options.read_baseline(pixels.shape[1::-1], warnings))
+            for warning in warnings:
+                self._warn(warning)
+        assert engine.observer
+        calls = engine.observer.detector.calls
         try:
-            row = observer.observe(frame, pixels)
+            _, events = engine.look(frame, pixels)
         except TabcapError as error:
             self._metrics.samples.labels(name, "failed").inc()
-            if self._available is not False:
-                self._say(f"warning: the model gives no answer ({error.message}); trying again")
+            if not self._model_has_failed:
+                engine.fail(frame, error)
+                self._warn(f"the model gives no answer ({error.message}); trying again")
+            self._model_has_failed = True
             self._set_available(False)
-            return
-        if not self._available:
+            return []
+        if not self._is_available:
             self._say(f"watching {self.camera.address}, {pixels.shape[1]}×{pixels.shape[0]}")
+        self._model_has_failed = False
         self._set_available(True)
-        self._last = Mark(id=row.id, time=now)
-        self._record(row, self._finder.add(row))
-        self._metrics.samples.labels(name, "captioned" if self._captioner.calls > calls else "idle").inc()
-        self._metrics.delay.labels(name).observe(time.time() - arrived)
+        self._metrics.samples.labels(name, "captioned" if engine.observer.detector.calls > calls else "idle").inc()
+        return events
 
-    def _first_sight(self, frame: Frame, pixels: np.ndarray) -> Observer:
-        size, options, warnings = (pixels.shape[1], pixels.shape[0]), self.camera.options, list[str]()
-        self._finder.memory.open.clear()
-        observer, baseline = self._begin(size), options.read_baseline(size, warnings)
-        observer.memory.tracks.started = self._state.memory.tracks.started if self._state.memory else 0
-        if baseline is not None and options.baseline:
-            observer.begin(baseline, options.baseline.name, frame.time, is_baseline=True)
-        else:
-            observer.begin(pixels, frame.id, frame.time)
-        for warning in warnings:
-            self._say(f"warning: {warning}")
-        return observer
-
-    def _lose(self) -> None:
+    def _lose(self, silence: Silence) -> list[Event]:
+        engine = self._engine
         self._set_available(False)
-        self._say(f"warning: no picture from {self.camera.address} ({self._stream.fault}); trying again")
-        if not self._finder.memory.camera_lost:
-            last = self._last or Mark(id="start", time=0)
-            self._record(None, self._finder.lose_camera(self._stream.fault, last, time.time() - self._origin))
+        self._warn(f"no picture from {self.camera.address} ({silence.cause}); trying again")
+        if engine.finder.memory.camera_lost:
+            return []
+        last = engine.camera.last or Mark(id="start", time=0)
+        return engine.record(engine.finder.lose_camera(silence.cause, last, silence.time))
 
-    def _record(self, row: SampleRow | None, events: Sequence[Event]) -> None:
-        is_busy = bool(row and (row.pictures or row.observations))
-        if row and (is_busy or row.clock - self._last_row >= HEARTBEAT):
-            row.timestamp, self._last_row = self._stamp(row.clock), row.clock
-            self._archive.rows.append(row.line())
-        told = [self._illustrated(event) for event in events]
-        if told or self._has_new_pixels() or time.monotonic() - self._saved > (SAVE_BUSY if is_busy else SAVE_IDLE):
-            self._save(told)
-        for event in told:
-            self._archive.events.append(to_line(event), durable=True)
-            for courier in self._couriers:
-                courier.wake()
+    def _cut_clip(self, event: Event) -> None:
+        origin, period = self._origin.timestamp(), clip_period(event)
+        if period and (clip := self._stream.cut(origin + period[0], origin + period[1], self.camera.out, event.id)):
+            event.clip, event.clip_start = clip.path, round(clip.start - origin, 3)
+
+    # Storing and telling
+
+    def _tell(self, events: list[Event]) -> None:
+        """Each is judged, stored and then told. On a full disk it is told all the same, and stored later."""
+        engine = self._engine
+        events = [*events, *self._news_of_the_disk()]
+        self._publisher.judge.refresh()
+        self._ongoing = {event.id for event in engine.finder.ongoing()}
+        is_due = time.monotonic() - self._wholly_committed >= WHOLE_COMMITS
+        has_other_rests = self._show_resting()
+        if not (events or has_other_rests or is_due or engine.commit_is_due):
+            return
+        alerts = self._shown([event.id for event in events])
+        self._commit(alerts, whole=is_due)
+        for event in alerts:
             self._metrics.events.labels(self.camera.name, event.event or event.kind).inc()
-            self._unreported.set()
-            self._on_event(event)
+            with suppress(OSError):  # the log may be on the full disk too
+                self._on_event(event)
+        if events or has_other_rests:
+            self._housekeeper.wake()
 
-    def _illustrated(self, event: Event) -> Event:
-        event, out = event.model_copy(), self.camera.out
-        event.start_timestamp, event.end_timestamp = self._stamp(event.start or 0), self._stamp(event.end or 0)
-        event.picture = draw_snapshot(event, out, self._zones.size)
-        if period := clip_period(event):
-            event.clip = self._stream.cut(self._origin + period[0], self._origin + period[1], out, event.id)
-        return event
-
-    def _stamp(self, seconds: float) -> str:
-        """With this machine's offset from UTC at that moment, which changes while a camera is watched."""
-        return datetime.fromtimestamp(self._origin + seconds).astimezone().isoformat(timespec="milliseconds")
-
-    def _has_new_pixels(self) -> bool:
-        background = self._observer and self._observer.background
-        return bool(background and self._revision != (id(background), background.revision))
-
-    def _save(self, unwritten: list[Event], whole: bool = False) -> None:
-        observer, arrays, now = self._observer, None, time.monotonic()
-        fields: dict[str, object] = {"stories": self._finder.memory, "last_sample": self._last}
-        fields |= {"unwritten": unwritten, "pixels": self._pixels}
-        if observer and (background := observer.background):
-            fields |= {"memory": observer.memory, "size": background.size, "settings": self._settings}
-            if whole or self._has_new_pixels() or now - self._saved_pixels > SAVE_PIXELS:
-                arrays, self._saved_pixels = background.arrays(), now
-                self._revision = id(background), background.revision
-        self._pixels, self._saved = self._state.model_copy(update=fields).store(self.camera.out, arrays), now
-
-    def _set_available(self, available: bool) -> None:
-        self._metrics.up.labels(self.camera.name).set(available)
-        if available != self._available:
+    def _commit(self, alerts: list[Event], whole: bool = False) -> bool:
+        def write_the_rest() -> None:
+            if self._run.model != self._runner.info():
+                self._store.save("run", self._run.model_copy(update={"model": self._runner.info()}))
             for courier in self._couriers:
-                courier.receiver.set_available(available)
-        self._available = available
+                courier.note(alerts)
 
-    def _keep_house(self, ended: threading.Event) -> None:
-        pruned, pause, is_last = -math.inf, 1.0, False
-        self._unreported.set()
-        while not is_last:
-            is_last, began = ended.wait(pause), time.monotonic()
-            try:
-                if began - pruned > min(3600, self.camera.keep * DAY / 4):
-                    self._archive.prune(self._state.origin)
-                    pruned = began
-                if (self._unreported.is_set() or is_last) and self._observer:
-                    self._unreported.clear()
-                    self._archive.report(self._state.origin, self._zones)
-            except OSError as error:
-                self._say(f"warning: the report cannot be written: {error.strerror}")
-            pause = min(300, max(1, (time.monotonic() - began) / REPORT_SHARE))
-
-
-def watch(watchers: Sequence[Watcher], stop: threading.Event, say: Callable[[str], None]) -> None:
-    """Each on its own thread, until `stop` is set. One that fails does not stop the others."""
-    failures: list[TabcapError] = []
-
-    def run(watcher: Watcher) -> None:
+        is_stored = False
+        self._wholly_committed = time.monotonic() if whole else self._wholly_committed
         try:
-            watcher.run(stop)
-        except TabcapError as error:
-            failures.append(SetupError(f"{watcher.camera.name}: {error.message}"))
-            if len(failures) < len(watchers):
-                say(f"error: {failures[-1].message}; this camera is not watched")
+            self._engine.commit(whole, write_the_rest)
+            is_stored = True
+            self._publisher.write_events()
+        except OSError as error:
+            self._note_disk_error(error)
+        for courier in self._couriers:
+            courier.send(alerts, is_stored)
+        return is_stored
 
-    threads = [threading.Thread(target=run, args=[watcher], name="tabcap-camera") for watcher in watchers]
-    for thread in threads:
-        thread.start()
-    for thread in threads:
-        thread.join()
-    if len(failures) == len(watchers):
-        raise failures[-1]
+    def _shown(self, ids: list[str]) -> list[Event]:
+        findings = filter(None, map(self._engine.finding, ids))
+        return list(Showing(self._store, self._publisher.judge).events(findings)) if ids else []
+
+    def _show_resting(self) -> bool:
+        """Tell the receivers what rests there, if that has changed."""
+        ids = [event.id for event in self._engine.finder.ongoing() if event.event in RESTS]
+        earlier, self._resting = self._resting, (ids, self._publisher.judge.revision)
+        if earlier == self._resting:
+            return False
+        events = self._shown(ids)
+        for courier in self._couriers:
+            courier.receiver.set_resting(events)
+        return True
+
+    def _note_disk_error(self, error: OSError) -> None:
+        self._disk_error = error
+
+    def _news_of_the_disk(self) -> list[Event]:
+        if self._disk_error and not self._disk_is_full:
+            kind, message = "disk_full", f"nothing can be stored ({self._disk_error.strerror}); events are still sent"
+        elif self._disk_is_full and self._has_room():
+            kind, message = "disk_restored", "the disk has room again"
+        else:
+            return []
+        self._disk_is_full, self._disk_error = kind == "disk_full", None
+        self._metrics.disk_full.labels(self.camera.name).set(self._disk_is_full)
+        return self._engine.record([self._engine.finder.announce(kind, message, self._now(), self._now())])
+
+    def _has_room(self) -> bool:
+        if time.monotonic() - self._disk_checked < DISK_CHECKS:
+            return False
+        self._disk_checked = time.monotonic()
+        try:
+            with TemporaryFile(dir=self.camera.out) as probe:
+                probe.write(bytes(ROOM))
+        except OSError:
+            return False
+        return self._commit([], whole=True)
+
+    def _now(self) -> Mark:
+        last = self._engine.camera.last
+        return Mark(id=last.id if last else "start", time=time.time() - self._origin.timestamp())
+
+    def _set_available(self, is_available: bool) -> None:
+        self._metrics.up.labels(self.camera.name).set(is_available)
+        if is_available != self._is_available:
+            for courier in self._couriers:
+                courier.receiver.set_available(is_available)
+        self._is_available = is_available
+
+    def _warn(self, message: str) -> None:
+        self._say(f"warning: {message}")
+
+    def _say(self, message: str) -> None:
+        with suppress(OSError):
+            self._log(f"{self.camera.name}: {message}")

@@ -140,12 +140,3 @@ def _delay(packet: av.Packet) -> float:
     if packet.dts is None:  # Matroska stores no such times, and FFmpeg cannot tell them for the first frames
         return float(4 * (packet.duration or 0) * (packet.time_base or 0))
     return 0 if packet.pts is None else float((packet.pts - packet.dts) * (packet.time_base or 0))
-
-
-def find_clip(out: Path, name: str) -> str | None:  # TRANSITIONAL
-    return max((f"{CLIPS}/{path.name}" for path in (out / CLIPS).glob(f"{name}*")), default=None)
-
-
-def write_clip(out: Path, name: str, packets: Iterable[tuple[float, av.Packet]]) -> str | None:  # TRANSITIONAL
-    clip = save_clip(out, name, packets)
-    return clip and clip.path

@@ -3,23 +3,18 @@
 import base64
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Protocol
-from urllib.parse import quote
 
 import requests
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
 
-from tabcap.documents import Document
 from tabcap_clients.jobs.cameras.events import Event
-from tabcap_clients.jobs.cameras.lines import parse_lines, read_lines
 from tabcap_clients.jobs.cameras.live.addresses import Address
 from tabcap_clients.jobs.cameras.live.config import LiveCamera
-from tabcap_clients.jobs.cameras.live.log import Log
-from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
 from tabcap_clients.jobs.cameras.outputs.home_assistant import Device
 from tabcap_clients.jobs.cameras.scene.areas import split_zone
 from tabcap_clients.jobs.rows import digest, to_json
@@ -186,96 +181,3 @@ def _content(picture: Path | None) -> bytes | None:
     with suppress(OSError):
         return picture.read_bytes() if picture else None
     return None
-
-
-FIRST_PAUSE, REFUSALS = 0.25, 5  # TRANSITIONAL: from here on, for the courier
-
-
-class Cursor(Document):
-    delivered: int
-    """The number of the last event that the receiver took."""
-
-
-class Courier:
-    """Brings one receiver the events in order. A receiver that is new gets those from now on."""
-
-    def __init__(
-        self,
-        receiver: Receiver,
-        events: Log,
-        state: Path,
-        latest: int,
-        camera: str,
-        metrics: WatchMetrics,
-        say: Callable[[str], None],
-    ) -> None:
-        self.receiver, self._events, self._say, self._camera = receiver, events, say, quote(camera)
-        self._path = state / f"{receiver.kind}.json"
-        if not self._path.exists():
-            Cursor(delivered=latest).write(self._path)
-        self._delivered = Cursor.read(self._path).delivered
-        self._backlog = metrics.backlog.labels(camera, receiver.kind)
-        self._failures = metrics.refusals.labels(camera, receiver.kind)
-        self._news, self._closed = threading.Event(), threading.Event()
-        waiting = (event_number(event.id) > self._delivered for event in read_lines(events.path, Event))
-        self._backlog.set(sum(waiting) if latest > self._delivered else 0)
-        self._thread = threading.Thread(target=self._run, name=f"tabcap-{receiver.kind}", daemon=True)
-        self._thread.start()
-
-    def wake(self) -> None:
-        """One more event is in the file."""
-        self._backlog.inc()
-        self._news.set()
-
-    def close(self) -> None:
-        """What is still to be sent gets one more try, and else waits for the next start."""
-        self._closed.set()
-        self._news.set()
-        self._thread.join(TIMEOUT / 5)
-        self.receiver.close()
-
-    def _run(self) -> None:
-        place = 0
-        while True:
-            self._news.clear()
-            line, following = self._events.line_at(place)
-            if not line:
-                if self._closed.is_set():
-                    return
-                self._news.wait()
-                continue
-            for event in parse_lines([line], Event):
-                if (number := event_number(event.id)) > self._delivered:
-                    if not self._deliver(line.strip(), f"{self._camera}/{event.id}@{event.start_timestamp}"):
-                        return
-                    self._delivered = number
-                    self._backlog.dec()
-                    with suppress(OSError):  # on a full disk, sending twice is better than not sending
-                        Cursor(delivered=number).write(self._path)
-            place = following
-
-    def _deliver(self, line: bytes, key: str) -> bool:
-        """False if the camera is closed first."""
-        pause, refusals, name = FIRST_PAUSE, 0, f"the {self.receiver.kind} receiver at {self.receiver.address}"
-        while True:
-            try:
-                self.receiver.send(line, key)
-            except NotDelivered as failure:
-                self._failures.inc()
-                refusals += failure.refused
-                if refusals >= REFUSALS:
-                    self._say(f"warning: {name} refuses {key} ({failure}), which is left out")
-                    return True
-                if pause == FIRST_PAUSE:
-                    self._say(f"warning: {name} takes no events ({failure}); they are kept for it")
-                if self._closed.wait(pause):
-                    return False
-                pause = min(2 * pause, LONGEST_PAUSE)
-            else:
-                if pause > FIRST_PAUSE:
-                    self._say(f"{name} takes events again")
-                return True
-
-
-def event_number(id: str) -> int:
-    return int(id.removeprefix("event-"))

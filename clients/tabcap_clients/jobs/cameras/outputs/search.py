@@ -13,9 +13,9 @@ from dateutil import parser
 from tabcap import SetupError
 from tabcap.classes import Only
 from tabcap_clients.jobs.cameras.events import Event, Happening
-from tabcap_clients.jobs.cameras.lines import read_lines
 from tabcap_clients.jobs.cameras.scene.scene_change import MESSAGES
 from tabcap_clients.jobs.cameras.sources.clock import seconds_between
+from tabcap_clients.jobs.migrate import read_lines
 
 KINDS = (*get_args(Happening), *MESSAGES, "gap", "camera_lost", "camera_restored")
 _UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days"}

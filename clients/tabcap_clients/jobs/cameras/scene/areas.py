@@ -2,10 +2,10 @@
 
 import io
 import math
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -16,6 +16,7 @@ from tabcap.images import read_file, read_image
 from tabcap.results import Box
 
 ASPECT_TOLERANCE = 0.02
+MOST_CORNERS = 10_000
 MOST_MID_TONES = 0.15  # a soft brush leaves fewer, and a photograph has more
 
 Polygon = list[tuple[float, float]]
@@ -40,7 +41,7 @@ def split_zone(zone: str) -> tuple[str, str]:
     """The name and the coordinates of `NAME=X,Y,X,Y,X,Y`."""
     name, _, coordinates = zone.rpartition("=")
     if not name.strip():
-        raise InputError(f'--zone "{zone}" has no name; write NAME=X,Y,X,Y,X,Y', "invalid_box")
+        raise InputError(f'--zone "{zone[:80]}" has no name; write NAME=X,Y,X,Y,X,Y', "invalid_box")
     _corners(coordinates, f"--zone {name.strip()}")
     return name.strip(), coordinates
 
@@ -57,7 +58,7 @@ def ignored_pixels(areas: Sequence[str], size: tuple[int, int]) -> np.ndarray:
         if is_mask(area):
             ignored |= _read_mask(area, size)
             continue
-        corners = _placed(area, f"--ignore {area}", size)
+        corners = _placed(area, f"--ignore {area[:80]}", size)
         if len(_numbers(area)) == 4:
             (x0, y0), _, (x1, y1), _ = corners
             ignored[max(0, int(y0)) : math.ceil(y1), max(0, int(x0)) : math.ceil(x1)] = True
@@ -71,7 +72,8 @@ def ignored_pixels(areas: Sequence[str], size: tuple[int, int]) -> np.ndarray:
 
 
 def is_mask(area: str) -> bool:
-    return bool(re.search(r"[^\d\s,;.()\[\]+-]", area)) or Path(area).is_file()
+    has_letters = bool(re.search(r"[^\d\s,;.()\[\]+-]", area))
+    return has_letters or os.path.isfile(area)  # noqa: PTH113 (Path refuses a long name)
 
 
 def same_shape(first: Sequence[int], second: Sequence[int]) -> bool:
@@ -84,6 +86,8 @@ def _numbers(text: str) -> list[str]:
 
 def _corners(text: str, option: str) -> np.ndarray:
     numbers = _numbers(text)
+    if len(numbers) > 2 * MOST_CORNERS:
+        raise InputError(f"{option} has {len(numbers) // 2:,} corners; the limit is {MOST_CORNERS:,}", "invalid_box")
     if len(numbers) == 4:
         x0, y0, x1, y1 = parse_box(",".join(numbers))
         return np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1)])

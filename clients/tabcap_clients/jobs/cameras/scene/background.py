@@ -1,11 +1,13 @@
 """The scene's settled state, and what pixels alone can tell of a new frame: where it differs, and what holds still.
 
 Pixels are compared in cells a few pixels wide, after the camera's exposure is taken out, and against the frame's own
-noise. That costs a few milliseconds, so the model is needed only when something has stirred.
+noise. That costs a few milliseconds, so the model is needed only when something has moved.
 """
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Self
 
 import numpy as np
 from PIL import Image, ImageFilter
@@ -27,7 +29,8 @@ Region = tuple[slice, slice]
 
 
 class Background:
-    STORED = ("picture", "bare", "previous", "compared", "still_since", "differs_since", "inspections", "refreshed")
+    WRITTEN_TO = ("still_since", "inspections", "taken_in")
+    STORED = ("picture", "bare", "previous", "compared", "differs_since", "refreshed", *WRITTEN_TO)
 
     def __init__(self, pixels: np.ndarray, time: float, ignored: np.ndarray | None, tiles: int = 1) -> None:
         self.size = pixels.shape[1], pixels.shape[0]
@@ -36,12 +39,10 @@ class Background:
         """The scene with whatever rests in it, and without what moves. It is replaced, never written to."""
         self.bare = pixels
         """The same, without the things that were seen to come to rest."""
-        self.revision = 0
-        """Rises whenever `picture` changes."""
         self._frame, self._time = pixels, time
         self._settled = self._bare = self._cells = self.previous = self._reduce(pixels)
         self.compared = self._cells
-        """The last frame in which something stirred. Slow changes add up against it."""
+        """The last frame in which something moved. Slow changes add up against it."""
         shape = self._cells.shape[1:]
         self._watched = np.ones(shape, bool)
         if ignored is not None:
@@ -53,25 +54,33 @@ class Background:
         self.differs_since = np.full(shape, np.inf)
         self.inspections = np.zeros(shape, np.uint8)
         """How many closer looks each cell has had since it last moved."""
+        self.taken_in = np.full(shape, -np.inf)
+        """When each cell was last taken in as ground from a frame that differed there."""
         self.refreshed = np.array(time, np.float64)
 
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        for name in self.WRITTEN_TO:
+            setattr(other, name, getattr(self, name).copy())
+        return other
+
     def arrays(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self, name).copy() for name in self.STORED} | {"previous": self._cells}
+        return {name: getattr(self, name) for name in self.STORED} | {"previous": self._cells}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         for name in self.STORED:
-            setattr(self, name, arrays[name])
+            setattr(self, name, arrays.get(name, getattr(self, name)))
         self._cells, self.foreground = self.previous, np.isfinite(self.differs_since)
         self._settled, self._bare = self._reduce(self.picture), self._reduce(self.bare)
 
-    def stirs(self, pixels: np.ndarray) -> bool:
+    def has_moved(self, pixels: np.ndarray) -> bool:
         """Whether this frame differs from the last one that did. `advance` takes it up."""
         self._next = pixels, (cells := self._reduce(pixels))
         return self._has_drifted(self.compared, cells) or bool(self._difference(self.compared, cells).any())
 
-    def advance(self, time: float, stirred: bool) -> None:
+    def advance(self, time: float, has_moved: bool) -> None:
         self.previous, (self._frame, self._cells), self._time = self._cells, self._next, time
-        if stirred:
+        if has_moved:
             moved = self._difference(self.previous, self._cells)
             self.still_since[moved] = time
             self.inspections[self._difference(self.compared, self._cells)] = 0
@@ -85,6 +94,17 @@ class Background:
 
     def differs_in(self, box: Box) -> bool:
         return bool(self.foreground[self._region(box)].any())
+
+    def share_differing_around(self, box: Box, explained: Iterable[Box]) -> float:
+        """Of the ring around the box, outside the explained boxes."""
+        ring = self._mask([padded(box, 0.6)]) & ~self._mask([padded(box, 0.2), *explained])
+        return float(self.foreground[ring].mean()) if ring.any() else 0
+
+    def taken_in_at(self, box: Box) -> float:
+        """When most of what differs in the box was taken in as ground; minus infinity if it always was there."""
+        region = self._region(box)
+        times = self.taken_in[region][self.foreground[region]]
+        return float(np.quantile(times, 0.5, method="lower")) if times.size else -math.inf
 
     def supports(self, box: Box) -> bool:
         """Whether enough differs in the box for the model to have seen something there."""
@@ -181,12 +201,14 @@ class Background:
         inside, near = self._mask([box]), self._mask([padded(box, 0.5)])
         joined = ndimage.binary_propagation(inside, mask=inside | (near & self.foreground))
         taken = ndimage.binary_dilation(joined, iterations=2) & (self.still_since < self._time) & ~self._mask(spared)
-        pixels = self._pixels(taken | (inside & ~self._mask(spared)))
+        cells = taken | (inside & ~self._mask(spared))
+        pixels = self._pixels(cells)
         self.picture = _with(
             self.picture, pixels, _mapped(self._frame[pixels], self._curves(self._cells, self._settled))
         )
         if as_ground:
             self.bare = _with(self.bare, pixels, self.picture[pixels])
+            self.taken_in[cells & self.foreground] = self._time
         self._revise()
 
     def uncover(self, box: Box, spared: Iterable[Box]) -> None:
@@ -231,7 +253,6 @@ class Background:
         self._revise()
 
     def _revise(self) -> None:
-        self.revision += 1
         self._settled, self._bare = self._reduce(self.picture), self._reduce(self.bare)
         self._find_foreground()
 

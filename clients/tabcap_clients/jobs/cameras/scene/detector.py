@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from PIL import Image
 
-from tabcap import Captioner, Change, Edit, ModelInfo, Result, ServiceError, SetupError
+from tabcap import Captioner, Change, Edit, Result, SetupError
 from tabcap.results import Attention, Box
 from tabcap.wording import label
 from tabcap_clients.jobs.boxes import centre, longer_side
@@ -33,21 +33,21 @@ MOST_MAGNIFIED = 2.5  # a crop is enlarged by no more than this, since blur is n
 class Layout:
     """Where the tiles and the ignored areas lie. The first frame fixes it, and others are scaled to that size."""
 
-    def __init__(self, size: tuple[int, int], tiles: int, ignore: list[str], model: ModelInfo) -> None:
-        self.size, self.tiles, self._model = size, tiles, model
+    def __init__(self, size: tuple[int, int], tiles: int, ignore: list[str], grid: int) -> None:
+        self.size, self.tiles = size, tiles
         self.ignored = ignored_pixels(ignore, size) if ignore else None
         width, height = (math.ceil(length / (tiles - (tiles - 1) * OVERLAP)) for length in size)
         corners = product(tile_starts(size[1], height), tile_starts(size[0], width))
         windows = [(x, y, x + width, y + height) for y, x in corners]
-        self.windows = [window for window in windows if self.visible(window).any()]
+        self.windows = [window for window in windows if self.visible(window, grid).any()]
         if not self.windows:
             raise SetupError("--ignore leaves too little of the picture to watch")
 
-    def visible(self, window: Box) -> np.ndarray:
-        grid, (x0, y0, x1, y1) = self._model.grid, window
-        return (
-            np.ones((grid, grid), bool) if self.ignored is None else visible_patches(self.ignored[y0:y1, x0:x1], grid)
-        )
+    def visible(self, window: Box, grid: int) -> np.ndarray:
+        if self.ignored is None:
+            return np.ones((grid, grid), bool)
+        x0, y0, x1, y1 = window
+        return visible_patches(self.ignored[y0:y1, x0:x1], grid)
 
     def fitted(self, pixels: np.ndarray) -> np.ndarray:
         if pixels.shape[1::-1] == self.size:
@@ -71,7 +71,8 @@ class Detector:
     """Every box and outline that it returns is in the frame's pixels."""
 
     def __init__(self, captioner: Captioner, layout: Layout, concurrency: int) -> None:
-        self._captioner, self._model, self._layout, self._concurrency = captioner, captioner.info(), layout, concurrency
+        self._captioner, self._layout, self._concurrency = captioner, layout, concurrency
+        self.calls = 0
 
     def survey(self, before: np.ndarray, after: np.ndarray, differs: Callable[[Box], bool]) -> Result | None:
         """One result from the tiles in which something differs: the strongest one's caption, and every change once."""
@@ -91,7 +92,7 @@ class Detector:
             "warnings": list({notice.code: notice for _, result in answers for notice in result.warnings}.values()),
         }
         if strongest.attention:
-            cells, sides = round(self._model.grid * size[0] / (window[2] - window[0])), {}
+            cells, sides = round(self._captioner.info().grid * size[0] / (window[2] - window[0])), {}
             for side in ("before", "after"):
                 maps = [(one, heat(getattr(result.attention, side))) for one, result in answers if result.attention]
                 values = mosaic(maps, (0, 0, *size), (cells, cells)).astype(np.float64)
@@ -101,23 +102,23 @@ class Detector:
         return strongest.model_copy(update=fields)
 
     def look_closer(self, before: np.ndarray, after: np.ndarray, box: Box, zoom: float) -> list[Change]:
-        """The changes in a square that is `zoom` times as large as the box. A server's silence counts as none."""
-        side = round(max(zoom * longer_side(box), zoom / 3 * self._model.size / MOST_MAGNIFIED, self._model.grid))
+        """The changes in a square that is `zoom` times as large as the box."""
+        model = self._captioner.info()
+        side = round(max(zoom * longer_side(box), zoom / 3 * model.size / MOST_MAGNIFIED, model.grid))
         (width, height), (x, y) = (min(side, length) for length in self._layout.size), centre(box)
         x0 = min(max(0, round(x - width / 2)), self._layout.size[0] - width)
         y0 = min(max(0, round(y - height / 2)), self._layout.size[1] - height)
-        try:
-            changes = self._caption(before, after, (x0, y0, x0 + width, y0 + height)).changes
-        except ServiceError:
-            return []
+        changes = self._caption(before, after, (x0, y0, x0 + width, y0 + height)).changes
         return [change.model_copy(update={"caption": label(change)}) for change in changes]
 
     def _caption(self, before: np.ndarray, after: np.ndarray, window: Box) -> Result:
         # A settled picture is sent as the same pixels each time, so the model encodes it only once.
         # It is not resized here, since the model needs its true shape to take undistorted close-ups.
         first, second = (np.ascontiguousarray(self._layout.blanked(pixels, window)) for pixels in (before, after))
-        visible = self._layout.visible(window)
-        edit = None if visible.all() or not self._model.editable else Edit(visible=visible.tolist())
+        model = self._captioner.info()
+        visible = self._layout.visible(window, model.grid)
+        self.calls += 1
+        edit = None if visible.all() or not model.editable else Edit(visible=visible.tolist())
         result = self._captioner.caption(first, second, edit=edit)
         changes = [placed(change, result.size, window) for change in result.changes]
         return result.model_copy(update={"changes": changes, "size": self._layout.size})

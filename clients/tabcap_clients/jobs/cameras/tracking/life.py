@@ -1,0 +1,96 @@
+"""A track's life: whether it is a real thing, what kind, and when it is over. It needs no pixels and no model."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from tabcap.results import Box
+from tabcap_clients.jobs.boxes import area, longer_side, padded, share_inside
+from tabcap_clients.jobs.cameras.categories import PERSON
+from tabcap_clients.jobs.cameras.tracking.parameters import Parameters
+from tabcap_clients.jobs.cameras.tracking.tracks import Track
+
+
+def is_over(track: Track, time: float, is_covered: bool, parameters: Parameters) -> bool:
+    """For a track that the latest sample did not show. `is_covered` says that something else is in its place."""
+    unseen = time - track.last_seen
+    if is_covered and is_lying(track, parameters):
+        return unseen >= parameters.lying_patience
+    if unseen >= parameters.far_apart:
+        return True
+    return track.misses > 1 and unseen >= (parameters.covered_patience if is_covered else parameters.patience)
+
+
+def is_lying(track: Track, parameters: Parameters) -> bool:
+    """An item that has been seen in one place more than once."""
+    is_an_item = not track.missing and not parameters.categories.moves_itself(track.category)
+    return is_an_item and track.last_seen > track.since
+
+
+def is_credible(track: Track, is_sparse: bool, parameters: Parameters) -> bool:
+    """Whether its coming and going is worth telling."""
+    categories = parameters.categories
+    if not track.seen_twice or track.spills:
+        return False
+    if track.category is None or is_sparse:
+        return True
+    if categories.moves_itself(track.category):
+        # A glimpse of a hand may be called anything, and a vehicle that never drove may be a parked car's door.
+        needed = parameters.sure if categories.lives(track.category) and track.sightings > 1 else parameters.very_sure
+        return track.travelled or (track.votes.certainty >= needed and track.accompanied < track.sightings)
+    # An item gets about only with someone, and what flutters in one place is a flag or a branch.
+    if 2 * track.accompanied >= track.sightings:
+        return False
+    held_still = track.last_seen > track.since and track.examined
+    return held_still or (track.travelled and track.sightings > 2)
+
+
+def is_fast(track: Track, parameters: Parameters) -> bool:
+    """Whether it could be taken for another by the next sample. A vehicle's speed is not known at first."""
+    if track.missing or not parameters.categories.moves_itself(track.category):
+        return False
+    if parameters.categories.drives(track.category):
+        return track.velocity is None or track.speed > parameters.fast
+    return track.speed > 2 * parameters.fast
+
+
+def is_an_item(track: Track, walkers: Sequence[Box], is_sparse: bool, parameters: Parameters) -> bool:
+    """Whatever the model calls it: people and vehicles have a size, and what moves by itself is seen to come."""
+    votes, categories = track.votes_at_rest, parameters.categories
+    if not categories.moves_itself(votes.category) or (track.travelled and track.category != PERSON):
+        return False
+    is_small = longer_side(track.box) < parameters.largest_item * height_at(track.box[3], walkers)
+    is_an_animal = categories.lives(votes.category) and votes.category != PERSON
+    if is_small and not (is_an_animal and votes.certainty >= parameters.very_sure):
+        return True
+    came_unseen = not (track.travelled or track.missing or is_sparse)
+    return came_unseen and votes.certainty < parameters.sure
+
+
+def is_a_person(track: Track, walkers: Sequence[Box], parameters: Parameters) -> bool:
+    """Whatever the model calls it: it is too large for an item, and has a person's figure or was often called one."""
+    walker, votes = height_at(track.box[3], walkers), track.votes_at_rest
+    if not walker or parameters.categories.drives(votes.category):
+        return False
+    height = (track.box[3] - track.box[1]) / walker
+    if is_upright(track.box) and parameters.standing_height <= height <= 1 / parameters.standing_height:
+        return True
+    return height >= parameters.largest_item and votes.share(PERSON) >= 1 - parameters.sure
+
+
+def is_upright(box: Box) -> bool:
+    return box[3] - box[1] >= 1.5 * (box[2] - box[0])
+
+
+def could_hold(person: Box, thing: Box) -> bool:
+    return area(person) > 2 * area(thing) and share_inside(thing, padded(person, 0.15)) > 0.3
+
+
+def height_at(row: int, walkers: Sequence[Box]) -> float:
+    """About how tall someone would be who stood on this row of the picture; 0 if it cannot be told.
+
+    Lower in the picture is nearer. Upwards the height is taken to shrink as fast as any camera makes it, so that a
+    distant car never seems small.
+    """
+    nearest = sorted(walkers, key=lambda box: abs(box[3] - row))[:9]
+    heights = [(y1 - y0) * min(2, row / y1) if row > y1 else row - y0 for _, y0, _, y1 in nearest]
+    return max(0, median(heights)) if len(heights) > 1 else 0
