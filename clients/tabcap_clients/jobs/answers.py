@@ -1,6 +1,6 @@
 """A job's rows in its store, as the model answered them. Filters and verdicts apply only as the files are written."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 from tabcap_clients.jobs.rows import Row, from_json, to_json
@@ -53,8 +53,3 @@ class Answers(Generic[R]):
 
     def drop_before(self, time: float) -> None:
         self._store.execute("DELETE FROM answers WHERE time < ?", time)
-
-    def revise(self, change: Callable[[R], R]) -> None:  # TRANSITIONAL
-        with self._store.transaction():
-            for row in self:
-                self.put(change(row))

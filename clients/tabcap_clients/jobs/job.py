@@ -110,7 +110,6 @@ def stream_job(
         judging.learn_from(store, learn_from)
         publisher = publisher_for(store)
         workspace = Workspace(store, publisher.answers, publisher.findings, publisher.pictures, runner, only)
-        workspace.answers.revise(lambda row: row.whole())  # TRANSITIONAL
         tally = _Tally(only, only.matching(*model.categories, *(classes or ())))
         with closing(_answers(source, runner, workspace, metrics)) as answers, (out / RESULTS).open("wb") as lines:
             for row, reused in answers:
@@ -123,7 +122,7 @@ def stream_job(
                 yield from source.events(row, workspace)
         yield from source.events(None, workspace)
         workspace.answers.keep(tally.ids)
-        publisher.page = source.conclude(workspace)  # type: ignore  # TRANSITIONAL
+        source.conclude(workspace)
         store.write("warnings", to_json([*source.warnings, *tally.warnings(captioner.info())]))
         summary = publisher.publish()
         publisher.drop_unused_pictures()
@@ -163,9 +162,6 @@ def _answers(
 
     def answer(task: Task[R] | R) -> tuple[R, bool, TabcapError | None]:
         if not isinstance(task, Task):
-            if workspace.answers.get(task.id) != task:  # TRANSITIONAL
-                workspace.answers.put(task)
-                return task, False, None
             return task, True, None
         if task.work is None:
             return task.row, False, None
