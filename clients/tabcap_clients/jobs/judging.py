@@ -21,6 +21,7 @@ from tabcap_clients.jobs.verdicts import Verdict, Verdicts
 LEARNT = "learnt verdicts"
 VIEWS: dict[str, Viewpoint] = {"raster": "land", "camera": "cameras", "watch": "cameras"}
 SAME_PLACE = 0.5  # the overlap of two boxes
+SAME_MOMENT = 2  # seconds
 TOGETHER = 1000  # findings whose likeness to every verdict is in memory at once
 
 
@@ -161,7 +162,10 @@ def _is_same(finding: Finding, added: Finding) -> bool:
     """A new model may find what the old one missed, and it must not count twice."""
     if not finding.change or not added.change or finding.change.event != added.change.event:
         return False
-    is_then = added.start is None or (finding.start or 0) <= added.start <= (finding.end or 0)
+    if added.start is None:
+        is_then = "camera" not in finding.record  # a camera's stills without times may be of any moment
+    else:
+        is_then = (finding.start or 0) - SAME_MOMENT <= added.start <= (finding.end or 0) + SAME_MOMENT
     return is_then and iou(finding.change.box, added.change.box) >= SAME_PLACE
 
 

@@ -13,7 +13,7 @@ from tabcap.categories import COVERS, Viewpoint
 from tabcap.classes import tidy_name
 from tabcap.request import MAX_CLASS_LENGTH
 from tabcap.results import Transition
-from tabcap.wording import label, several
+from tabcap.wording import label
 
 EVERYDAY_NOUNS = {
     "person": ("man", "woman", "child", "pedestrian", "worker", "cyclist"),
@@ -54,7 +54,8 @@ class Name(BaseModel):
             raise InputError(f'"{category}" is not one of the categories ({", ".join(categories) or "there are none"})')
         known = known_nouns(tuple(categories))
         noun = noun.casefold() if noun.casefold() in known else noun
-        implied = known.get(noun) or known.get(noun.casefold().rpartition(" ")[2])
+        last_word = noun.casefold().rpartition(" ")[2]
+        implied = known.get(noun) or known.get(last_word) or known.get(last_word.removesuffix("s"))
         return cls(object=noun, category=category.casefold() or implied or change.category, event=event)
 
     def given_to(self, change: Change, view: Viewpoint) -> Change:
@@ -79,8 +80,7 @@ def known_nouns(categories: tuple[str, ...]) -> dict[str, str]:
     spec = json.loads((BUNDLED_CHECKPOINT / "spec.json").read_bytes())
     listed = [(kind["name"], kind["nouns"]) for kind in spec["architecture"]["categories"]]
     listed += [*EVERYDAY_NOUNS.items(), *((category, [category]) for category in categories)]
-    known = {noun: category for category, nouns in listed if category in categories for noun in nouns}
-    return {several(noun): category for noun, category in known.items()} | known
+    return {noun: category for category, nouns in listed if category in categories for noun in nouns}
 
 
 def _event_of(noun: str, change: Change) -> Transition | None:

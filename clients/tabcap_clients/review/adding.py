@@ -67,7 +67,10 @@ def add(job: Publisher[Any], place: Place, pair: Pair, changes: Sequence[Change]
 
 def changes_at(job: Publisher[Any], place: Place) -> dict[str, Change]:
     """Those that are not set aside, by id."""
-    found = job.findings.of_scene(place.scene) if place.time is None else job.findings.between(place.time, place.time)
+    if place.time is not None:
+        found = list(job.findings.between(place.time, place.time))
+    else:  # among stills without times, nothing tells which findings lie in this one
+        found = [] if job.run.command == "camera" else job.findings.of_scene(place.scene)
     near = [job.judge(one) for one in found if one.change and boxes.share_inside(one.change.box, place.window)]
     return {one.finding.id: one.finding.change for one in near if one.finding.change and not one.reason}
 

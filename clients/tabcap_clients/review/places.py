@@ -18,10 +18,12 @@ from tabcap.results import Alignment, Box
 from tabcap_clients.jobs.publishing import Publisher
 
 if TYPE_CHECKING:
+    from tabcap_clients.jobs.cameras.state import Camera
     from tabcap_clients.jobs.land.publisher import RasterPublisher
     from tabcap_clients.jobs.land.stack import Stack
 
 LARGEST_SIDE = 1024  # at which a raster is read
+LIVE_SECONDS = 24 * 3600  # of a live camera, the samples of this long are listed
 
 Pair = tuple[np.ndarray, np.ndarray]
 
@@ -78,9 +80,19 @@ class Pairs(Places):
 
 
 class Samples(Places):
+    def __iter__(self) -> Iterator[Place]:
+        last = self._camera().last
+        start = last.time - LIVE_SECONDS if last and self._job.run.command == "watch" else None
+        return filter(None, map(self._place_of, self._job.answers.between(start, None)))
+
     @cached_property
-    def _camera(self) -> str:
-        return next((finding.scene for finding in self._job.findings), "camera")
+    def _name(self) -> str:
+        return self._camera().name
+
+    def _camera(self) -> "Camera":
+        from tabcap_clients.jobs.cameras.state import load_camera  # it needs libraries that a batch does not
+
+        return load_camera(self._job.store)
 
     def pictures(self, place: Place) -> Pair:
         row = self._job.answers.get(place.id)
@@ -90,7 +102,7 @@ class Samples(Places):
     def _place_of(self, row: Any) -> Place | None:
         if len(row.pictures) != 2 or not row.size:
             return None
-        return Place(row.id, row.timestamp or row.caption, self._camera, (0, 0, *row.size), row.time)
+        return Place(row.id, row.timestamp or row.caption, self._name, (0, 0, *row.size), row.time)
 
 
 class Tiles(Places):
