@@ -2,11 +2,15 @@
 
 import re
 
+import numpy as np
 import pytest
+import rasterio
+import shapely
 from playwright.sync_api import expect
 
 from difference import LEVEL, with_block
-from rasters import LAND, compare
+from jobs import write_raster
+from rasters import BUILT, LAND, compare, write_area
 from tabcap_clients.jobs.land import report as raster_report
 
 YARD = [(40, 40, 200, 72), (40, 72, 72, 200)]  # an L, whose box holds the shed
@@ -119,3 +123,27 @@ def test_changes_past_the_limits_say_why_they_have_no_picture_and_still_count(pa
     page.select_option("#facet-category", "building")
     expect(page.locator(".totals header")).to_contain_text("3 of 4 changes match")
     expect(rows(page).last).to_have_text(ROWS[2])
+
+
+def test_the_map_shows_districts_and_what_was_taken_for_cloud_under_the_written_summary(page, tmp_path):
+    districts = write_area(tmp_path / "wards.geojson", [shapely.box(0, 0, 320, 448)], name=["<b>West"])
+    compare(tmp_path, LAND, with_block(BUILT, (420, 10, 630, 230), level=LEVEL["magenta"]), districts=districts)
+    page.goto((tmp_path / "out/report.html").as_uri())
+    expect(page.locator("#summary")).to_contain_text("<b>West")
+    expect(page.locator(".labels span")).to_have_text("<b>West")
+    expect(page.locator(".districts tbody tr")).to_have_text("<b>West1256 m²")
+    expect(page.locator(".keys")).to_contain_text("Taken for cloud")
+    drawn = "(path) => { const { x, y, width, height } = path.getBBox(); return [x, y, x + width, y + height]; }"
+    assert np.allclose(page.locator(".map .guessed").evaluate(drawn), (420, 10, 630, 230), atol=12)
+
+
+def test_a_change_beside_a_damaged_tile_has_its_pictures(page, tmp_path):
+    built = with_block(LAND, (420, 40, 444, 72))
+    after = write_raster(tmp_path / "damaged.tif", built, tiled=True, blockxsize=64, blockysize=64, compress="deflate")
+    with rasterio.open(after) as raster, after.open("r+b") as file:
+        file.seek(int(raster.get_tag_item("BLOCK_OFFSET_7_0", "TIFF", 1)))  # from x = 448 on
+        file.write(bytes(200))
+    compare(tmp_path, LAND, after)
+    page.goto((tmp_path / "out/report.html").as_uri())
+    expect(page.locator(".map .error").first).to_be_visible()
+    expect(page.locator(".card img")).to_have_count(2)

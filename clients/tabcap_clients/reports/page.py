@@ -26,6 +26,8 @@ OUTLINE_STEPS = 250  # a drawn area keeps at most two corners for each of these 
 _DRAWN = {"caption", "box", "before_box", "after_box", "outline"}
 _DRAWN |= {"event", "category", "object", "before_object", "after_object"}
 
+Facet = dict[str, str | Sequence[str] | None]
+
 
 @dataclass
 class Area:
@@ -87,7 +89,7 @@ class Entry:
     comparisons: list[Comparison] = field(default_factory=list)
     """In order of time; the card opens at `comparisons[peak]`."""
     peak: int = 0
-    facets: list[dict[str, str | Sequence[str] | None]] = field(default_factory=list)
+    facets: list[Facet] = field(default_factory=list)
     """One for each change in the entry, such as {"category": "item", "zone": ["gate"]}. Every name becomes a filter."""
     period: Sequence[float] = ()
     """Its start and end in seconds, which gives the page a filter by time."""
@@ -141,7 +143,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def facets_of(changes: Iterable[Change]) -> list[dict[str, str | Sequence[str] | None]]:
+def facets_of(changes: Iterable[Change]) -> list[Facet]:
     return [{"category": change.category, "object": change.object, "event": change.event} for change in changes]
 
 

@@ -47,7 +47,7 @@ function drawTotals(changes, passes, inPixels) {
   if (!matches.length) return [heading, element("p", { className: "muted" }, changes.length ? "Nothing matches the filters." : "No change.")];
   const tables = [heading, totalsTable(matches, ["category", "event"], categoryCells, inPixels)];
   if (changes.some(({ facets }) => facets[0].district)) {
-    const table = totalsTable(matches, ["district"], ({ facets }) => [facets[0].district ?? "in no district"], inPixels);
+    const table = totalsTable(matches, ["district"], ({ facets }) => [facets[0].district], inPixels);
     tables.push(title("By district"), element("div", { className: "districts" }, table));
   }
   return tables;
