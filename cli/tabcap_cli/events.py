@@ -1,14 +1,15 @@
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tabcap.classes import Only
+from tabcap.errors import SetupError
 from tabcap_cli.console import say
 
 if TYPE_CHECKING:
     from tabcap_clients.jobs.cameras.events import Event
+    from tabcap_clients.jobs.cameras.outputs.search import Searched
 
 _TIME = 'A date and time, a time of any day ("22:00"), a while ago ("8h"), or seconds into the footage.'
 
@@ -26,10 +27,18 @@ def events(
     camera: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A camera's name.")] = None,
     since: Annotated[str | None, typer.Option(metavar="T", help=_TIME)] = None,
     until: Annotated[str | None, typer.Option(metavar="T", help="As --since.")] = None,
+    now: Annotated[
+        bool, typer.Option("--now", help="List what rests there now, or at the end of the footage.")
+    ] = False,
+    digest: Annotated[bool, typer.Option("--digest", help="Tell the events in a few sentences.")] = False,
     json: Annotated[bool, typer.Option("--json", help="Print the lines of events.jsonl.")] = False,
 ) -> None:
     """Search the events of several cameras and days. Each filter may be repeated."""
-    from tabcap_clients.jobs.cameras.outputs.search import Query, find_events, read_limit
+    if digest and (now or json):
+        raise SetupError("--digest is a text about a period, and goes with neither --now nor --json")
+    from tabcap_clients.jobs.cameras.outputs.digest import Digest
+    from tabcap_clients.jobs.cameras.outputs.query import Query, read_limit
+    from tabcap_clients.jobs.cameras.outputs.search import Search
     from tabcap_clients.jobs.rows import to_json
     from tabcap_clients.reports.page import count
 
@@ -41,26 +50,51 @@ def events(
         cameras=camera or (),
         since=read_limit(since, "--since") if since else None,
         until=read_limit(until, "--until") if until else None,
+        now=now,
     )
-    found, warnings = find_events(folders, query)
-    for warning in warnings:
+    search, found = Search(folders, query), 0
+    if digest:
+        told = Digest(one for _, one in search)
+        cameras = [source.camera for source in search.sources if query.takes_camera(source.camera)]
+        print(_printable(told.text(cameras, query.chooses_kinds) or "No event fits."))
+    else:
+        for folder, one in search:
+            print(to_json(one.model_dump()).decode() if json else _line(one, folder))
+            found += 1
+    for warning in search.warnings:
         say(f"warning: {warning}")
-    for folder, one in found:
-        file = one.clip or one.picture
-        sys.stdout.write(
-            to_json(one.model_dump()).decode() + "\n"
-            if json
-            else describe(one) + (f"  {folder / file}\n" if file else "\n")
-        )
-    if not json:
-        say(count(len(found), "event") if found else "No event fits.")
+    if now:
+        _say_what_is_known(found, [source for source in search.sources if query.takes_camera(source.camera)])
+    elif not json and not digest:
+        say(count(found, "event") if found else "No event fits.")
 
 
 def describe(event: "Event") -> str:
+    from tabcap_clients.jobs.cameras.sources.clock import shown
     from tabcap_clients.jobs.cameras.sources.footage import clock
 
     when = event.first if event.start is None else clock(round(event.start))
-    when = event.start_timestamp[:19].replace("T", " ") if event.start_timestamp else when
+    when = shown(event.start_timestamp) if event.start_timestamp else when
     zones = f" ({', '.join(event.zones)})" if event.zones else ""
-    line = f"{when}  {event.camera}  {event.event or event.kind:<8}  {event.label}{zones}"
-    return "".join(letter if letter.isprintable() else "?" for letter in line)
+    return _printable(f"{when}  {event.camera}  {event.event or event.kind:<8}  {event.label}{zones}")
+
+
+def _line(event: "Event", folder: Path) -> str:
+    file = event.clip or event.picture
+    return f"{describe(event)}  {folder / file}" if file else describe(event)
+
+
+def _say_what_is_known(found: int, sources: "list[Searched]") -> None:
+    from tabcap_clients.jobs.cameras.sources.clock import shown
+    from tabcap_clients.reports.page import count
+
+    times = [
+        f"{source.camera} as of {shown(source.last_seen) if source.last_seen else 'the end of its footage'}"
+        for source in sources
+    ]
+    say(_printable(f"{count(found, 'thing') if found else 'Nothing'} known to be resting; {', '.join(times)}."))
+    say("What was there from the start is not known until it goes.")
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -17,7 +17,7 @@ from footage import encode, living_in
 from tabcap import SetupError
 from tabcap_clients.jobs.cameras.outputs.clips import cut_recording
 from tabcap_clients.jobs.cameras.sources import decoding
-from tabcap_clients.jobs.cameras.sources.clock import offsets, read_zone, timestamp
+from tabcap_clients.jobs.cameras.sources.clock import clock_changes, read_zone, timestamp
 from tabcap_clients.jobs.cameras.sources.dating import date_videos
 from tabcap_clients.jobs.cameras.sources.listing import list_footage
 from tabcap_clients.jobs.cameras.sources.names import series_of
@@ -114,8 +114,8 @@ def test_footage_runs_on_while_the_clocks_change(tmp_path, names, zone, stamps):
 
 def test_the_changes_of_the_clocks_within_a_period_are_found():
     with living_in("Europe/Berlin"):
-        found = offsets(datetime.fromisoformat("2025-03-30T00:50:07Z"), 365 * 86400 - 3600)
-    assert found[:3] == [(0, 3600), (593, 7200), (593 + 210 * 86400, 3600)]
+        found = clock_changes(datetime.fromisoformat("2025-03-30T00:50:07Z"), 300 * 86400)
+    assert found == [(593, 3600), (593 + 210 * 86400, 0)]
 
 
 def test_a_dahua_file_tells_its_own_time_and_gives_clips(tmp_path):

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from importlib.metadata import version
 from typing import Any
 
-from tabcap_clients.jobs.cameras.events import Event
-from tabcap_clients.jobs.cameras.outputs.search import KINDS
+from tabcap_clients.jobs.cameras.events import KINDS, Event
 from tabcap_clients.jobs.rows import digest, to_json
 
 _ALERT_FIELDS = {"id", "camera", "label", "category", "object", "zones", "start_timestamp", "by"}

@@ -1,170 +1,105 @@
-"""`tabcap events`: searching the events of several cameras and days."""
+"""`tabcap events`: searching the events of several cameras and days, in memory that does not grow with them."""
 
 import os
-import re
+import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from datetime import datetime, time, timedelta
 from pathlib import Path
-from typing import get_args
-
-from dateutil import parser
 
 from tabcap import SetupError
-from tabcap.classes import Only
-from tabcap_clients.jobs.cameras.events import Event, Happening
-from tabcap_clients.jobs.cameras.scene.scene_change import MESSAGES
-from tabcap_clients.jobs.cameras.sources.clock import seconds_between
+from tabcap_clients.jobs.cameras.events import Event
+from tabcap_clients.jobs.cameras.outputs.query import Query, read_moment  # noqa: F401  TRANSITIONAL
+from tabcap_clients.jobs.cameras.records import last_seen, stored_events
+from tabcap_clients.jobs.cameras.sources.clock import local
+from tabcap_clients.jobs.folder import open_folder, stored_run
 from tabcap_clients.jobs.migrate import read_lines
+from tabcap_clients.jobs.rows import from_json, to_json
+from tabcap_clients.jobs.run import RUN_FILE
+from tabcap_clients.jobs.store import FILE
 
-KINDS = (*get_args(Happening), *MESSAGES, "gap", "camera_lost", "camera_restored")
-_UNITS = {"s": "seconds", "m": "minutes", "min": "minutes", "h": "hours", "d": "days"}
-
-Limit = datetime | time | float
-"""A moment, a time of any day, or seconds from the start of the footage."""
-
-
-def read_moment(text: str, option: str) -> datetime:
-    """A date with or without its time and offset. One whose day and month could change places is refused."""
-    try:
-        return datetime.fromisoformat(text.strip())
-    except ValueError:
-        pass
-    try:
-        year_first = bool(re.match(r"\s*\d{4}", text))
-        # Two defaults give two readings where the text leaves out a part of the date.
-        readings = {
-            parser.parse(text, dayfirst=first and not year_first, default=datetime(2000 + first, 1 + first, 1 + first))
-            for first in (False, True)
-        }
-    except (ValueError, OverflowError):
-        readings = set()
-    if len(readings) != 1:
-        cause = "is not one certain date" if readings else "is no date"
-        raise SetupError(f'{option} "{text}" {cause}; write it like "2026-12-25 22:00" or 2026-12-25T22:00+01:00')
-    return datetime.fromisoformat(readings.pop().isoformat())
+EVENTS = "events.jsonl"
 
 
-def read_limit(text: str, option: str) -> Limit:
-    text = text.strip()
-    if re.fullmatch(r"\d{1,7}(\.\d+)?", text):
-        return float(text)
-    if ago := re.fullmatch(rf"(\d{{1,5}}(?:\.\d+)?) ?({'|'.join(_UNITS)})(?: ago)?", text):
-        return datetime.now().astimezone() - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
-    if clock := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::([0-5]\d))?", text):
-        return time(int(clock[1]), int(clock[2]), int(clock[3] or 0))
-    moment = read_moment(text, option)
-    # "Until the 25th" takes in that day.
-    is_a_day = option == "--until" and moment.time() == time() and not re.search(r":|T\d", text)
-    return moment + timedelta(days=1, microseconds=-1) if is_a_day else moment
+@dataclass
+class Searched:
+    """One camera's results."""
+
+    path: Path
+    """Its store, or a list of its events."""
+    camera: str
+    last_seen: str | None = None
+    """The timestamp of its latest sample."""
 
 
-@dataclass(frozen=True)
-class Query:
-    """An event must fit every part, and any one of a part's names."""
+class Search:
+    """`sources` and `warnings` are complete once the first event has come out, or none has."""
 
-    categories: Only
-    objects: Only
-    events: Only
-    zones: Sequence[str]
-    cameras: Sequence[str]
-    since: Limit | None
-    until: Limit | None
+    def __init__(self, folders: Sequence[Path], query: Query) -> None:
+        """A folder may hold several jobs' folders."""
+        paths = dict.fromkeys(path.resolve() for folder in folders for path in _results_in(folder, query.now))
+        self.sources = [Searched(path, path.parent.name) for path in paths]
+        self.warnings: list[str] = []
+        self._query, self._zones = query, set[str]()
 
-    def __post_init__(self) -> None:
-        if unknown := [name for name in self.events.names if name not in KINDS]:
-            raise SetupError(f'--event "{unknown[0]}" is not one of {", ".join(KINDS)}')
-        if type(self.since) is type(self.until) and not isinstance(self.since, time | None):
-            assert isinstance(self.since, datetime | float) and isinstance(self.until, datetime | float)
-            if _seconds(self.since, self.until) < 0:
-                raise SetupError("--since is later than --until")
+    def __iter__(self) -> Iterator[tuple[Path, Event]]:
+        """Each event that fits, earliest first, with its folder."""
+        with closing(sqlite3.connect("")) as spool:  # a temporary file, in which SQLite sorts
+            spool.execute("CREATE TABLE found (is_undated, start, source, event)")
+            for number, source in enumerate(self.sources):
+                rows = ((*_order(event), number, to_json(event.model_dump())) for event in self._fitting(source))
+                spool.executemany("INSERT INTO found VALUES (?, ?, ?, ?)", rows)
+            self._check_names()
+            for number, text in spool.execute("SELECT source, event FROM found ORDER BY is_undated, start, rowid"):
+                yield self.sources[number].path.parent, from_json(text, Event)
 
-    def fits(self, event: Event) -> bool:
-        named = (
-            (self.categories, event.category),
-            (self.objects, event.object),
-            (self.events, event.event or event.kind),
-        )
-        listed = (self.zones, event.zones), (self.cameras, [event.camera or ""])
-        return (
-            all(not names or names.matching(value) for names, value in named)
-            and all(not asked or set(map(str.casefold, asked)) & set(map(str.casefold, has)) for asked, has in listed)
-            and self._is_in_time(event)
-        )
-
-    def can_time(self, event: Event) -> bool:
-        needs_a_date = any(isinstance(limit, datetime) for limit in (self.since, self.until))
-        return (self.since is None and self.until is None) or (
-            event.start is not None and bool(event.start_timestamp or not needs_a_date)
-        )
-
-    def _is_in_time(self, event: Event) -> bool:
-        """By its start."""
-        if not self.can_time(event):
-            return False
-        start = datetime.fromisoformat(event.start_timestamp) if event.start_timestamp else None
-
-        def after(limit: Limit) -> float:
-            if isinstance(limit, time):
-                of_day = _of_day(start.time()) if start else event.start or 0
-                return of_day - _of_day(limit)
-            return _seconds(limit, start if isinstance(limit, datetime) and start else event.start or 0)
-
-        late_enough, early_enough = (
-            self.since is None or after(self.since) >= 0,
-            self.until is None or after(self.until) <= 0,
-        )
-        over_midnight = isinstance(self.since, time) and isinstance(self.until, time) and self.since > self.until
-        return (late_enough or early_enough) if over_midnight else (late_enough and early_enough)
-
-
-def find_events(folders: Sequence[Path], query: Query) -> tuple[list[tuple[Path, Event]], list[str]]:
-    """Each event that fits, earliest first, with its folder; and warnings. A folder may hold several jobs' folders."""
-    found, warnings, zones = [], [], set()
-    for path in dict.fromkeys(path for folder in folders for path in _event_files(folder)):
-        untimed = 0
-        for event in read_lines(path, Event):
-            event.camera = event.camera or path.parent.name
-            untimed += not query.can_time(event)
-            zones.update(event.zones)
-            if query.fits(event):
-                found.append((path.parent, event))
+    def _fitting(self, source: Searched) -> Iterator[Event]:
+        folder, untimed = source.path.parent, 0
+        with ExitStack() as opened:
+            if source.path.name == FILE:
+                store = opened.enter_context(open_folder(folder))
+                events, source.last_seen = stored_events(store), last_seen(store)
+            else:
+                events = read_lines(source.path, Event)
+            for event in events:
+                source.camera = event.camera = event.camera or source.camera
+                self._zones.update(event.zones)
+                untimed += not self._query.can_time(event)
+                if self._query.fits(event):
+                    yield event
         if untimed:
-            warnings.append(f"{path.parent}: {untimed:,} without a date left out; give that job a --start")
-    known = set(map(str.casefold, zones))
-    for zone in (zone for zone in query.zones if zone.casefold() not in known):
-        warnings.append(
-            f'no event is in a zone "{zone}"' + (f"; there are {', '.join(sorted(zones))}" if zones else "")
-        )
-    return sorted(found, key=lambda one: _sort_key(one[1])), warnings
+            self.warnings.append(f"{folder}: {untimed:,} without a date left out; give that job a --start")
+
+    def _check_names(self) -> None:
+        known = set(map(str.casefold, self._zones))
+        others = f"; there are {', '.join(sorted(self._zones))}" if known else ""
+        for zone in self._query.zones:
+            if zone.casefold() not in known:
+                self.warnings.append(f'no event is in a zone "{zone}"{others}')
 
 
-def _event_files(folder: Path) -> Iterator[Path]:
+def _results_in(folder: Path, needs_store: bool) -> list[Path]:
+    """A folder without a store is read from its list, unless what the list lacks is needed; then it is converted."""
     if not folder.exists():
         raise SetupError(f"{folder} does not exist")
     paths = [folder] if folder.is_file() else []
-    for parent, children, names in os.walk(folder):
+    for name, children, files in os.walk(folder):
+        parent = Path(name)
         children.sort()
-        if "events.jsonl" in names:
-            paths.append(Path(parent, "events.jsonl"))
+        if FILE in files or (needs_store and EVENTS in files and RUN_FILE in files):
             children.clear()
+            run = None if EVENTS in files else stored_run(parent)
+            if EVENTS in files or (run and run.command in ("camera", "watch")):
+                paths.append(parent / FILE)
+        elif EVENTS in files:
+            children.clear()
+            paths.append(parent / EVENTS)
     if not paths:
-        raise SetupError(f"{folder} holds no events.jsonl; give the --out of `tabcap camera` or `tabcap watch`")
-    yield from (path.resolve() for path in paths)
+        raise SetupError(f"{folder} holds no {EVENTS}; give the --out of `tabcap camera` or `tabcap watch`")
+    return paths
 
 
-def _sort_key(event: Event) -> tuple[bool, float]:
+def _order(event: Event) -> tuple[bool, float]:
     if event.start_timestamp:
-        return False, datetime.fromisoformat(event.start_timestamp).timestamp()
+        return False, local(event.start_timestamp).timestamp()
     return True, event.start or 0
-
-
-def _of_day(moment: time) -> float:
-    return 3600 * moment.hour + 60 * moment.minute + moment.second
-
-
-def _seconds(earlier: datetime | float, later: datetime | float) -> float:
-    if isinstance(earlier, datetime) and isinstance(later, datetime):
-        return seconds_between(earlier, later)
-    assert not isinstance(earlier, datetime) and not isinstance(later, datetime)
-    return later - earlier

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from tabcap import SetupError
 
-HOUR = 3600
+HOUR, DAY = 3600, 86_400
 
 
 def read_zone(name: str) -> tzinfo:
@@ -42,6 +42,10 @@ def local(stamp: str) -> datetime:
     return datetime.fromisoformat(stamp).astimezone()
 
 
+def shown(stamp: str) -> str:
+    return f"{local(stamp):%Y-%m-%d %H:%M:%S}"
+
+
 def seconds_between(earlier: datetime, later: datetime) -> float:
     """The time that really passed. If only one has an offset, the other is taken to be on the same clock."""
     earlier = earlier.replace(tzinfo=earlier.tzinfo or later.tzinfo)
@@ -49,18 +53,18 @@ def seconds_between(earlier: datetime, later: datetime) -> float:
     return (later.astimezone(UTC) - earlier.astimezone(UTC)).total_seconds()
 
 
-def offsets(start: datetime, length: float) -> list[tuple[float, float]]:
-    """The user's offset from UTC at the start and after each change of the clocks: the second, and the offset."""
+def clock_changes(start: datetime, length: float) -> list[tuple[float, float]]:
+    """Each second at which the user's clocks change, and how many seconds they are ahead of the start's from then."""
 
-    def offset(second: float) -> float:
-        return (moment_at(start, second).utcoffset() or timedelta()).total_seconds()
+    def lead(second: float) -> float:
+        offsets = [moment_at(start, at).utcoffset() or timedelta() for at in (0, second)]
+        return (offsets[1] - offsets[0]).total_seconds()
 
-    step = HOUR // 4  # clocks change on the quarter hour
-    found = [(0.0, offset(0))]
-    first = -(start.timestamp() % step)
-    for day in range(0, round(length) + step, 24 * HOUR):
-        if offset(first + day + 24 * HOUR) != found[-1][1]:
-            seconds = (first + day + later for later in range(step, 24 * HOUR + step, step))
-            change = next(second for second in seconds if offset(second) != found[-1][1])
-            found.append((change, offset(change)))
-    return found
+    step, first = HOUR // 4, -(start.timestamp() % (HOUR // 4))  # clocks change on the quarter hour
+    changes = []
+    for day in range(0, round(length) + step, DAY):
+        if lead(first + day) != lead(first + day + DAY):
+            seconds = (first + day + later for later in range(step, DAY + step, step))
+            change = next(second for second in seconds if lead(second) != lead(first + day))
+            changes.append((change, lead(change)))
+    return changes

@@ -1,0 +1,202 @@
+"""A night of several cameras in a few sentences, from the events' fields."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+
+from tabcap.results import UNNAMED
+from tabcap.wording import one, several
+from tabcap_clients.jobs.cameras.events import Event
+from tabcap_clients.jobs.cameras.sources.clock import local
+from tabcap_clients.jobs.cameras.sources.footage import clock
+from tabcap_clients.reports.page import count
+
+MOST_TOLD = 3  # events of a kind that are told one by one; more are counted
+MOST_NAMED = 4  # nouns or cameras in one list
+
+_SUBJECTS = {"left": "item", "removed": "item", "parked": "vehicle", "departed": "vehicle", "stayed": "visitor"}
+_VERBS = {"left": "was left", "removed": "was removed"}
+_TROUBLES = {
+    "camera_lost": "the camera was lost",
+    "view_lost": "the view was covered or dark",
+    "view_changed": "the view changed",
+    "disk_full": "the disk was full",
+}
+
+
+@dataclass
+class _Rests:
+    """Of one subject. The first few are kept, each with the event in which it went."""
+
+    told: dict[tuple[str | None, str], list[Event]] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+    places: Counter[str] = field(default_factory=Counter)
+    still_there: int = 0
+    has_more: bool = False
+
+    def add(self, event: Event) -> None:
+        self.counts[event.event or ""] += 1
+        self.places[event.camera or ""] += 1
+        self.still_there += event.ongoing
+        if event.follows and (event.camera, event.follows) in self.told:
+            self.told[event.camera, event.follows].append(event)
+        elif len(self.told) < MOST_TOLD:
+            self.told[event.camera, event.id] = [event]
+        else:
+            self.has_more = True
+
+
+class Digest:
+    """It takes the events earliest first, and keeps only counts and the few that it tells one by one."""
+
+    def __init__(self, events: Iterable[Event]) -> None:
+        self.total = 0
+        self._first: datetime | None = None
+        self._last: datetime | None = None
+        self._cameras: Counter[str] = Counter()
+        self._rests: dict[str, _Rests] = {subject: _Rests() for subject in _SUBJECTS.values()}
+        self._passers: dict[str, Counter[str]] = defaultdict(Counter)
+        self._hours: Counter[datetime] = Counter()
+        self._troubles: dict[str, Counter[str]] = defaultdict(Counter)
+        self._unwatched: dict[str, float] = defaultdict(float)
+        self._names_cameras = False
+        for event in events:
+            self._add(event)
+
+    def text(self, cameras: Sequence[str] = (), is_filtered: bool = False) -> str:
+        """`cameras` are all that were looked through."""
+        cameras = list(dict.fromkeys([*cameras, *self._cameras]))
+        self._names_cameras = len(cameras) > 1
+        sentences = [self._opening(), *(sentence for item in self._rests.items() for sentence in self._of_rests(*item))]
+        sentences += [self._of_passers(), self._of_troubles()]
+        if quiet := [camera for camera in cameras if not self._cameras[camera]]:
+            sentences.append(f"{'no event fits' if is_filtered else 'nothing was seen to happen'} at {_listed(quiet)}")
+        return " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences if sentence)
+
+    def _add(self, event: Event) -> None:
+        camera = event.camera or ""
+        start = local(event.start_timestamp) if event.start_timestamp else None
+        if start:
+            end = local(event.end_timestamp) if event.end_timestamp else start
+            self._first, self._last = self._first or start, max(self._last or end, end)
+        if event.kind == "gap":
+            self._unwatched[camera] += (event.end or 0) - (event.start or 0)
+        elif event.kind in _TROUBLES:
+            self._troubles[event.kind][camera] += 1
+        elif event.kind == "change":
+            self.total += 1
+            self._cameras[camera] += 1
+        if event.event in _SUBJECTS:
+            self._rests[_SUBJECTS[event.event]].add(event)
+        elif event.event == "passed":
+            self._passers[camera][event.object or UNNAMED] += 1
+            if start:
+                self._hours[start.replace(minute=0, second=0, microsecond=0)] += 1
+
+    def _opening(self) -> str:
+        if not self.total:
+            return ""
+        events = f"there {'was' if self.total == 1 else 'were'} {count(self.total, 'event')}"
+        events += f" at {_listed(list(self._cameras))}"
+        if not self._first or not self._last:
+            return events
+        first, last = f"{self._first:%Y-%m-%d %H:%M}", f"{self._last:%Y-%m-%d %H:%M}"
+        if first == last:
+            return f"on {self._first:%Y-%m-%d at %H:%M} {events}"
+        return f"from {first} to {last.removeprefix(first[:11])} {events}"
+
+    def _of_rests(self, subject: str, rests: _Rests) -> list[str]:
+        if not rests.has_more:
+            return [self._of_one_rest(*events) for events in rests.told.values()]
+        parts = [
+            f"{count(number, subject)} {_VERBS.get(happening, happening).replace('was', _was(number))}"
+            for happening, number in rests.counts.items()
+        ]
+        sentence = _listed(parts)
+        if self._names_cameras:
+            sentence += f", {'all' if len(rests.places) == 1 else 'most'} at {rests.places.most_common(1)[0][0]}"
+        if rests.still_there:
+            sentence += f"; {rests.still_there:,} {_was(rests.still_there)} still there at the end"
+        return [sentence]
+
+    def _of_one_rest(self, event: Event, *later: Event) -> str:
+        sentence = f"at {event.camera}, " if self._names_cameras else ""
+        sentence += f"{one(event.object or UNNAMED)} {_VERBS.get(event.event or '', event.event)}"
+        if event.zones:
+            sentence += f" {'from' if event.event in ('removed', 'departed') else 'in'} {_listed(event.zones)}"
+        sentence += self._at(event.start_timestamp, event.start)
+        if later:
+            went = later[-1]
+            return f"{sentence} and {went.event}{self._at(went.start_timestamp, went.start)}"
+        if event.ongoing:
+            return f"{sentence}, and was still there{self._at(event.end_timestamp, event.end) or ' at the end'}"
+        if event.event == "stayed" and event.end is not None:
+            return f"{sentence} for {_duration(event.end - (event.start or 0))}"
+        return sentence
+
+    def _of_passers(self) -> str:
+        def nouns(counts: Counter[str]) -> str:
+            named = [
+                one(noun) if number == 1 else f"{number:,} {several(noun)}" for noun, number in counts.most_common()
+            ]
+            rest = sum(number for _, number in counts.most_common()[MOST_NAMED:])
+            return _listed([*named[:MOST_NAMED], count(rest, "other")] if rest else named, most=MOST_NAMED + 1)
+
+        if not self._passers:
+            return ""
+        if self._names_cameras and len(self._passers) <= MOST_NAMED:
+            sentence = "; ".join(f"{nouns(counts)} passed at {camera}" for camera, counts in self._passers.items())
+        else:
+            sentence = f"{nouns(sum(self._passers.values(), Counter()))} passed"
+        if len(self._hours) > 1:
+            (hour, most), (_, next_most) = self._hours.most_common(2)
+            if most > next_most:
+                sentence += f"; the busiest hour began at {self._time(hour)}, with {most:,}"
+        return sentence
+
+    def _of_troubles(self) -> str:
+        def at_each(amounts: Mapping[str, str]) -> str:
+            return _listed(
+                [f"{amounts[camera]} at {camera}" if self._names_cameras else amounts[camera] for camera in amounts]
+            )
+
+        parts = []
+        for kind, counts in self._troubles.items():
+            times = {camera: _times(number) for camera, number in counts.items()}
+            parts.append(f"{_TROUBLES[kind]} {at_each(times)}")
+        if self._unwatched:
+            lengths = {camera: f"for {_duration(seconds)}" for camera, seconds in self._unwatched.items()}
+            parts.append(f"there is no footage {at_each(lengths)}")
+        return "; ".join(parts)
+
+    def _at(self, stamp: str | None, seconds: float | None) -> str:
+        if stamp:
+            return f" at {self._time(local(stamp))}"
+        return "" if seconds is None else f" at {clock(round(seconds))}"
+
+    def _time(self, moment: datetime) -> str:
+        is_within_a_day = self._first and self._last and self._last - self._first < timedelta(days=1)
+        return f"{moment:%H:%M}" if is_within_a_day else f"{moment:%Y-%m-%d %H:%M}"
+
+
+def _listed(words: Sequence[str], most: int = MOST_NAMED) -> str:
+    if len(words) > most:
+        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
+
+
+def _was(number: int) -> str:
+    return "was" if number == 1 else "were"
+
+
+def _times(number: int) -> str:
+    return {1: "once", 2: "twice"}.get(number, f"{number:,} times")
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 90:
+        return count(round(seconds), "second")
+    if seconds < 90 * 60:
+        return count(round(seconds / 60), "minute")
+    return f"{seconds / 3600:,.1f} hours".replace(".0 ", " ")
