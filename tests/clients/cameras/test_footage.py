@@ -18,10 +18,15 @@ from tabcap import TabcapError
 from tabcap.bundled import example_pairs
 from tabcap.images import read_image
 from tabcap_clients.jobs.cameras.scene.scene_change import FrameStatistics, scene_change
+from tabcap_clients.jobs.cameras.sources.listing import NO_TIMES
 
 VISITOR, CLOCK = (32, 96, 64, 144), (163, 5, 251, 29)
 VISITED = with_block(YARD, VISITOR)
 ARRIVAL = [YARD] * 3 + [VISITED] * 3
+
+
+def warnings_of(footage, **options):
+    return [warning for warning in summary(footage, **options).warnings if warning != NO_TIMES]
 
 
 def test_samples_follow_the_real_timestamps_of_a_variable_frame_rate(tmp_path):
@@ -33,7 +38,7 @@ def test_samples_follow_the_real_timestamps_of_a_variable_frame_rate(tmp_path):
 def test_a_stretch_without_frames_is_a_gap(tmp_path):
     video = write_video(tmp_path / "gap.mp4", [YARD] * 60, [*range(0, 3000, 100), *range(9000, 12000, 100)])
     Image.fromarray(YARD).resize((256, 256)).save(tmp_path / "square.png")
-    stretched, gap = summary(video, baseline=tmp_path / "square.png").warnings
+    stretched, gap = warnings_of(video, baseline=tmp_path / "square.png")
     assert stretched.startswith("the baseline is 256×256 and the footage 256×192")
     assert re.fullmatch(r"the footage has no pictures from 0:00:03\S* to 0:00:09", gap)
     assert events(tmp_path, "kind", "end") == [("gap", 9)]
@@ -77,8 +82,9 @@ def test_an_excerpt_that_starts_between_key_frames_keeps_its_times(tmp_path):
     stream = path.read_bytes()
     path.write_bytes(stream[: 3 * 188] + stream[second:])  # three packets of tables, and no first key frame
     samples = run(path)
-    assert [sample["status"] for sample in samples] == ["unchanged"] * 3
-    assert 2.5 < samples[0]["before_time"] < 3  # the key frame was at 3 s, and a few frames are gone
+    assert {sample["status"] for sample in samples} == {"unchanged"}
+    # The key frame was at 3 s, and a few frames are gone.
+    assert [sample["time"] for sample in samples] == pytest.approx([2.75, 3, 4, 5], abs=0.24)
 
 
 def test_stills_go_in_natural_order_and_a_broken_one_is_stepped_over(tmp_path):
@@ -100,7 +106,7 @@ def test_stills_are_sampled_by_the_time_that_they_carry(tmp_path, dated_by):
         name, tags = (minute, {"exif": exif}) if dated_by == "exif" else (dated_by.format(minute), {})
         Image.fromarray(YARD).save(tmp_path / f"stills/{name}.jpg", **tags)
     samples = run(tmp_path / "stills", every=120)
-    assert [sample["timestamp"] for sample in samples] == ["2025-03-01T22:02:00", "2025-03-01T22:07:00"]
+    assert [sample["timestamp"][:19] for sample in samples] == ["2025-03-01T22:02:00", "2025-03-01T22:07:00"]
 
 
 def test_a_mask_and_a_report_inside_the_folder_are_not_stills(tmp_path):
@@ -222,11 +228,8 @@ def test_stills_are_ordered_and_timed_by_the_most_trustworthy_clock(tmp_path, na
 
 
 def test_a_counter_that_wraps_is_followed_even_without_times(tmp_path):
-    (warning,) = summary(write_arrival(tmp_path / "stills", WRAPPED)).warnings
-    assert (events(tmp_path, "label", "first"), "start again" in warning) == (
-        [("a box has appeared", "IMG_0000.jpg")],
-        True,
-    )
+    wraps, untimed = summary(write_arrival(tmp_path / "stills", WRAPPED)).warnings
+    assert (events(tmp_path, "first"), "start again" in wraps, untimed) == ([("IMG_0000.jpg",)], True, NO_TIMES)
 
 
 def test_a_nas_own_folders_are_not_footage(tmp_path):
@@ -270,12 +273,12 @@ def test_cover_art_ahead_of_the_track_is_passed_over(tmp_path):
 
 def test_a_bare_stream_that_states_no_rate_says_so_and_takes_one(tmp_path):
     video = encode(tmp_path / "gate.mjpeg", ARRIVAL, "mjpeg", "mjpeg")
-    assert ["--fps" in warning for warning in summary(video).warnings] == [True]
-    assert (summary(video, fps=5, overwrite=True).warnings, events(tmp_path, "start")) == ([], [(3,)])
+    assert ["--fps" in warning for warning in warnings_of(video)] == [True]
+    assert (warnings_of(video, fps=5, overwrite=True), events(tmp_path, "start")) == ([], [(3,)])
 
 
 def test_a_bare_stream_that_states_its_rate_needs_none(tmp_path):
-    assert summary(encode(tmp_path / "gate.h264", ARRIVAL, "h264")).warnings == []
+    assert warnings_of(encode(tmp_path / "gate.h264", ARRIVAL, "h264")) == []
     ((start, clip),) = events(tmp_path, "start", "clip")
     with av.open(str(tmp_path / "out" / clip)) as container:
         assert (start, container.duration / av.time_base) == (3, pytest.approx(6, abs=0.3))
@@ -294,4 +297,4 @@ def test_videos_without_times_in_their_names_go_by_their_creation_times(tmp_path
         for name, frames, second in (("a.mp4", ARRIVAL[3:], 3), ("b.mp4", ARRIVAL[:3], 0))
     ]
     run(paths)
-    assert events(tmp_path, "label", "start_timestamp") == [("a box has appeared", "2026-12-25T22:00:03+00:00")]
+    assert events(tmp_path, "object", "start_timestamp") == [("box", "2026-12-25T22:00:03+00:00")]

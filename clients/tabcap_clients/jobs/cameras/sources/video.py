@@ -33,7 +33,7 @@ class Video:
         self.end = 0.0
         """How far it has been read, in seconds."""
         self.checksum = Checksum(0, 0)
-        """Of what has been read."""
+        """Of what has been read, but for the last packet, which may still be being written."""
         with self.open() as (container, stream):
             is_untimed = bool(container.format.flags & cast(int, av.format.Flags.no_timestamps.value))
             self._is_bare = is_untimed or container.format.name.endswith("_pipe")
@@ -173,13 +173,14 @@ class Video:
             yield ("the frame is corrupt" if decoded.is_corrupt else decoded), time
 
     def _decoded(self) -> Iterator[av.VideoFrame | str]:
-        self.checksum = Checksum(0, 0)
+        self.checksum = read = Checksum(0, 0)
         with self.open() as (container, stream):
             stream.thread_type, stream.thread_count = "AUTO", THREADS
             stream.codec_context.options = dict(decoding.STRICT)
             try:
                 for packet in container.demux(stream):
-                    self.checksum = self.checksum.add(packet) if packet.size else self.checksum
+                    if packet.size:
+                        self.checksum, read = read, read.add(packet)
                     try:
                         yield from stream.decode(decoding.blank_notes(packet, stream.codec_context))
                     except av.FFmpegError as error:
