@@ -77,12 +77,12 @@ class NamingRules(Strict):
 
 
 class ColourRules(Strict):
-    sure: float = 0.6
+    sure: float = 0.7
     """The namer's chance from which a colour may be said."""
-    neutral_share: float = 0.25
-    """Of a thing's pixels must be black, white or grey for it to be called so …"""
+    neutral_shares: dict[str, float] = {"black": 0.45, "white": 0.12, "grey": 0.25}
+    """Of a thing's pixels must have the colour. Glass and shade are black on anything, and dim what is white."""
     hue_share: float = 0.15
-    """… and of any other colour."""
+    """The same, for any other colour."""
     least_colourful: float = 12
     """Grey levels by which a picture must stray from one tint. Below that it is infrared, and has no colours."""
     darkest: float = 40

@@ -7,7 +7,7 @@ from tabcap.categories import COLOURS
 from tabcap.spec.rules import ColourRules
 
 SIDE = 128  # pixels at which a picture's colours are judged
-NEUTRAL = ("black", "white", "grey")
+BANNER = 14  # of those rows, at the top and the bottom, may hold a coloured clock or logo
 
 
 def colour_of(chances: np.ndarray, picture: np.ndarray, cells: np.ndarray, rules: ColourRules) -> str | None:
@@ -15,12 +15,12 @@ def colour_of(chances: np.ndarray, picture: np.ndarray, cells: np.ndarray, rules
     name = COLOURS[int(chances.argmax())]
     if chances.max() < rules.sure:
         return None
-    small = cv2.resize(picture, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
+    small = cv2.resize(picture, (SIDE, SIDE), interpolation=cv2.INTER_AREA)[BANNER:-BANNER]
     if np.median(small.max(axis=-1)) < rules.darkest or colourfulness(small) < rules.least_colourful:
         return None
     inside = cv2.resize(cells.astype(np.uint8), picture.shape[1::-1], interpolation=cv2.INTER_NEAREST) > 0
     share = _could_be(name, picture[inside]).mean()
-    return name if share >= (rules.neutral_share if name in NEUTRAL else rules.hue_share) else None
+    return name if share >= rules.neutral_shares.get(name, rules.hue_share) else None
 
 
 def colourfulness(picture: np.ndarray) -> float:
