@@ -8,11 +8,12 @@ from hypothesis.extra.numpy import arrays
 from shapely import box, union_all
 from shapely.geometry import shape
 
+from tabcap.spec import Category, ModelSpec, OutlinerSpec, Preprocessing
 from tabcap.spec.rules import CloseupRules, SplittingRules
 from tabcap_serving.families.outliner.instances import number_instances
 from tabcap_serving.families.outliner.naming import plan_closeups
 from tabcap_serving.families.outliner.result import trace
-from tabcap_serving.families.outliner.splitting import Region, ranked
+from tabcap_serving.families.outliner.splitting import Region, attended_regions, ranked
 
 SIDE = 32
 
@@ -71,3 +72,12 @@ def test_every_region_of_a_crowd_is_named_from_a_bounded_number_of_closeups():
     shown = plan_closeups(dict(enumerate(cells)), (640, 480), CloseupRules(most=3))
     assert sorted(region for regions in shown.values() for region in regions) == list(range(len(cells)))
     assert len(shown) == 3 + 1
+
+
+def test_painting_just_the_patches_of_a_tiny_instance_gives_back_that_instance():
+    sizes = OutlinerSpec(categories=(Category(name="item", view="cameras"),))
+    spec = ModelSpec(name="four-by-four", architecture=sizes, preprocessing=Preprocessing(size=56))
+    tiny, maps = arrival(block(7, 7, 10, 10), 0), np.zeros((2, 17))
+    maps[0, 0], maps[1, [1, 2, 5, 6]] = 1, 0.25
+    (told,) = attended_regions([tiny], np.zeros((2, SIDE, SIDE)), maps, np.array([False, True]), False, spec)
+    assert np.array_equal(told.cells, tiny.cells)

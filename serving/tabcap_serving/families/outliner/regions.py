@@ -141,7 +141,9 @@ class InstanceRegions(Stage):
             names = np.array(["", *structures])[kinds]
             clear = np.where(visible & (names != CLOUD), logits, -np.inf)
             footprints, built = self._footprints(row, len(drawn)), np.isin(names, sizes.footprints)
-            instances = cut_by_footprints(instances, clear, footprints, built, sizes.splitting)
+            instances = [
+                one & visible for one in cut_by_footprints(instances, clear, footprints, built, sizes.splitting)
+            ]
         return [Region(np.stack([cells, cells])) for cells in instances]
 
     def _structures(self, logits: np.ndarray, side: int) -> tuple[list[str], np.ndarray]:

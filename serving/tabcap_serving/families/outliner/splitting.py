@@ -150,7 +150,9 @@ def _claimed(covers: np.ndarray, patches: np.ndarray, rules: SplittingRules) -> 
     """
     inside = covers[:, patches].sum(axis=1)
     meant = (inside >= rules.enclosed * covers.sum(axis=1)) | (inside >= rules.pointed_at * patches.sum())
-    return np.flatnonzero(meant).tolist() if inside[meant].sum() >= rules.least_filled * patches.sum() else []
+    traced = covers[meant][:, patches].any(axis=0).all()  # however small, no other patch was painted
+    filled = inside[meant].sum() >= rules.least_filled * patches.sum()
+    return np.flatnonzero(meant).tolist() if traced or filled else []
 
 
 def _cells_of(patches: np.ndarray, side: int, land: bool, cells: int) -> np.ndarray:
