@@ -77,15 +77,6 @@ def _english() -> "inflect.engine":
     return inflect.engine()
 
 
-def trained_plural(noun: str) -> str:
-    """As it stands in the vocabulary of a model that learns its nouns. Stored checkpoints depend on this rule."""
-    if noun == "person":
-        return "people"
-    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
-        return noun[:-1] + "ies"
-    return noun + ("es" if noun.endswith(("s", "x", "ch", "sh")) else "s")
-
-
 def label(change: Change) -> str:
     """What happened, without the place, which misleads once a tile is part of a larger scene."""
     if change.event is None or change.object is None:

@@ -35,7 +35,7 @@ def facts(pair: Pair, grid: int = 32) -> list[Fact]:
 
 
 def focus_map(shares: np.ndarray) -> np.ndarray:
-    """The attention that the compact model should pay to covers [..., 2, grid, grid], as maps [..., 2, N].
+    """The attention that a model should pay to covers [..., 2, grid, grid], as maps [..., 2, N].
 
     A patch counts fully once it is half covered, so that a thin figure is not drowned by a lorry.
     """

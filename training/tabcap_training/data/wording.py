@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabcap.findings import EVENTS, LINKS, ONE, OTHER_COVER, SECOND, SEVERAL, Findings, Second
+from tabcap.findings import EVENTS, LINKS, ONE, OTHER_COVER, SECOND, SEVERAL, Findings, Second, ninth
 from tabcap.results import Transition
-from tabcap.wording import trained_plural
+from tabcap.wording import one, several
 
 NO_CHANGE = "there is no change"
 PLACES = (
@@ -49,7 +49,7 @@ class Fact:
 
 
 def place(x: float, y: float) -> str:
-    return PLACES[min(2, int(3 * y))][min(2, int(3 * x))]
+    return _place_of(ninth(x, y))
 
 
 def main_change(facts: Sequence[Fact]) -> tuple[Fact, int]:
@@ -71,7 +71,7 @@ def describe(facts: Sequence[Fact]) -> str:
         return NO_CHANGE
     main, count = main_change(facts)
     noun = main.object or "object"
-    subject = f"{trained_plural(noun)} have" if count > 1 else f"{'an' if noun[0] in 'aeiou' else 'a'} {noun} has"
+    subject = f"{several(noun)} have" if count > 1 else f"{one(noun)} has"
     return f"{subject} {main.event} {place(main.x, main.y)}"
 
 
@@ -103,15 +103,15 @@ def random_findings(rng: np.random.Generator, detailed: bool) -> Findings:
         return EVENTS[rng.integers(1, len(EVENTS))], bool(rng.integers(2)), int(rng.integers(9))
 
     link = LINKS[rng.choice(len(LINKS), p=[0.25, 0.15, 0.55, 0.05])] if detailed else None
-    event, several, ninth = clause()
+    event, many, where = clause()
     if link == "beside":
         return Findings(event, second=Second(link))
     second = Second(link, *clause()) if link == "apart" else Second(link)
-    return Findings(event, several, bool(rng.integers(2)), ninth, second)
+    return Findings(event, many, bool(rng.integers(2)), where, second)
 
 
-def _place_of(ninth: int) -> str:
-    row, column = divmod(ninth, 3)
+def _place_of(index: int) -> str:
+    row, column = divmod(index, 3)
     return PLACES[row][column]
 
 

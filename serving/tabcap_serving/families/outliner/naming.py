@@ -112,7 +112,7 @@ class Naming(Stage):
         )["tokens"]
 
     def _name(self, row: TensorRow, cells: np.ndarray, embeddings: np.ndarray) -> list[Names]:
-        view: Viewpoint = "land" if row["on_land"][0] else "cameras"
+        view = _view(row)
         asked = self._asked(json.loads(row["class_names"][0]), view)
         logits, seen = self._read(row, embeddings, view, asked is not None)
         names = []
@@ -147,8 +147,9 @@ class Naming(Stage):
         if (chances := self._vocabulary.colours(names.category, seen[date])) is not None:
             fields["colour"] = colour_of(chances, row[f"{SIDES[date]}_detail"], cells[date], self._sizes.colours)
         if self._sizes.nothing and index >= row["regions_forced"][0]:
-            shown = np.flatnonzero(cells.any(axis=(1, 2)))
-            fields["nothing"] = min(self._vocabulary.nothing(names.category, seen[date]) for date in shown)
+            fields["nothing"] = min(
+                self._vocabulary.nothing(names.category, own) for own in seen[cells.any(axis=(1, 2))]
+            )
         return fields
 
     def _pool(
@@ -179,7 +180,7 @@ class Naming(Stage):
         return self._new_names.embedding(name, view)
 
     def _require_names(self, row: TensorRow) -> None:
-        view: Viewpoint = "land" if row["on_land"][0] else "cameras"
+        view = _view(row)
         own = [name for name in json.loads(row["class_names"][0]) if name.casefold() not in self._vocabulary.views]
         self._new_names.require([name for name in own if self._vocabulary.stored_row(name, view) is None], view)
 
@@ -195,6 +196,10 @@ def _sketch(embeddings: np.ndarray) -> list[float]:
 def _projection(width: int) -> np.ndarray:
     # RandomState, unlike Generator, promises the same numbers in every NumPy, and stored verdicts depend on them.
     return np.random.RandomState(0).standard_normal((width, SKETCH))
+
+
+def _view(row: TensorRow) -> Viewpoint:
+    return "land" if row["on_land"][0] else "cameras"
 
 
 def _numbers(row: TensorRow) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tabcap.tensors import Signature, TensorRow, Tensors, tensor, texts
+from tabcap.tensors import Signature, TensorRow, Tensors, each_row, tensor, texts
 from tabcap_serving.decoding.sentence import Sentence
 from tabcap_serving.families.outliner.naming import NAMES
 from tabcap_serving.families.outliner.regions import region_tensors
@@ -37,8 +37,8 @@ class SlotDecoder(GreedyDecoder):
         count, limit = batch["region_scores"].shape
         region_vectors = batch["region_vectors"].reshape(count, limit, 2, -1)
         firsts, seconds, regions = {}, {}, {}
-        for row in range(count):
-            whole, own = self._subjects({name: values[row] for name, values in batch.items()})
+        for row, tensors in enumerate(each_row(batch)):
+            whole, own = self._subjects(tensors)
             firsts[row] = whole[0]
             if len(whole) > 1:
                 seconds[row] = whole[1]
