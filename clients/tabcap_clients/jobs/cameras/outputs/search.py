@@ -12,6 +12,7 @@ from tabcap_clients.jobs.cameras.events import Event
 from tabcap_clients.jobs.cameras.outputs.query import Query, read_moment  # noqa: F401  TRANSITIONAL
 from tabcap_clients.jobs.cameras.records import last_seen, stored_events
 from tabcap_clients.jobs.cameras.sources.clock import local
+from tabcap_clients.jobs.cameras.state import load_camera
 from tabcap_clients.jobs.folder import open_folder, stored_run
 from tabcap_clients.jobs.migrate import read_lines
 from tabcap_clients.jobs.rows import from_json, to_json
@@ -58,7 +59,8 @@ class Search:
         with ExitStack() as opened:
             if source.path.name == FILE:
                 store = opened.enter_context(open_folder(folder))
-                events, source.last_seen = stored_events(store), last_seen(store)
+                source.camera, source.last_seen = load_camera(store).name, last_seen(store)
+                events = stored_events(store)
             else:
                 events = read_lines(source.path, Event)
             for event in events:

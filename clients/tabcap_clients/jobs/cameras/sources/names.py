@@ -68,7 +68,8 @@ def series_of(name: str) -> str:
     folder, _, last = stem.rpartition("/")
     dates = [date for date in (YEAR_FIRST, DAY_FIRST, MONTH_FIRST) if time_in_text(stem, date)]
     time = re.search(dates[0] + _TIME if dates else _EPOCH, stem)
-    if _ONLY_A_CLOCK.fullmatch(last) and not (time and time.start() >= len(folder)):
+    has_whole_time = time and time.start() >= len(folder)
+    if _COUNTER.fullmatch(last) or (_ONLY_A_CLOCK.fullmatch(last) and not has_whole_time):
         stem = folder
     elif time:
         stem = stem[: time.start()] or re.sub(r"^\d+", "", stem[time.end() :])
