@@ -9,7 +9,10 @@ from tabcap import Change
 from tabcap_clients.jobs.likeness import Group, Traits
 from tabcap_clients.jobs.verdicts import Verdict
 
-VERY_LIKE = np.exp(-1)  # the likeness at which one verdict alone decides
+VOTE_REACH = 6  # the squared distance at which a verdict's vote has fallen to 1/e
+KEPT_VOTE = 3  # of an accepted polygon, where a rejected one's is 1
+MAJORITY = 0.8
+REJECTIONS_FOR_EACH = 3  # accepted polygon; any more share those votes
 
 
 @dataclass(frozen=True)
@@ -25,27 +28,34 @@ class Lessons:
 
     def __init__(self, verdicts: Sequence[Verdict], traits: Sequence[Traits]) -> None:
         self._verdicts, self._group = verdicts, Group(traits)
-        self._rejected = np.array([verdict.decision == "rejected" for verdict in verdicts])
-        self._relabelled = np.array([verdict.decision == "relabelled" for verdict in verdicts])
+        decisions = np.array([verdict.decision for verdict in verdicts])
+        self._rejected, self._relabelled = decisions == "rejected", decisions == "relabelled"
 
     def advise(self, changes: Sequence[Change], traits: Sequence[Traits]) -> list[Advice]:
+        """A change follows the verdict that it is most like, if it is very like that one."""
         group = Group(traits)
-        likeness = group.likeness(self._group)
-        against, support = likeness * self._rejected, likeness * ~self._rejected
-        suspicion = against.max(axis=1)
-        is_false = (suspicion >= VERY_LIKE) & (suspicion > support.max(axis=1))
-        rejections = [
-            self._verdicts[at] if false else None for at, false in zip(against.argmax(axis=1), is_false, strict=True)
-        ]
+        distances = group.distances(self._group)
+        is_false = (distances.min(axis=1) < 1) & self._rejected[distances.argmin(axis=1)]
+        if group.kind.is_spectral:
+            is_false |= self._are_outvoted(distances)
+        rejections: list[Verdict | None] = [None] * len(changes)
+        for row in np.flatnonzero(is_false):
+            rejections[row] = self._verdicts[np.where(self._rejected, distances[row], np.inf).argmin()]
         return list(map(Advice, rejections, self._names(changes, group)))
 
+    def _are_outvoted(self, distances: np.ndarray) -> np.ndarray:
+        """False spectra are seldom twins, so they count together. That needs true ones to weigh them against."""
+        rejected, kept = self._rejected.sum(), (~self._rejected).sum()
+        against = min(1, REJECTIONS_FOR_EACH * kept / max(rejected, 1))
+        return np.exp(-distances / VOTE_REACH) @ np.where(self._rejected, against, -KEPT_VOTE) > MAJORITY
+
     def _names(self, changes: Sequence[Change], group: Group) -> list[Verdict | None]:
-        """A change takes the name of the true finding that it is most like, if the model mistook both alike."""
         names: list[Verdict | None] = [None] * len(changes)
         if self._relabelled.any():
-            likeness = group.likeness(self._group, anywhere=not group.kind.living) * ~self._rejected
-            nearest = likeness.argmax(axis=1)
-            for row in np.flatnonzero((likeness.max(axis=1) >= VERY_LIKE) & self._relabelled[nearest]):
+            distances = group.distances(self._group, anywhere=not group.kind.living)
+            distances[:, self._rejected] = np.inf
+            nearest = distances.argmin(axis=1)
+            for row in np.flatnonzero((distances.min(axis=1) < 1) & self._relabelled[nearest]):
                 verdict = self._verdicts[nearest[row]]
                 names[row] = verdict if _is_same_mistake(changes[row], verdict) else None
         return names

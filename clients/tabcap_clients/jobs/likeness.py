@@ -18,20 +18,21 @@ DARKEST = 8  # grey levels that are added before a logarithm, so that noise in t
 
 
 class Scales(NamedTuple):
-    """For each trait, the difference that by itself lowers a likeness from 1 to 1/e."""
+    """For each trait, the difference that by itself makes a distance of 1. Below that, two are very like."""
 
-    look: float
+    look: float = np.inf
     """1 minus the cosine of the embeddings."""
-    size: float
+    size: float = np.inf
     """The logarithm of the ratio of the areas."""
-    spectrum: float
+    spectrum: float = np.inf
     """The root mean square over the bands and dates, in logarithms."""
     place: float = np.inf
     """Between the centres, in lengths of the larger box."""
+    score: float = np.inf
 
 
-SPECTRAL_LAND = Scales(look=0.6, size=3, spectrum=0.15)
-COLOUR_LAND = Scales(look=0.1, size=1.5, spectrum=0.2)
+SPECTRAL_LAND = Scales(size=1.2, spectrum=0.08, score=0.06)
+PICTURED_LAND = Scales(look=0.1, size=1.5, spectrum=0.2)
 THINGS = Scales(look=0.28, size=2.5, spectrum=0.35, place=2)
 COLOURLESS_THINGS = THINGS._replace(look=0.18)
 LIVING_THINGS = Scales(look=0.12, size=0.7, spectrum=0.2, place=0.3)
@@ -47,13 +48,14 @@ class Kind(NamedTuple):
     spectrum_length: int
 
     @property
-    def has_infrared(self) -> bool:
-        return self.spectrum_length > 2 * 3
+    def is_spectral(self) -> bool:
+        """The spectrum found it, and the model never saw it."""
+        return not self.embedding_length and self.spectrum_length > 2 * 3
 
     @property
     def scales(self) -> Scales:
         if self.view == "land":
-            return SPECTRAL_LAND if self.has_infrared else COLOUR_LAND
+            return SPECTRAL_LAND if self.is_spectral else PICTURED_LAND
         if self.living:
             return LIVING_THINGS
         return THINGS if self.spectrum_length else COLOURLESS_THINGS
@@ -63,7 +65,7 @@ class Kind(NamedTuple):
 class Traits:
     kind: Kind
     point: np.ndarray
-    """Its look, size and spectrum, each divided by its scale."""
+    """Its traits but the place, each divided by its scale."""
     place: tuple[float, float, float]
     """Its centre and its longer side."""
 
@@ -75,7 +77,7 @@ def traits_of(finding: Finding, view: Viewpoint) -> Traits | None:
         return None
     embedding, spectrum = np.array(change.embedding or ()), np.array(finding.spectrum or ())
     kind = Kind(view, change.category if change.category in LIVING else None, len(embedding), len(spectrum))
-    if not np.isfinite(spectrum).all() or not (embedding.any() or kind.has_infrared):
+    if not np.isfinite(spectrum).all() or not (embedding.any() or kind.is_spectral):
         return None
     if view == "cameras" and embedding.any():
         # A thing that goes is the thing that came, so the dates count by which of them shows it.
@@ -84,7 +86,8 @@ def traits_of(finding: Finding, view: Viewpoint) -> Traits | None:
     scales = kind.scales
     look = embedding / max(np.linalg.norm(embedding), 1e-9) / np.sqrt(2 * scales.look)
     size = np.log(max(change.area or boxes.area(change.box), 1)) / scales.size
-    point = np.concatenate([look, [size], spectrum / scales.spectrum / np.sqrt(max(len(spectrum), 1))])
+    spectrum = spectrum / scales.spectrum / np.sqrt(max(len(spectrum), 1))
+    point = np.concatenate([look, spectrum, [size, change.score / scales.score]])
     return Traits(kind, point, (*boxes.centre(change.box), boxes.longer_side(change.box)))
 
 
@@ -95,16 +98,16 @@ class Group:
         self.kind = members[0].kind
         self._points = np.array([member.point for member in members])
         self._lengths = (self._points**2).sum(axis=1)
-        self._places = np.array([member.place for member in members])
+        self._places = np.array([member.place for member in members], np.float32)
 
-    def likeness(self, others: "Group", anywhere: bool = False) -> np.ndarray:
-        """From 0 to 1, with a row for each of these and a column for each of the others."""
+    def distances(self, others: "Group", anywhere: bool = False) -> np.ndarray:
+        """Squared, with a row for each of these and a column for each of the others."""
         distances = self._lengths[:, None] + others._lengths - 2 * self._points @ others._points.T
         if self.kind.view == "cameras" and not anywhere:
             (x, y, side), (other_x, other_y, other_side) = self._places.T[..., None], others._places.T
-            apart = np.hypot(x - other_x, y - other_y) / np.maximum(side, other_side)
-            distances += (apart / self.kind.scales.place) ** 2
-        return np.exp(-distances)
+            reach = self.kind.scales.place * np.maximum(side, other_side)
+            distances += ((x - other_x) ** 2 + (y - other_y) ** 2) / reach**2
+        return distances
 
 
 def colours(

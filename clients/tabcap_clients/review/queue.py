@@ -86,9 +86,10 @@ class Queue:
 
 
 def heading(finding: Finding) -> str:
+    """A camera's event has its own words, such as "has been left", until it is renamed."""
     assert finding.change
-    happening = finding.record.get("event")  # a camera's own word, such as "left"
-    return f"{finding.change.object or 'an object'}: {happening}" if happening else label(finding.change)
+    is_event = "camera" in finding.record and finding.record.get("object") == finding.change.object
+    return finding.record["label"] if is_event else label(finding.change)
 
 
 def standing(judged: Judged) -> str:

@@ -64,6 +64,20 @@ def test_a_rejected_figure_hides_only_its_double_on_its_very_spot():
     assert not judge(thing(box=(120, 100, 160, 140), category="person")).reason
 
 
+def polygon(id, infrared):
+    change = Change(caption="", box=SPOT, score=0.6)
+    return Finding(id=id, change=change, spectrum=[-2, -2, -2, -1, -2, -2, -2, infrared])
+
+
+def test_rejected_spectra_count_together_but_only_against_accepted_ones():
+    harvests = [("rejected", polygon(f"harvest {number}", -2 + number / 50)) for number in range(3)]
+    harvest, roof = polygon("harvest", -2.3), polygon("roof", -0.5)
+    assert not judge_after(*harvests, view="land")(harvest).reason
+    judge = judge_after(*harvests, ("accepted", polygon("shed", -0.3)), view="land")
+    assert judge(harvest).reason == "like harvest 0, which was rejected"
+    assert not judge(roof).reason
+
+
 @settings(max_examples=20, derandomize=True, deadline=None)
 @given(st.integers(0, 2**32), st.sampled_from(["cameras", "land"]))
 def test_findings_are_judged_alike_alone_and_together(seed, view):
