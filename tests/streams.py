@@ -131,6 +131,20 @@ def mjpeg(picture, rate=10):
     return _http(do_GET=get)
 
 
+def playing(path, pause):
+    """Yields the address of a camera that sends a file's bytes again and again, with a pause between."""
+
+    def get(request):
+        request.send_response(200)
+        request.end_headers()
+        with suppress(OSError):
+            while True:
+                request.wfile.write(path.read_bytes())
+                time.sleep(pause)
+
+    return _http(do_GET=get)
+
+
 @contextmanager
 def webhook(status=lambda event: 200):
     """Yields its address and the list of the events that it took, each with the time at which it `arrived`."""

@@ -11,7 +11,7 @@ from PIL import Image
 from playwright.sync_api import expect
 from typer.testing import CliRunner
 
-from footage import bag, car, living_in, run, stage, walk
+from footage import bag, car, living_in, person, run, stage, walk
 from jobs import write_video
 from tabcap import SetupError
 from tabcap_cli.main import app
@@ -114,7 +114,7 @@ def test_the_digest_tells_a_night_of_several_cameras(site):
     assert search(site, "--digest") == [
         "From 2026-12-25 23:59 to 2026-12-26 06:00 there were 4 events at gate and yard. "
         "At gate, a suitcase was left in Front door at 23:59 and removed at 00:00. "
-        "At yard, a car parked at 06:00, and was still there at 06:00. A person passed at gate."
+        "At yard, a car parked at 06:00, and was still there at the end. A person passed at gate."
     ]
     (text,) = search(site, "--digest", "--since", "2026-12-26 03:00")
     assert ("suitcase" in text, text.endswith("Nothing was seen to happen at gate.")) == (False, True)
@@ -127,7 +127,7 @@ def test_the_digest_counts_what_is_too_much_to_tell_and_says_when_a_camera_saw_n
     with living_in("Europe/Berlin"):
         assert Digest(night).text() == (
             "From 2026-07-01 22:00 to 23:30 there were 9 events at gate. "
-            "5 vehicles parked; 2 were still there at the end. "
+            "5 cars parked; 2 were still there at the end. "
             "3 people and a fox passed; the busiest hour began at 23:00, with 3. "
             "The view was covered or dark once; there is no footage for 2 hours."
         )
@@ -161,6 +161,18 @@ def test_the_timeline_follows_a_card_outlives_a_clip_and_shows_nobody_who_has_go
         for address in page.locator(".player .side:last-child img").evaluate_all("all => all.map((one) => one.src)"):
             picture = np.asarray(Image.open(urlopen(address)).convert("RGB").resize((256, 192)), int)
             assert np.abs(picture - NIGHT[second]).max(axis=2)[20:80].mean(axis=0).max() < 40
+
+
+def test_a_card_says_who_left_an_item_and_shows_the_frames_from_before_during_and_after(tmp_path, page):
+    visit = [person(x) for x in (0, 28, 56, 84, 84, 84, 56, 28, 0)]
+    run(write_video(tmp_path / "gate.mp4", stage(22, (2, visit), (6, [bag()] * 16))), dwell=8)
+    page.goto((tmp_path / "out/report.html").as_uri())
+    by = page.locator(".card", has_text="a person has passed").locator(".dot").first.inner_text()
+    card = page.locator(".card", has_text="has been left")
+    expect(card.locator(".facts div", has_text="by")).to_contain_text(by)
+    expect(card.locator("figcaption")).to_contain_text(["During", "After"])
+    card.locator("input").press("Home")
+    expect(card.locator("figcaption")).to_contain_text(["Before", "During"])
 
 
 def test_the_report_follows_the_clocks_when_they_change(tmp_path, page):

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import threading
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
@@ -13,8 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image
 
+import streams
 from footage import encode, living_in
 from tabcap import SetupError
+from tabcap_clients.jobs.cameras.live.addresses import Address
 from tabcap_clients.jobs.cameras.outputs.clips import cut_recording
 from tabcap_clients.jobs.cameras.sources import decoding
 from tabcap_clients.jobs.cameras.sources.clock import clock_changes, read_zone, timestamp
@@ -22,6 +25,7 @@ from tabcap_clients.jobs.cameras.sources.dating import date_videos
 from tabcap_clients.jobs.cameras.sources.listing import list_footage
 from tabcap_clients.jobs.cameras.sources.names import series_of
 from tabcap_clients.jobs.cameras.sources.reader import Position, Reader
+from tabcap_clients.jobs.cameras.sources.stream import LiveStream
 
 START = datetime(2025, 3, 1, 22, 14, 20)
 
@@ -155,6 +159,15 @@ def test_a_makers_note_that_is_malformed_costs_no_frame(tmp_path, form, codec, h
     with av.open(str(tmp_path / cut_recording(reader.position.recordings, 0, 2, tmp_path, "clip", None).path)) as clip:
         assert clip.streams.video[0].codec_context.codec_tag == ("avc1" if codec == "libx264" else "hvc1")
         assert len(list(clip.decode(video=0))) == 15
+
+
+def test_a_live_stream_with_a_malformed_note_gives_frames(tmp_path):
+    video = encode(tmp_path / "gate.mp4", numbered(7, 7), "mp4")
+    with streams.playing(with_note(video, "mpegts", b"\x06\x05\xc8cut short\x80"), 0.02) as url:
+        stream = LiveStream(Address.read(url, "it", ["http"]), every=0, held=1)
+        frame = next(stream.frames(START, None, threading.Event()))
+        stream.close()
+    assert number_of(frame.pixels) == 7
 
 
 def test_a_recovery_point_is_kept_beside_a_malformed_note():

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from tabcap.results import UNNAMED
 from tabcap.wording import one, several
-from tabcap_clients.jobs.cameras.events import Event
+from tabcap_clients.jobs.cameras.events import DEPARTURES, Event
 from tabcap_clients.jobs.cameras.sources.clock import local
 from tabcap_clients.jobs.cameras.sources.footage import clock
 from tabcap_clients.reports.page import count
@@ -16,7 +16,6 @@ MOST_TOLD = 3  # events of a kind that are told one by one; more are counted
 MOST_NAMED = 4  # nouns or cameras in one list
 
 _SUBJECTS = {"left": "item", "removed": "item", "parked": "vehicle", "departed": "vehicle", "stayed": "visitor"}
-_VERBS = {"left": "was left", "removed": "was removed"}
 _TROUBLES = {
     "camera_lost": "the camera was lost",
     "view_lost": "the view was covered or dark",
@@ -30,13 +29,14 @@ class _Rests:
     """Of one subject. The first few are kept, each with the event in which it went."""
 
     told: dict[tuple[str | None, str], list[Event]] = field(default_factory=dict)
-    counts: Counter[str] = field(default_factory=Counter)
+    nouns: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    """For each happening."""
     places: Counter[str] = field(default_factory=Counter)
     still_there: int = 0
     has_more: bool = False
 
     def add(self, event: Event) -> None:
-        self.counts[event.event or ""] += 1
+        self.nouns[event.event or ""][event.object or UNNAMED] += 1
         self.places[event.camera or ""] += 1
         self.still_there += event.ongoing
         if event.follows and (event.camera, event.follows) in self.told:
@@ -68,7 +68,9 @@ class Digest:
         """`cameras` are all that were looked through."""
         cameras = list(dict.fromkeys([*cameras, *self._cameras]))
         self._names_cameras = len(cameras) > 1
-        sentences = [self._opening(), *(sentence for item in self._rests.items() for sentence in self._of_rests(*item))]
+        sentences = [self._opening()]
+        for rests in self._rests.values():
+            sentences += self._of_rests(rests)
         sentences += [self._of_passers(), self._of_troubles()]
         if quiet := [camera for camera in cameras if not self._cameras[camera]]:
             sentences.append(f"{'no event fits' if is_filtered else 'nothing was seen to happen'} at {_listed(quiet)}")
@@ -106,14 +108,13 @@ class Digest:
             return f"on {self._first:%Y-%m-%d at %H:%M} {events}"
         return f"from {first} to {last.removeprefix(first[:11])} {events}"
 
-    def _of_rests(self, subject: str, rests: _Rests) -> list[str]:
-        if not rests.has_more:
-            return [self._of_one_rest(*events) for events in rests.told.values()]
-        parts = [
-            f"{count(number, subject)} {_VERBS.get(happening, happening).replace('was', _was(number))}"
-            for happening, number in rests.counts.items()
-        ]
-        sentence = _listed(parts)
+    def _of_rests(self, rests: _Rests) -> list[str]:
+        sentences = [self._of_one_rest(*events) for events in rests.told.values()]
+        if not rests.has_more and len(set(sentences)) == len(sentences):
+            return sentences
+        sentence = ", and ".join(
+            f"{_counted(nouns)} {_verb(happening, nouns.total())}" for happening, nouns in rests.nouns.items()
+        )
         if self._names_cameras:
             sentence += f", {'all' if len(rests.places) == 1 else 'most'} at {rests.places.most_common(1)[0][0]}"
         if rests.still_there:
@@ -122,33 +123,27 @@ class Digest:
 
     def _of_one_rest(self, event: Event, *later: Event) -> str:
         sentence = f"at {event.camera}, " if self._names_cameras else ""
-        sentence += f"{one(event.object or UNNAMED)} {_VERBS.get(event.event or '', event.event)}"
+        sentence += f"{one(event.object or UNNAMED)} {_verb(event.event or '', 1)}"
         if event.zones:
-            sentence += f" {'from' if event.event in ('removed', 'departed') else 'in'} {_listed(event.zones)}"
-        sentence += self._at(event.start_timestamp, event.start)
+            sentence += f" {'from' if event.event in DEPARTURES else 'in'} {_listed(event.zones)}"
+        start, end = self._at(event.start_timestamp, event.start), self._at(event.end_timestamp, event.end)
+        sentence += start
         if later:
             went = later[-1]
             return f"{sentence} and {went.event}{self._at(went.start_timestamp, went.start)}"
         if event.ongoing:
-            return f"{sentence}, and was still there{self._at(event.end_timestamp, event.end) or ' at the end'}"
+            return f"{sentence}, and was still there{' at the end' if end == start else end}"
         if event.event == "stayed" and event.end is not None:
             return f"{sentence} for {_duration(event.end - (event.start or 0))}"
         return sentence
 
     def _of_passers(self) -> str:
-        def nouns(counts: Counter[str]) -> str:
-            named = [
-                one(noun) if number == 1 else f"{number:,} {several(noun)}" for noun, number in counts.most_common()
-            ]
-            rest = sum(number for _, number in counts.most_common()[MOST_NAMED:])
-            return _listed([*named[:MOST_NAMED], count(rest, "other")] if rest else named, most=MOST_NAMED + 1)
-
         if not self._passers:
             return ""
         if self._names_cameras and len(self._passers) <= MOST_NAMED:
-            sentence = "; ".join(f"{nouns(counts)} passed at {camera}" for camera, counts in self._passers.items())
+            sentence = "; ".join(f"{_counted(counts)} passed at {camera}" for camera, counts in self._passers.items())
         else:
-            sentence = f"{nouns(sum(self._passers.values(), Counter()))} passed"
+            sentence = f"{_counted(sum(self._passers.values(), Counter()))} passed"
         if len(self._hours) > 1:
             (hour, most), (_, next_most) = self._hours.most_common(2)
             if most > next_most:
@@ -180,10 +175,21 @@ class Digest:
         return f"{moment:%H:%M}" if is_within_a_day else f"{moment:%Y-%m-%d %H:%M}"
 
 
-def _listed(words: Sequence[str], most: int = MOST_NAMED) -> str:
-    if len(words) > most:
-        words = [*words[: most - 1], f"{len(words) - most + 1:,} more"]
+def _listed(words: Sequence[str]) -> str:
+    if len(words) > MOST_NAMED:
+        words = [*words[: MOST_NAMED - 1], f"{len(words) - MOST_NAMED + 1:,} more"]
     return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
+
+
+def _counted(nouns: Counter[str]) -> str:
+    commonest = nouns.most_common(MOST_NAMED - 1)
+    words = [one(noun) if number == 1 else f"{number:,} {several(noun)}" for noun, number in commonest]
+    others = nouns.total() - sum(number for _, number in commonest)
+    return _listed([*words, count(others, "other")] if others else words)
+
+
+def _verb(happening: str, number: int) -> str:
+    return f"{_was(number)} {happening}" if happening in ("left", "removed") else happening
 
 
 def _was(number: int) -> str:

@@ -84,11 +84,10 @@ class _Cards:
         entries = {event.id: self._entry(event) for event in events}
         showing = defaultdict(list)
         for event in events:
-            entry = entries[event.id]
             if person := entries.get(event.by or ""):
                 person.facts.append((event.event or "", event.id))
-            self._show_evidence(event, entry)
-            for id in () if entry.comparisons else self._samples_of(event):
+            is_a_visit = event.event in ("passed", "stayed")
+            for id in self._samples_of(event) if is_a_visit or not event.frames else ():
                 showing[id].append(event)
         failures = []
         for number, row in enumerate(rows, 1):
@@ -99,6 +98,9 @@ class _Cards:
             elif row.pictures and row.pictures[-1] in self._timeline.pictures:
                 for event in showing.get(row.id, ()):
                     self._show_sample(row, at, event, entries[event.id])
+        for event in events:
+            if not entries[event.id].comparisons:
+                self._show_evidence(event, entries[event.id])
         yield from entries.values()
         yield from failures
 
@@ -177,9 +179,9 @@ class _Cards:
 
 
 def _marks(event: Event, frame: Evidence, side: str) -> list[Change]:
-    """The frame's box, on its own side of the comparison. During the event, it is the person's."""
+    """The frame's box, on its own side of the comparison. While an item is put down or taken, it is the person's."""
     if not frame.box:
         return []
-    noun = "person" if frame.role == "during" else event.object
+    noun = "person" if frame.role == "during" and event.event in ("left", "removed") else event.object
     fields = {"box": frame.box, f"{side}_box": frame.box, "object": noun, f"{side}_object": noun}
     return [Change.model_validate({"caption": noun or event.label, "score": event.score, **fields})]
