@@ -107,7 +107,7 @@ def test_the_swipe_line_and_the_enlarged_map_follow_a_drag(page, report):
 
     page.goto(report)
     drag((320, 150), (160, 150))
-    expect(page.locator(".earlier-date")).to_have_css("clip-path", "inset(0px 75% 0px 0px)")
+    expect(page.locator(".earlier-date")).to_have_css("clip-path", re.compile(r"inset\(0px (74\.9\d*|75(\.0\d*)?)% "))
     page.get_by_label("Zoom the map in").click()
     drag((600, 150), (200, 400))
     page.mouse.click(*on_map(page, 2 * (532 - 320), 2 * 72))

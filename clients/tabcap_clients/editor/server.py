@@ -70,66 +70,68 @@ def identify(*parts: object) -> str:
     return identity.hexdigest()
 
 
+def _json(value: object) -> Content:
+    return "application/json", json.dumps(value).encode()
+
+
+class _RefusedError(Exception):
+    """With a status and a message."""
+
+
 class _Handler(BaseHTTPRequestHandler):
     server: Editor
 
     def do_GET(self) -> None:
-        if not self._is_own_page():
-            return None
-        path, query = self._address()
-        if (page := self.server.site.pages.get(path)) is None:
-            return self._refuse(HTTPStatus.NOT_FOUND, "there is no such page")
-        try:
-            kind, content = page(query)
-        except TabcapError as error:
-            return self._refuse(HTTPStatus.NOT_FOUND, error.message)
-        except OSError as error:
-            return self._refuse(HTTPStatus.INTERNAL_SERVER_ERROR, error.strerror or str(error))
-        return self._send_asked_part(kind, content)
+        self._answer(self._page)
 
     def do_POST(self) -> None:
+        self._answer(self._action)
+
+    def _answer(self, make: Callable[[str, Query], Content]) -> None:
+        path, _, query = self.path.partition("?")
+        try:
+            return self._send_asked_part(*make(path, dict(parse_qsl(query, keep_blank_values=True))))
+        except _RefusedError as refusal:
+            status, message = refusal.args
+        except ValidationError as error:
+            status, message = HTTPStatus.BAD_REQUEST, explain(error)
+        except TabcapError as error:
+            status = HTTPStatus.NOT_FOUND if self.command == "GET" else HTTPStatus.UNPROCESSABLE_ENTITY
+            message = error.message
+        except OSError as error:
+            status, message = HTTPStatus.INTERNAL_SERVER_ERROR, error.strerror or str(error)
+        return self._send(status, *_json({"error": {"message": message}}))
+
+    def _page(self, path: str, query: Query) -> Content:
+        self._check_sender()
+        if path not in self.server.site.pages:
+            raise _RefusedError(HTTPStatus.NOT_FOUND, "there is no such page")
+        return self.server.site.pages[path](query)
+
+    def _action(self, path: str, query: Query) -> Content:
+        site = self.server.site
         length = self.headers.get("Content-Length", "")
         if not length.isdecimal() or int(length) > MAX_BODY_BYTES:
-            return self._refuse(HTTPStatus.BAD_REQUEST, "send at most 1 MiB, with its Content-Length")
+            raise _RefusedError(HTTPStatus.BAD_REQUEST, "send at most 1 MiB, with its Content-Length")
         body = self.rfile.read(int(length))  # closing with it unread would reset the connection, and lose a refusal
-        if not self._is_own_page():
-            return None
-        site = self.server.site
-        path, query = self._address()
+        self._check_sender()
         if query.get("identity", site.identity) != site.identity:
-            return self._refuse(HTTPStatus.CONFLICT, OLD_PAGE)
-        if (action := site.actions.get(path)) is None:
-            return self._refuse(HTTPStatus.NOT_FOUND, "there is no such action")
+            raise _RefusedError(HTTPStatus.CONFLICT, OLD_PAGE)
+        if path not in site.actions:
+            raise _RefusedError(HTTPStatus.NOT_FOUND, "there is no such action")
         if self.headers.get_content_type() != "application/json":
-            return self._refuse(HTTPStatus.BAD_REQUEST, "send application/json")
-        try:
-            answer = action(body, query)
-        except ValidationError as error:
-            return self._refuse(HTTPStatus.BAD_REQUEST, explain(error))
-        except TabcapError as error:
-            return self._refuse(HTTPStatus.UNPROCESSABLE_ENTITY, error.message)
-        except OSError as error:
-            return self._refuse(HTTPStatus.INTERNAL_SERVER_ERROR, error.strerror or str(error))
-        return self._send(HTTPStatus.OK, "application/json", json.dumps(answer).encode())
+            raise _RefusedError(HTTPStatus.BAD_REQUEST, "send application/json")
+        return _json(site.actions[path](body, query))
 
-    def log_message(self, format: str, *args: Any) -> None:
-        """A stroke of the brush is dozens of requests, which are of no interest."""
-
-    def _address(self) -> tuple[str, Query]:
-        path, _, query = self.path.partition("?")
-        return path, dict(parse_qsl(query, keep_blank_values=True))
-
-    def _is_own_page(self) -> bool:
+    def _check_sender(self) -> None:
         """Any web site can make the browser call loopback, directly or by pointing its own name at it."""
         hosts = [f"{name}:{self.server.server_port}" for name in ("127.0.0.1", "localhost")]
         host = self.headers.get("Host")
-        if host in hosts and self.headers.get("Origin") in (None, f"http://{host}"):
-            return True
-        self._refuse(HTTPStatus.FORBIDDEN, f"the editor answers only its own page, at {self.server.url}")
-        return False
+        if host not in hosts or self.headers.get("Origin") not in (None, f"http://{host}"):
+            raise _RefusedError(HTTPStatus.FORBIDDEN, f"the editor answers only its own page, at {self.server.url}")
 
-    def _refuse(self, status: HTTPStatus, message: str) -> None:
-        self._send(status, "application/json", json.dumps({"error": {"message": message}}).encode())
+    def log_message(self, format: str, *args: Any) -> None:
+        """A stroke of the brush is dozens of requests, which are of no interest."""
 
     def _send_asked_part(self, kind: str, content: bytes) -> None:
         """A browser seeks in a video by asking for a range. Any other form of range may be answered with the whole."""

@@ -15,7 +15,8 @@ def zones_page(name: str, pixels: np.ndarray, way_back: bool = False) -> Content
     kind, content = jpeg(pixels)
     picture = f"data:{kind};base64,{base64.b64encode(content).decode()}"
     size = pixels.shape[1], pixels.shape[0]
-    return html("zones.html", name=name, size=size, picture=picture, identity=identify(pixels), way_back=way_back)
+    start = {"size": size, "identity": identify(pixels)}
+    return html("zones.html", name=name, size=size, picture=picture, start=start, way_back=way_back)
 
 
 def zones_site(path: Path, at: float = 0) -> Site:

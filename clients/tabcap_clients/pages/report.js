@@ -136,6 +136,12 @@ function noticeIfAlone() {
   element("img", { onerror, src: linkTo(REPORT.probe) });
 }
 
+// In a scope of its own, so that an overview's names cannot clash with the page's.
+const overview = (() => {
+{% include "overviews/" ~ page.overview.name ~ ".js" %}
+return drawOverview;
+})();
+
 $("plain").remove();
 filters.onChange((passes) => {
   onScreen = null;

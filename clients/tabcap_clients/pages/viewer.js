@@ -1,10 +1,12 @@
+{% include "gestures.js" %}
+
 // An entry's pictures on the whole screen. Both are zoomed and moved together.
 // `image(name, alt)` gives the element of a picture.
 function makeViewer(image) {
   const MOST_ZOOM = 32;
   const panes = $("panes");
-  const pointers = new Map();
-  let [entry, size, zoom, centre, sides] = [null, [1, 1], 1, [0.5, 0.5], "both"];
+  let entry, size, zoom, centre;
+  let sides = "both";
 
   const fit = (width, height) => Math.min(width / size[0], height / size[1]);
   const shownPanes = () => [...panes.children].filter((pane) => !pane.hidden);
@@ -48,27 +50,8 @@ function makeViewer(image) {
     lay();
   }
 
-  const middle = (points) => [0, 1].map((axis) => points.reduce((total, point) => total + point[axis], 0) / points.length);
-  const spread = ([first, second]) => (second ? Math.hypot(first[0] - second[0], first[1] - second[1]) : 0) || 1;
-
-  panes.onpointerdown = ({ pointerId, clientX, clientY, button }) => {
-    if (button) return;
-    panes.setPointerCapture(pointerId);
-    pointers.set(pointerId, [clientX, clientY]);
-  };
-  panes.onpointermove = ({ pointerId, clientX, clientY }) => {
-    if (!pointers.has(pointerId)) return;
-    const earlier = [...pointers.values()];
-    const now = [...pointers.set(pointerId, [clientX, clientY]).values()];
-    pan(...middle(now).map((at, axis) => at - middle(earlier)[axis]));
-    zoomBy(spread(now) / spread(earlier), middle(now));
-  };
-  panes.onlostpointercapture = ({ pointerId }) => pointers.delete(pointerId);
+  followGestures(panes, { pan, zoom: zoomBy });
   panes.ondblclick = ({ clientX, clientY }) => zoomBy(zoom > 1 ? 0 : 4, [clientX, clientY]);
-  panes.addEventListener("wheel", (event) => {
-    event.preventDefault();
-    zoomBy(2 ** -clamp(event.deltaY / (event.ctrlKey ? 60 : 250), -1, 1), [event.clientX, event.clientY]); // a touchpad's pinch has ctrlKey
-  }, { passive: false });
   $("viewer").onkeydown = (event) => {
     const move = event.target === panes && { ArrowLeft: [60, 0], ArrowRight: [-60, 0], ArrowUp: [0, 60], ArrowDown: [0, -60] }[event.key];
     const factor = { "+": 1.5, "=": 1.5, "-": 1 / 1.5, 0: 0 }[event.key];

@@ -1,5 +1,7 @@
 // Corners are fractions of the frame. Shapes are never changed in place, so that Undo only has to remember the list.
 // Names are kept apart from it, by each shape's id, so that Undo leaves them as they are.
+const SIZE = START.size;
+const MEMORY = `zones ${START.identity}`;
 const REACH = 10; // screen pixels within which a click is on a corner
 const LEAST_SIDE = 4; // pixels of the frame
 const memory = JSON.parse(sessionStorage.getItem(MEMORY)) ?? { shapes: [], names: [] };

@@ -179,9 +179,9 @@ class _Listing:
     """The entries as JSON in a file, and in memory only what the page shows of them without a script."""
 
     def __init__(self, entries: Iterable[Entry], spool: IO[str]) -> None:
-        self._spool, self.changes, self.failures = spool, 0, 0
-        self.doubtful = 0
-        """Entries of no change that carry a warning."""
+        self._spool = spool
+        self.changes = self.failures = self.doubtful = 0
+        """Counts. A doubtful entry is one of no change that carries a warning."""
         self.first_failures: list[Entry] = []
         strongest: list[tuple[float, int, Entry]] = []
         pictures: list[tuple[bool, float, Sequence[str]]] = []
@@ -194,7 +194,8 @@ class _Listing:
             pictures += [(at != entry.peak, -score, one.pictures) for at, one in enumerate(entry.comparisons)]
             if entry.kind == "error":
                 self.failures += 1
-                self.first_failures += [entry] * (self.failures <= PLAIN_ENTRIES)
+                if self.failures <= PLAIN_ENTRIES:
+                    self.first_failures.append(entry)
             elif entry.kind == "unchanged" and entry.warnings:
                 self.doubtful += 1
             elif entry.kind in ("change", "scene"):

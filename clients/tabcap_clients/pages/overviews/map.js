@@ -69,12 +69,9 @@ function dateSlider({ dates, intervals }, state, onChoice) {
   return element("div", { className: "dates", hidden: dates.length < 3 }, slider, period);
 }
 
-function keysFor(data, entries, state) {
-  const outlines = element("input", { type: "checkbox", oninput: () => state.set({ bare: outlines.checked ? "" : 1 }) });
-  state.watch(["bare"], () => (outlines.checked = !state.get("bare")));
+function keysFor(data, entries) {
   return element(
     "div", { className: "keys" },
-    element("label", {}, outlines, "Show the changes"),
     data.clouds.some(({ guessed }) => !guessed) && legend("cloud", "Cloud or shadow, by the product's mask"),
     data.clouds.some(({ guessed }) => guessed) && legend("cloud guessed", "Taken for cloud or shadow: check it"),
     data.gaps && legend("no_data", "No data (striped)"),
@@ -139,7 +136,7 @@ function drawOverview(data, { entries, state, picture, mark, reveal, onFilter })
     frame.classList.toggle("zoomed", zoom > 1);
     drawLabels();
   });
-  state.watch(["bare"], () => frame.classList.toggle("bare", Boolean(state.get("bare"))));
+  new ResizeObserver(drawLabels).observe(frame);
 
   // An outline that the keyboard or a card leads to is brought into sight.
   $("overview").addEventListener("focusin", ({ target }) => {
@@ -148,7 +145,7 @@ function drawOverview(data, { entries, state, picture, mark, reveal, onFilter })
     const { zoom } = viewOf(state);
     setView(state, { left: (x0 + x1) / 2 / size[0] - 0.5 / zoom, top: (y0 + y1) / 2 / size[1] - 0.5 / zoom, zoom });
   });
-  const zoomButtons = navigate(frame, drawing, state, onClick);
+  const zoomButtons = navigate(drawing, state, onClick);
 
   const totals = element("div", { className: "totals" });
   onFilter((passes) => {
@@ -159,7 +156,7 @@ function drawOverview(data, { entries, state, picture, mark, reveal, onFilter })
 
   return [element(
     "div", { className: "atlas" },
-    element("div", {}, slider, totals, keysFor(data, entries, state)),
+    element("div", {}, slider, totals, keysFor(data, entries)),
     element("div", { className: "sheet", style: `width:min(100%,${(720 * size[0]) / size[1]}px)` }, frame, swipe, zoomButtons),
   )];
 }
