@@ -64,7 +64,7 @@ _EXTRAS = {
         "tensorboard",
         "yaml",
     ),
-    "geo": ("rasterio", "pyogrio", "shapely"),
+    "geo": ("rasterio", "pyogrio", "shapely", "ukis_csmask"),
     "video": ("av", "paho", "requests"),
 }
 
