@@ -1,4 +1,4 @@
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,10 +7,10 @@ import typer
 
 from tabcap.errors import SetupError
 from tabcap_cli.connection import RepositoryOption, Url, open_captioner
-from tabcap_cli.console import console, say
+from tabcap_cli.console import say
+from tabcap_cli.inspect import Browser, Port, serve_page
 
 if TYPE_CHECKING:
-    from tabcap_clients.editor.server import Site
     from tabcap_clients.jobs.publishing import Publisher
     from tabcap_clients.review.deciding import Order
 
@@ -27,8 +27,8 @@ def review(
         int | None,
         typer.Option(min=1, max=10_000, metavar="N", help="Label N random pixels, for accuracy.json."),
     ] = None,
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="Loopback port; 0 takes a free one.")] = 0,
-    browser: Annotated[bool, typer.Option(help="Open the page in the default browser.")] = True,
+    port: Port = 0,
+    browser: Browser = True,
     url: Url = None,
     repository: RepositoryOption = None,
 ) -> None:
@@ -56,7 +56,7 @@ def review(
         rewriter = stack.enter_context(Rewriter(folder, lambda warning: say(f"warning: {warning}")))
         captioner = cache(lambda: stack.enter_context(open_captioner(url, repository)))
         with ReviewSite(job, places, rewriter, captioner) as page:
-            _serve(page.site(), port, browser)
+            serve_page(page.site(), port, browser, "stores each verdict at once")
         if rewriter.is_behind:
             say("Writing the job's files…")
         return None
@@ -95,24 +95,7 @@ def _label_sample(job: "Publisher[Any]", size: int, port: int, browser: bool) ->
         job.publish()  # the sample is of the map as the verdicts leave it
         sample = Sample.open(job.store, size)
         write_accuracy(job.store)
-        _serve(sample_site(job.store, sample, tiles), port, browser)
+        serve_page(sample_site(job.store, sample, tiles), port, browser, "stores each label at once")
     for warning in sample.statement()["warnings"]:
         say(f"warning: {warning}")
     say(f"Accuracy: {job.folder / FILE}")
-
-
-def _serve(site: "Site", port: int, browser: bool) -> None:
-    """Until Ctrl-C or SIGTERM."""
-    import signal
-    import threading
-    import webbrowser
-
-    from tabcap_clients.editor.server import Editor
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with Editor(site, port) as editor, suppress(KeyboardInterrupt):
-        print(editor.url, flush=True)
-        say(f"The page is at {editor.url} and stores each answer at once. Ctrl-C stops it.")
-        if browser and console.is_terminal:
-            threading.Thread(target=webbrowser.open, args=[editor.url], daemon=True).start()
-        editor.serve_forever()

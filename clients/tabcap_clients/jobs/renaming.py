@@ -1,9 +1,10 @@
 """A change under the name that a reviewer gave it."""
 
 import json
+import re
 from collections.abc import Sequence
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel
 
@@ -27,6 +28,9 @@ EVERYDAY_NOUNS = {
 }
 """Those that reviewers type, beside the bundled model's own."""
 
+_NOUN = r"((?P<category>[^:]*):)?(?P<noun>.*?)"
+_GRAMMAR = {"cameras": re.compile(_NOUN), "land": re.compile(_NOUN + r"(( has)? (?P<event>appeared|disappeared))?")}
+
 
 class Name(BaseModel):
     object: str | None
@@ -40,14 +44,10 @@ class Name(BaseModel):
     @classmethod
     def read(cls, text: str, change: Change, categories: Sequence[str], view: Viewpoint) -> Self:
         """From `[CATEGORY:]NOUN[ appeared| disappeared]`. What that neither says nor implies stays as it was."""
-        category, _, noun = map(tidy_name, text.rpartition(":"))
-        event = change.event
-        for ending in ("appeared", "disappeared"):
-            if view == "land" and noun.casefold().endswith(f" {ending}"):
-                noun, event = noun[: -len(ending) - 1].removesuffix(" has"), ending
-                break
-        else:
-            event = _event_of(noun.casefold(), change) if view == "land" else event
+        parts = _GRAMMAR[view].fullmatch(tidy_name(text))
+        assert parts, "every part is optional"
+        category, noun = (parts["category"] or "").strip(), parts["noun"].strip()
+        event: Any = change.event if view == "cameras" else parts["event"] or _event_of(noun.casefold(), change)
         if not noun or len(noun) > MAX_CLASS_LENGTH or not noun.isprintable():
             raise InputError(f"a name needs 1 to {MAX_CLASS_LENGTH} printable characters")
         if category and category.casefold() not in categories:
@@ -57,6 +57,11 @@ class Name(BaseModel):
         last_word = noun.casefold().rpartition(" ")[2]
         implied = known.get(noun) or known.get(last_word) or known.get(last_word.removesuffix("s"))
         return cls(object=noun, category=category.casefold() or implied or change.category, event=event)
+
+    def text(self, view: Viewpoint) -> str:
+        """As `read` takes it."""
+        event = self.event if view == "land" and self.event in ("appeared", "disappeared") else ""
+        return f"{self.category or ''}:{self.object} {event}"
 
     def given_to(self, change: Change, view: Viewpoint) -> Change:
         """On a camera the event stays the change's own, since the thing that came is also the thing that goes."""

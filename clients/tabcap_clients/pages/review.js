@@ -139,12 +139,12 @@ function effects(earlier, id) {
 
 async function decide(action, name = "") {
   if (!shown) return;
-  const { id, verdict, name: { object, category } } = shown;
+  const { id, verdict } = shown;
   const earlier = lists;
   const state = await ask("decide", { action, id, name, seen: verdict });
   const restoring = { "": "undo", accepted: "accept", rejected: "reject" }[verdict] ?? "relabel";
   const isRemoved = action === "undo" && !Object.values(state.lists).flat().some((row) => row.id === id);
-  if (!isRemoved) remember({ list, orders: [{ action: restoring, id, name: `${category ?? ""}:${object}`, seen: state.verdict }] });
+  if (!isRemoved) remember({ list, orders: [{ action: restoring, id, name: shown.name, seen: state.verdict }] });
   take(state, true);
   complain(null);
   say(`${id} ${state.verdict || "has no verdict now"}. ${effects(earlier, id)}`);
@@ -183,7 +183,6 @@ async function poll() {
 
 function askName() {
   $("naming").querySelector("form").reset();
-  $("noun").placeholder = shown?.name?.object ?? "";
   $("naming").showModal();
 }
 

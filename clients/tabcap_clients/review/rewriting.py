@@ -10,13 +10,18 @@ from tabcap_clients.jobs.folder import open_folder
 from tabcap_clients.jobs.publishing import Summary, publisher_for
 from tabcap_clients.jobs.verdicts import Verdicts
 
+WRITTEN = "kept written verdicts"
+"""The revision of the verdicts that the files show, which lags if a review was killed."""
 PAUSE = 1.0  # seconds for which further verdicts are awaited, so that one writing serves them all
 
 
 def rewrite(folder: Path) -> Summary:
     with open_folder(folder, write=True) as store:
         Verdicts(store).drop_unused_pictures()
-        return publisher_for(store).publish()
+        job = publisher_for(store)
+        summary = job.publish()
+        store.write(WRITTEN, job.judge.revision.encode())
+        return summary
 
 
 class Rewriter:

@@ -18,13 +18,13 @@ from tabcap_clients.editor.server import Content, Query, Site, html, identify, j
 from tabcap_clients.jobs import boxes
 from tabcap_clients.jobs.findings import Finding
 from tabcap_clients.jobs.publishing import Publisher
-from tabcap_clients.jobs.renaming import known_nouns
+from tabcap_clients.jobs.renaming import Name, known_nouns
 from tabcap_clients.reports.page import Comparison, pack
 from tabcap_clients.review import adding
 from tabcap_clients.review.deciding import Action, Order, decide
 from tabcap_clients.review.places import Place, Places
 from tabcap_clients.review.queue import Queue, heading, standing
-from tabcap_clients.review.rewriting import Rewriter
+from tabcap_clients.review.rewriting import WRITTEN, Rewriter
 
 SURROUNDINGS = 128  # pixels around a polygon that has no pictures of its own
 
@@ -54,6 +54,8 @@ class ReviewSite:
         self._queue, self._lock, self._model_lock = Queue(job), threading.Lock(), threading.Lock()
         self._pair = lru_cache(4)(places.pictures)
         self._identity, self._launch = identify(job.folder.resolve()), uuid.uuid4().hex
+        if job.judge.verdicts and job.store.read(WRITTEN) != job.judge.revision.encode():
+            rewriter.ask()
 
     def __enter__(self) -> Self:
         return self
@@ -103,7 +105,7 @@ class ReviewSite:
             "title": heading(finding),
             "note": standing(judged),
             "verdict": own,
-            "name": {"object": change.object, "category": change.category},
+            "name": Name.of(change).text(self._job.judge.view_of(found)),
             "facts": self._facts(finding, change),
             "comparison": _comparison([change], window),
             "clip": bool(finding.clip and (self._job.folder / finding.clip).exists()),

@@ -3,6 +3,9 @@ from playwright.sync_api import expect
 
 from difference import ground, with_block
 from reviewing import found, reviewing, run_batch, set_aside
+from tabcap_clients.jobs.folder import open_folder
+from tabcap_clients.jobs.publishing import publisher_for
+from tabcap_clients.review.deciding import Order, decide
 
 
 def choose(page, pair):
@@ -63,6 +66,15 @@ def test_painting_adds_what_was_missed_and_it_counts_once_after_any_rerun(tmp_pa
     run_batch(tmp_path)
     assert found(out)["quiet"] == [change]
     assert set_aside(out) == {"quiet": "the same as added-1, which was added"}
+
+
+def test_the_files_catch_up_with_the_verdicts_of_a_review_that_was_killed(tmp_path):
+    out = run_batch(tmp_path)
+    with open_folder(out, write=True) as store:
+        decide(publisher_for(store), [Order("reject", "far")])
+    with reviewing(out):
+        pass
+    assert set_aside(out) == {"far": "rejected"}
 
 
 def test_a_tab_cannot_overrule_a_verdict_that_it_has_not_seen(tmp_path, page):

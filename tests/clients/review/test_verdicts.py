@@ -129,5 +129,7 @@ def test_one_bad_verdict_stores_none(out, arguments, message):
 def test_a_name_on_land_sets_what_it_implies_and_the_caption_follows(text, category, event, caption):
     names = {"category": "vegetation", "object": "forest", "before_object": "vegetation", "after_object": "bare ground"}
     change = Change(caption="", box=BLOCK, score=1, event="disappeared", **names)
-    renamed = Name.read(text, change, CATEGORIES, "land").given_to(change, "land")
+    name = Name.read(text, change, CATEGORIES, "land")
+    assert Name.read(name.text("land"), change, CATEGORIES, "land") == name
+    renamed = name.given_to(change, "land")
     assert (renamed.category, renamed.event, renamed.caption) == (category, event, caption)
