@@ -6,6 +6,7 @@ from tabcap.documents import Strict
 from tabcap.errors import SetupError
 from tabcap.spec import OutlinerSpec
 from tabcap_training.objectives.base import Objective, Start
+from tabcap_training.objectives.keeping import Keeping
 from tabcap_training.objectives.outlining import Outlining
 
 
@@ -26,4 +27,5 @@ class GroundedConfig(Strict):
                 raise SetupError(
                     f"the grounded objective needs a box or mask for every change, but {pair.id} lacks one"
                 )
-        return Outlining(start, self.closeups, self.extend)
+        objective = Keeping if self.keep and start.checkpoint else Outlining
+        return objective(start, self.closeups, self.extend)
