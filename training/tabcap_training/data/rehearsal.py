@@ -17,16 +17,17 @@ from tabcap.files import replacing
 from tabcap.images import read_image
 from tabcap_training.data.cutouts import pick
 from tabcap_training.data.nuisance import change_season, disturb, smooth_noise
+from tabcap_training.data.pairs import Pair
 
 SCENES = 60
 OWN_PICTURES = 32
 
 
-def rehearsal_scenes(own: Sequence[str], size: int, folder: Path) -> list[list[str]]:
+def rehearsal_scenes(own: Sequence[Pair], size: int, folder: Path) -> list[list[str]]:
     """Each scene's views as files in `folder`. Any two views of a scene make a pair."""
     rng = np.random.default_rng(0)
     photographs = [[read_image(path) for path in pair] for pair in example_pairs().values()]
-    pictures = [read_image(path) for path in rng.permutation(own)[:OWN_PICTURES]]
+    pictures = [_ground_of(own[index]) for index in rng.permutation(len(own))[:OWN_PICTURES]]
     textures = [*pictures, *(picture for pair in photographs for picture in pair)]
     folder.mkdir(parents=True, exist_ok=True)
     scenes = []
@@ -42,6 +43,16 @@ def rehearsal_scenes(own: Sequence[str], size: int, folder: Path) -> list[list[s
             views.append(_with_shapes(later, textures, rng.integers(4), rng))
         scenes.append([_stored(disturb(view, rng.random(), rng), folder) for view in views])
     return scenes
+
+
+def _ground_of(pair: Pair) -> np.ndarray:
+    """Without the labelled things, since the starting model's answer about those is the one to be changed."""
+    before, after = (cv2.resize(read_image(path), pair.size) for path in (pair.before, pair.after))
+    for change in pair.changes:
+        if change.before and change.event != "appeared":
+            where = change.before.pixels(pair.size) > 0
+            before[where] = after[where]
+    return before
 
 
 def _cropped(pictures: list[np.ndarray], size: int, rng: np.random.Generator) -> list[np.ndarray]:

@@ -55,8 +55,7 @@ class Keeping(Outlining):
         self.known = len(start.origin().kinds)
         self.starting_weights = load_file(locate(start.checkpoint or "") / WEIGHTS)
         self.teacher = copy.deepcopy(Outputs(self.model)).requires_grad_(False)
-        pictures = list(dict.fromkeys(pair.after for pair in start.pairs))
-        self.scenes = rehearsal_scenes(pictures, self.model.spec.preprocessing.size, start.cache / "rehearsal")
+        self.scenes = rehearsal_scenes(start.pairs, self.model.spec.preprocessing.size, start.cache / "rehearsal")
 
     def forward(self, examples: Sequence[Example]) -> dict[str, Tensor]:
         losses = super().forward(examples)
