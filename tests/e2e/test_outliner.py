@@ -61,7 +61,7 @@ def write_set(folder, nouns, count):
 
 def run(folder, nouns, steps, extend=None, **origin):
     settings = {
-        "objective": {"kind": "grounded", "closeups": 30, "extend": extend or {}},
+        "objective": {"kind": "grounded", "closeups": 30, "keep": False, "extend": extend or {}},
         "optimizer": {"rate": 8e-3},
         "batch": 8,
         "steps": steps,
