@@ -24,7 +24,8 @@ from tabcap_clients.jobs.cameras.sources.clock import clock_changes, read_zone, 
 from tabcap_clients.jobs.cameras.sources.dating import date_videos
 from tabcap_clients.jobs.cameras.sources.listing import list_footage
 from tabcap_clients.jobs.cameras.sources.names import series_of
-from tabcap_clients.jobs.cameras.sources.reader import Position, Reader
+from tabcap_clients.jobs.cameras.sources.position import Position
+from tabcap_clients.jobs.cameras.sources.reader import Reader
 from tabcap_clients.jobs.cameras.sources.stream import LiveStream
 
 START = datetime(2025, 3, 1, 22, 14, 20)
@@ -114,6 +115,14 @@ def test_footage_runs_on_while_the_clocks_change(tmp_path, names, zone, stamps):
         reader = reader_of(tmp_path, zone=zone and read_zone(zone))
         assert shown(reader) == in_step(2)
         assert [timestamp(reader.position.origin, second)[5:] for second in (0, 1)] == stamps
+
+
+def test_names_in_utc_are_known_by_the_files_dates(tmp_path):
+    for start in (0, 10):
+        os.utime(record(tmp_path, start, 0), (START.replace(tzinfo=UTC).timestamp() + start + 10,) * 2)
+    with living_in("Asia/Tokyo"):
+        reader = reader_of(tmp_path)
+    assert (reader.position.origin, len(reader.warnings)) == (START.replace(tzinfo=UTC), 1)
 
 
 def test_the_changes_of_the_clocks_within_a_period_are_found():

@@ -85,7 +85,7 @@ function drawPlayer(data, samples, report) {
 
   function showPictures(shown, changes) {
     const pictures = shown?.pictures.map((number) => data.pictures[number]) ?? [];
-    const labels = ["Before", when(shown?.taken ?? shown?.at ?? 0)];
+    const labels = [shown?.before, when(shown?.taken ?? shown?.at ?? 0)];
     const comparison = { pictures, size: data.size, changes, heat: [], areas: data.areas, labels, caption: labels[1] };
     views.replaceChildren(...(pictures.length ? report.frames(comparison) : []));
     enlarge.hidden = !pictures.length;
@@ -93,7 +93,7 @@ function drawPlayer(data, samples, report) {
   }
 
   function words({ shown, idle }) {
-    if (shown.scene) return shown.scene;
+    if (shown.scene && !("taken" in shown)) return shown.scene;
     if (!shown.pictures.length) return "no picture of this moment was kept";
     if (idle || "taken" in shown) return `as at ${when(shown.taken ?? shown.at)}`;
     return shown.changes.length ? "" : "nothing new";

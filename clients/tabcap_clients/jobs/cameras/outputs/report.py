@@ -156,7 +156,8 @@ class _Cards:
 
     def _show_sample(self, row: SampleRow, at: float, event: Event, entry: Entry) -> None:
         """With the event's own change alone, whatever else went on."""
-        comparison = Comparison.of(row, labels=("Before", self._when(row.time, row.id)), areas=self._areas, time=at)
+        labels = self._timeline.name_of_before(row), self._when(row.time, row.id)
+        comparison = Comparison.of(row, labels=labels, areas=self._areas, time=at)
         if event.things:
             own = [seen.change for seen in row.observations if seen.thing in event.things and seen.change is not None]
             comparison.changes = event.changes if row.id == event.peak else [row.changes[index] for index in own[:1]]

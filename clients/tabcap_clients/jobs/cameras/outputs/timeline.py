@@ -26,6 +26,7 @@ class Timeline:
         self.sightings: dict[int, list[str]] = defaultdict(list)
         """For each thing, the samples with pictures in which the model saw it."""
         self.timed, self.begin, self.end, self.count = True, 0.0, 0.0, 0
+        self._frames: set[str] = set()
         self._resting: set[int] = set()
         self._shown: frozenset[int] | None = None
         self._showing: dict[frozenset[int], dict[str, Any]] = {}
@@ -42,17 +43,21 @@ class Timeline:
                 self._add(row, at, bool(row.pictures) and all(map(pictures.exists, row.pictures)))
                 self._add_activity(row, at)
 
+    def name_of_before(self, row: SampleRow) -> str:
+        """A converted folder's rows hold the settled scene there, which must not pass for a frame."""
+        return "Before" if row.key or row.pictures[0] in self._frames else "The settled scene, pieced together"
+
     def _add(self, row: SampleRow, at: float, has_pictures: bool) -> None:
         present = self._things_in(row)
         if row.scene_change or row.gap_from is not None or any(seen.missing for seen in row.observations):
             self._showing.clear()  # the scene itself is another now
         if has_pictures:
             self.samples.append(self._pictured(row, at))
-            self._showing[present] = {"pictures": self.samples[-1]["pictures"], "taken": at}
+            self._showing[present] = {**self.samples[-1], "changes": [], "taken": at}
         elif present == self._shown:
             self.samples[-1] |= {"until": at, "idle": self.samples[-1].get("idle", 0) + 1}
         else:
-            self.samples.append({"at": at, "changes": [], "pictures": [], **self._showing.get(present, {})})
+            self.samples.append({"changes": [], "pictures": [], **self._showing.get(present, {}), "at": at})
         self._shown = present
 
     def _things_in(self, row: SampleRow) -> frozenset[int]:
@@ -72,9 +77,10 @@ class Timeline:
             {**change.model_dump(include=_DRAWN, exclude_none=True), "label": label(change), "caption": label(change)}
             for change in row.changes
         ]
+        self._frames.update(row.pictures[-1:] if self._frames else row.pictures)
         numbers = [self.pictures.setdefault(name, len(self.pictures)) for name in row.pictures]
         scene = {"scene": row.scene_change.message} if row.scene_change else {}
-        return {"at": at, "pictures": numbers, "changes": changes, **scene}
+        return {"at": at, "pictures": numbers, "before": self.name_of_before(row), "changes": changes, **scene}
 
     def _add_activity(self, row: SampleRow, at: float) -> None:
         """Someone who holds still for a sample is not shown to the model again, and keeps their score."""

@@ -103,6 +103,9 @@ def _by_best_clock(paths: Sequence[Path], clocks: list[_Clock], zone: tzinfo | N
     uploads = _uploads_clock(paths)
     if uploads and 2 * uploads.span >= best.span - HOUR:
         others.append(uploads)
+    if uploads and not zone and _is_in_utc(best, uploads):
+        zone, others = UTC, []
+        warnings.append(f"the {best.source} are in UTC, as the files' dates show; the times allow for it")
     for other in others:
         if corrected := _with_offsets(best, other):
             best.moments = corrected
@@ -205,6 +208,14 @@ def _with_offsets(wall: _Clock, true: _Clock) -> list[datetime] | None:
         return None
     zones = (timezone(timedelta(seconds=offset)) for offset in offsets)
     return [moment.replace(tzinfo=zone) for moment, zone in zip(wall.moments, zones, strict=True)]
+
+
+def _is_in_utc(wall: _Clock, uploads: _Clock) -> bool:
+    """Whether the files were saved at just the times that it tells if it keeps UTC, which the user's clock does not."""
+    if wall.has_offset or not uploads.moments[0].utcoffset():
+        return False
+    pairs = zip(wall.moments, uploads.moments, strict=True)
+    return all(abs(seconds_between(ours.replace(tzinfo=UTC), saved)) <= DISAGREEMENT for ours, saved in pairs)
 
 
 def _in_zone(wall: list[datetime], zone: tzinfo | None) -> list[datetime]:
