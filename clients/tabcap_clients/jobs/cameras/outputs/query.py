@@ -79,7 +79,7 @@ class Query:
 
     def fits(self, event: Event) -> bool:
         return (
-            (not self.now or is_resting(event))
+            (not self.now or (event.ongoing and event.event in RESTS))
             and (not self.categories or bool(self.categories.matching(event.category)))
             and (not self.objects or bool(self.objects.matching(event.object)))
             and (not self.events or bool(self.events.matching(event.event or event.kind)))
@@ -111,10 +111,6 @@ class Query:
         if self._is_reversed:  # over midnight
             return is_late_enough or is_early_enough
         return is_late_enough and is_early_enough
-
-
-def is_resting(event: Event) -> bool:
-    return event.ongoing and event.event in RESTS
 
 
 def _is_among(names: Sequence[str], asked: Sequence[str]) -> bool:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import requests
 from paho.mqtt import client as mqtt
@@ -30,19 +30,22 @@ class NotDelivered(Exception):
         self.refused = refused
 
 
-class Receiver(Protocol):
+class Receiver:
     kind: str
     address: Address
 
     def send(self, event: Event, key: str, picture: Path | None) -> None:
         """Return once it has the event, or raise `NotDelivered`. `key` is the same for each attempt."""
+        raise NotImplementedError
 
-    def set_available(self, available: bool) -> None: ...
+    def set_available(self, available: bool) -> None:
+        """Whether the camera is being watched."""
 
     def set_resting(self, events: Sequence[Event]) -> None:
         """The events of what rests there now. It never waits."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Let go of the connection."""
 
 
 def open_receivers(camera: LiveCamera) -> list[Receiver]:
@@ -58,7 +61,7 @@ def open_receivers(camera: LiveCamera) -> list[Receiver]:
     return receivers
 
 
-class Webhook:
+class Webhook(Receiver):
     kind = "webhook"
 
     def __init__(self, address: Address, with_picture: bool = False) -> None:
@@ -83,17 +86,8 @@ class Webhook:
         if status >= 300:
             raise NotDelivered(f"it answers {status}", refused=status in REFUSING)
 
-    def set_available(self, available: bool) -> None:
-        pass
 
-    def set_resting(self, events: Sequence[Event]) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
-
-
-class Broker:
+class Broker(Receiver):
     """A connection for each camera, since each needs a last will of its own."""
 
     kind = "mqtt"

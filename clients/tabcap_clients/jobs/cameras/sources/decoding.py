@@ -83,7 +83,9 @@ def _needed_messages(note: bytes) -> bytes:
     are 255."""
     note, needed, at = note.replace(b"\0\0\3", b"\0\0"), b"", 0
     numbers = re.compile(rb"(\xff*+[^\xff])(\xff*+[^\xff])")
-    while (head := numbers.match(note, at)) and (at := head.end() + sum(head[2])) <= len(note):
-        if sum(head[1]) in (RECOVERY_POINT, ORIENTATION) and sum(head[2]):
+    while head := numbers.match(note, at):
+        kind, size = (sum(bytes(number)) for number in head.groups())
+        at = head.end() + size
+        if kind in (RECOVERY_POINT, ORIENTATION) and size and at <= len(note):
             needed += note[head.start() : at]
     return re.sub(b"\0\0(?=[\0-\3])", b"\0\0\3", needed)

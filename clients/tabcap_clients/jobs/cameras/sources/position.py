@@ -1,7 +1,6 @@
 """How far a camera's files have been read, and which of them a later job has still to read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
@@ -62,24 +61,18 @@ class Position(BaseModel):
         return seconds_between(self.origin, file.moment) if self.origin and file.moment else None
 
 
-@dataclass
-class Remainder:
-    files: list[FootageFile]
-    warnings: list[str] = field(default_factory=list)
-
-
 def mark(file: FootageFile) -> str:
     """Which file it is, wherever it is moved to, and after a colon, which version of it."""
     time = file.moment and f"{file.moment:%Y%m%d%H%M%S}"
     return f"{digest(file.path.name, time)[:10]}:{file_stamp(file.path)[:6]}"
 
 
-def take_up(position: Position, files: list[FootageFile], out: Path) -> Remainder | None:
-    """Fit the position to the files as they are now. None if what was read has changed, and can all be read again."""
+def take_up(position: Position, files: list[FootageFile], out: Path, warnings: list[str]) -> list[FootageFile] | None:
+    """The files that are still to be read. None if what was read has changed, and can all be read again."""
     last = _last_read(position, files)
     done = files[: files.index(last)] if last else [file for file in files if not _follows(position, file)]
-    rest = Remainder(files[len(done) :])
-    if not _is_same_footage(position, files, last, rest.files):
+    rest = files[len(done) :]
+    if not _is_same_footage(position, files, last, rest):
         raise SetupError(f'{out} holds results from other footage ("{position.first}"): {WAY_OUT}')
 
     marks = [mark(file) for file in done]
@@ -94,7 +87,7 @@ def take_up(position: Position, files: list[FootageFile], out: Path) -> Remainde
         return None
     position.passed = deleted[-MOST_DELETED:] + [one for one in marks if _identity(one) in known]
     if late := [file for file, one in zip(done, marks, strict=True) if _identity(one) not in known]:
-        rest.warnings.append(
+        warnings.append(
             f'{count(len(late), "file")} such as "{late[0].name}" came after later footage had been read, and '
             "cannot be fitted in; give them an --out of their own"
         )
@@ -103,10 +96,10 @@ def take_up(position: Position, files: list[FootageFile], out: Path) -> Remainde
         if position.recordings:
             position.recordings[-1].path = position.file
         if is_replaced:
-            rest.warnings.append(f'"{last.name}" has changed since it was read, and is not read again')
+            warnings.append(f'"{last.name}" has changed since it was read, and is not read again')
         is_complete = position.stills or (position.finished and position.stamp == file_stamp(last.path))
         if is_replaced or is_complete:
-            rest.files.remove(last)
+            rest.remove(last)
     return rest
 
 

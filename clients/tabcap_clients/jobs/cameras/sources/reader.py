@@ -20,8 +20,6 @@ from tabcap_clients.jobs.rows import file_stamp
 if TYPE_CHECKING:
     from tabcap_clients.jobs.cameras.sources.video import Video
 
-__all__ = ["Position", "Reader", "Recording"]
-
 SEAM = 5.0  # seconds by which two recordings may overlap or lie apart, and still follow each other
 GAP_IN_STILLS, LEAST_GAP = 5, 30.0  # usual intervals, and seconds, without a still that make a gap
 DATING_ERROR = 2.0  # seconds by which two files may differ about the time of one frame
@@ -31,8 +29,7 @@ SAME_PICTURE = 16  # grey levels by which two thumbnails of one frame may differ
 class Reader:
     def __init__(self, files: Sequence[FootageFile], every: float | None, rate: float | None, lone: bool) -> None:
         """`lone` is for a video that was given by itself, whose samples' ids need no file name."""
-        self._files, self._rate, self._lone = list(files), rate, lone
-        self.every = every
+        self._files, self._every, self._rate, self._lone = list(files), every, rate, lone
         self.sooner: float | None = None
         """While it is set, a video's next frame is also due that many seconds after the last."""
         self.unread = list(files)
@@ -55,17 +52,16 @@ class Reader:
 
     def resume(self, position: Position, out: Path) -> bool:
         """Carry on from there. False if what was read has changed since, and is all still here to be read again."""
-        rest = take_up(position, self._files, out) if position.file else None
-        if rest:
-            self.position, self.unread = position, rest.files
-            self.warnings += rest.warnings
+        rest = take_up(position, self._files, out, self.warnings) if position.file else None
+        if rest is not None:
+            self.position, self.unread = position, rest
         return rest is not None
 
     def samples(self) -> int | None:
         """An estimate of how many frames are to come."""
         if self.position.stills:
             return len(self._sampled_stills())
-        return sum(file.opened.samples(self.every or 0) for file in self.unread if file.opened) or None
+        return sum(file.opened.samples(self._every or 0) for file in self.unread if file.opened) or None
 
     def frames(self, taken: Container[str] = ()) -> Iterator[Frame]:
         """`position` is up to date with each frame that comes out. No id is one of those `taken`."""
@@ -85,7 +81,7 @@ class Reader:
 
     def _sampled_stills(self) -> list[tuple[FootageFile, float]]:
         position, stills = self.position, []
-        sampler, time = Sampler(self.every if position.timed else None, position.time), position.time
+        sampler, time = Sampler(self._every if position.timed else None, position.time), position.time
         for file in self.unread:
             dated = None if self._rate else position.seconds_to(file)
             if dated is not None:
@@ -141,7 +137,7 @@ class Reader:
                 if prefix in prefixes:
                     prefix = f"{file.name}@{start:g}/"
                 prefixes.add(prefix)
-                header = video.header and str(video.header)
+                header = str(video.header) if video.header else None
                 recordings.append(Recording(path=str(file.path), offset=start, length=0, prefix=prefix, header=header))
             self._reach(file)
             yield from self._frames_of(file.name, video, recordings[-1], gap_from)
@@ -160,7 +156,7 @@ class Reader:
             return None if seconds is None else round(recording.offset + seconds, 3)
 
         position = self.position
-        sampler = Sampler(self.every, None if position.time is None else position.time - recording.offset)
+        sampler = Sampler(self._every, None if position.time is None else position.time - recording.offset)
         sampler.sooner = self.sooner
         for frame in video.frames(sampler):
             time = in_footage(frame.time) or 0
@@ -185,7 +181,7 @@ class Reader:
         if not other or lead < 0:  # it has been deleted, or was itself put later
             return lead >= 0
         shown = list(other.thumbnails(lead - DATING_ERROR, earlier.length))
-        times, sampler = [time for time, _ in shown], Sampler(self.every)
+        times, sampler = [time for time, _ in shown], Sampler(self._every)
         for time, picture in video.thumbnails(0, earlier.length - lead - DATING_ERROR):
             if lead + time < DATING_ERROR or not sampler.wants(time):
                 continue

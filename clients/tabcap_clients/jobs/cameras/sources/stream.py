@@ -60,6 +60,32 @@ class _Connection:
         self.sampled = -1
         self.size: tuple[int, int] | None = None
 
+    def hold(self, new: _Received, seconds: float) -> None:
+        if new.packet.is_keyframe or new.number == 0:  # some cameras refresh without ever marking a key frame
+            if self.key and self.key.packet.is_keyframe:
+                self.key_interval = new.time - self.key.time
+            self.key = new
+        self.received.append(new)
+        self.bytes += new.packet.size
+        while len(self.received) > 1 and (self.bytes > MOST_BYTES or self.received[0].time < new.time - seconds):
+            self.bytes -= self.received.popleft().packet.size
+
+    def decode(self, packets: list[_Received], at_once: bool) -> av.VideoFrame | None:
+        """The last frame, if it is sound. `at_once` takes even one that the decoder holds back, expecting B-frames."""
+        self.sampled, frames = packets[-1].number, list[av.VideoFrame]()
+        if packets[0].number - 1 != self.decoded:
+            self.decoder.flush_buffers()
+        for one in packets:
+            packet = decoding.blank_notes(decoding.copy_packet(one.packet), self.decoder)
+            frames = self.decoder.decode(packet)[-1:] or frames
+        self.decoded = self.sampled
+        if not frames and at_once:
+            self.decoded, frames = None, self.decoder.decode(None)
+        if not frames or frames[-1].is_corrupt:
+            return None
+        self.size = frames[-1].width, frames[-1].height
+        return frames[-1]
+
 
 class LiveStream:
     def __init__(self, address: Address, every: float, held: float) -> None:
@@ -67,7 +93,7 @@ class LiveStream:
         self._address, self._every, self._held = address, every, held
         self.sooner: float | None = None
         """While it is set, the next frame is also due that many seconds after the last."""
-        self.fault = SILENT
+        self._fault = SILENT
         """Why there is no frame, whenever there is none."""
         self._connection: _Connection | None = None
         self._news, self._closed = threading.Condition(), threading.Event()
@@ -81,44 +107,36 @@ class LiveStream:
         """Until `stop` is set. Times count from `origin`, and `last` is that of the latest sample before these."""
         overdue, is_broken_off = time.monotonic() + FIRST_FRAME, True
         while not stop.is_set():
-            if found := self.next_frame(0.5):
+            if found := self._next_frame(0.5):
                 arrived, pixels = found
                 now = round(max(arrived - origin.timestamp(), (last or 0) + 0.001), 3)  # even if the clock is set back
                 is_gap = is_broken_off or now - (last or 0) > self._every + 2 * LOST
                 yield Frame(f"sample-{round(now * 1000)}", now, pixels, gap_from=last if is_gap else None)
                 last, overdue, is_broken_off = now, time.monotonic() + self._every + LOST, False
             elif time.monotonic() > overdue:
-                yield Silence(time.time() - origin.timestamp(), self.fault)
+                yield Silence(time.time() - origin.timestamp(), self._fault)
                 overdue, is_broken_off = math.inf, True
 
-    def next_frame(self, timeout: float) -> tuple[float, np.ndarray] | None:
+    def _next_frame(self, timeout: float) -> tuple[float, np.ndarray] | None:
         """When the next sample is due, the newest frame and its time; None if that takes longer than `timeout`."""
         with self._news:
             packets = self._news.wait_for(self._due_packets, timeout)
             connection = self._connection
         if not packets or not connection:
             return None
-        connection.sampled, frames = packets[-1].number, list[av.VideoFrame]()
         try:
-            if packets[0].number - 1 != connection.decoded:
-                connection.decoder.flush_buffers()
-            for one in packets:
-                packet = decoding.blank_notes(decoding.copy_packet(one.packet), connection.decoder)
-                frames = connection.decoder.decode(packet)[-1:] or frames
-            connection.decoded = packets[-1].number
-            if not frames and self._keys_suffice(connection):  # the decoder holds it back, expecting B-frames
-                connection.decoded, frames = None, connection.decoder.decode(None)
+            frame = connection.decode(packets, at_once=self._keys_suffice(connection))
         except av.FFmpegError:
-            connection.decoded, self.fault = None, f"its pictures cannot be decoded, or are {decoding.TOO_LARGE}"
+            connection.decoded, self._fault = None, f"its pictures cannot be decoded, or are {decoding.TOO_LARGE}"
             return None
-        if not frames or frames[-1].is_corrupt:
+        if not frame:
             return None
-        now, connection.size, self.fault = packets[-1].time, (frames[-1].width, frames[-1].height), SILENT
+        now, self._fault = packets[-1].time, SILENT
         # A sample that is a little late keeps the beat; after a later one, the beat starts afresh.
         if self.sooner is None or now >= self._beat:
             self._beat = (self._beat if now - self._beat < self._every / 2 else now) + self._every
         self._last = now
-        return now, decoding.as_shown(frames[-1], connection.decoder.sample_aspect_ratio)
+        return now, decoding.as_shown(frame, connection.decoder.sample_aspect_ratio)
 
     def cut(self, start: float, end: float, out: Path, name: str) -> Clip | None:
         """Times are this machine's, in seconds since 1970."""
@@ -162,11 +180,11 @@ class LiveStream:
         while not self._closed.is_set():
             began = time.monotonic()
             try:
-                self.fault = self._receive()
+                self._fault = self._receive()
             except av.FFmpegError as error:  # its message quotes the address, with the password
-                self.fault = "it does not answer" if isinstance(error, av.ExitError) else error.strerror or "it failed"
+                self._fault = "it does not answer" if isinstance(error, av.ExitError) else error.strerror or "it failed"
             except Exception as error:  # no oddity of one camera's may end the attempts
-                self.fault = type(error).__name__
+                self._fault = type(error).__name__
             pause = FIRST_PAUSE if time.monotonic() - began > TIMEOUT else min(2 * pause, LONGEST_PAUSE)
             self._closed.wait(pause)
 
@@ -188,22 +206,11 @@ class LiveStream:
                     packet.time_base, packet.is_keyframe, packet.duration = _CLOCK, True, 0
                     packet.pts = packet.dts = round((now - began) / _CLOCK)
                 with self._news:
-                    self._hold(connection, _Received(number, now, packet))
+                    connection.hold(_Received(number, now, packet), self._held)
                     self._connection = connection
                     if now >= self._due - self._every / 2:
                         self._news.notify()
         return "the stream has ended"
-
-    def _hold(self, connection: _Connection, new: _Received) -> None:
-        received = connection.received
-        if new.packet.is_keyframe or new.number == 0:  # some cameras refresh without ever marking a key frame
-            if connection.key and connection.key.packet.is_keyframe:
-                connection.key_interval = new.time - connection.key.time
-            connection.key = new
-        received.append(new)
-        connection.bytes += new.packet.size
-        while len(received) > 1 and (connection.bytes > MOST_BYTES or received[0].time < new.time - self._held):
-            connection.bytes -= received.popleft().packet.size
 
 
 def _shown_at(packet: av.Packet) -> float:

@@ -42,13 +42,13 @@ class Video:
             self._origin = None if stream.start_time is None else float(stream.start_time * (stream.time_base or 0))
             self._duration = None if self._is_bare else self._declared_length(container, stream)
             self._ends_in_a_packet = container.format.name == "mpegts" and _ends_in_a_packet(path)
-            self.length = self._duration or (0 if self._is_bare else (container.duration or 0) / av.time_base)
+            self._length = self._duration or (0 if self._is_bare else (container.duration or 0) / av.time_base)
             self.coding = stream.codec_context.name, stream.width, stream.height, stream.codec_context.extradata
             self.created = None if header else _created(container, stream)
 
     def samples(self, every: float) -> int:
         """An estimate, for the progress bar."""
-        return math.ceil(self.length / max(every, self._frame_time) - 1e-6)
+        return math.ceil(self._length / max(every, self._frame_time) - 1e-6)
 
     def frames(self, every: float | Sampler | None) -> Iterator[Frame]:
         sampler = every if isinstance(every, Sampler) else Sampler(every)
@@ -139,12 +139,11 @@ class Video:
 
     def _declared_length(self, container: InputContainer, stream: av.VideoStream) -> float | None:
         """Of the pictures alone, since the sound may go on for longer."""
-        if self.header and stream.duration and stream.time_base:  # a segment's counts from the first one's start
-            return float(stream.duration * stream.time_base) - (self._origin or 0)
         if container.format.name == "avi" and stream.frames:  # FFmpeg shortens a cut file's duration to fit
             return stream.frames * self._frame_time
         if stream.duration and stream.time_base:
-            return float(stream.duration * stream.time_base)
+            end_time = float(stream.duration * stream.time_base)
+            return end_time - (self._origin or 0) if self.header else end_time  # a segment's counts from the first
         if end := re.fullmatch(r"(\d+):(\d+):(\d+\.\d+)", stream.metadata.get("DURATION", "")):  # Matroska
             return 3600 * int(end[1]) + 60 * int(end[2]) + float(end[3]) - (self._origin or 0)
         if container.duration and len(container.streams) == 1:
