@@ -10,9 +10,8 @@ from tabcap_clients.jobs.likeness import Group, Traits
 from tabcap_clients.jobs.verdicts import Verdict
 
 VOTE_REACH = 6  # the squared distance at which a verdict's vote has fallen to 1/e
-KEPT_VOTE = 3  # of an accepted polygon, where a rejected one's is 1
-MAJORITY = 0.8
-REJECTIONS_FOR_EACH = 3  # accepted polygon; any more share those votes
+KEPT_VOTE = 1.5  # of an accepted polygon, where a rejected one's is 1
+MAJORITY = 0.25
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Lessons:
     def _are_outvoted(self, distances: np.ndarray) -> np.ndarray:
         """False spectra are seldom twins, so they count together. That needs true ones to weigh them against."""
         rejected, kept = self._rejected.sum(), (~self._rejected).sum()
-        against = min(1, REJECTIONS_FOR_EACH * kept / max(rejected, 1))
+        against = min(1, kept / max(rejected, 1))  # all the rejected weigh no more than as many as were kept
         return np.exp(-distances / VOTE_REACH) @ np.where(self._rejected, against, -KEPT_VOTE) > MAJORITY
 
     def _names(self, changes: Sequence[Change], group: Group) -> list[Verdict | None]:

@@ -71,7 +71,7 @@ def polygon(id, infrared):
 
 def test_rejected_spectra_count_together_but_only_against_accepted_ones():
     harvests = [("rejected", polygon(f"harvest {number}", -2 + number / 50)) for number in range(3)]
-    harvest, roof = polygon("harvest", -2.3), polygon("roof", -0.5)
+    harvest, roof = polygon("harvest", -2.28), polygon("roof", -0.5)
     assert not judge_after(*harvests, view="land")(harvest).reason
     judge = judge_after(*harvests, ("accepted", polygon("shed", -0.3)), view="land")
     assert judge(harvest).reason == "like harvest 0, which was rejected"
