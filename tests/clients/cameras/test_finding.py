@@ -1,6 +1,7 @@
 """Finding an event again: with `tabcap events`, and in the report."""
 
 import json
+import shutil
 import tracemalloc
 from datetime import datetime
 from urllib.request import urlopen
@@ -74,6 +75,13 @@ def test_a_line_says_when_where_and_what_and_leads_to_the_clip(site):
 def test_a_filter_that_is_ambiguous_or_unknown_is_refused(site, filters, cause):
     with pytest.raises(SetupError, match=cause):
         search(site, *filters)
+
+
+def test_a_search_follows_the_verdicts(site, tmp_path):
+    gate = shutil.copytree(site / "december/gate", tmp_path / "gate")
+    (passed,) = map(json.loads, search(gate, "--json", "--event", "passed"))
+    CliRunner().invoke(app, ["review", str(gate), "--reject", passed["id"]], catch_exceptions=False)
+    assert [json.loads(line)["event"] for line in search(gate, "--json")] == ["left", "removed"]
 
 
 def event(number, happening, noun, minute, camera="gate", **fields):
