@@ -9,9 +9,9 @@ from tabcap import Change
 from tabcap_clients.jobs.likeness import Group, Traits
 from tabcap_clients.jobs.verdicts import Verdict
 
-VOTE_REACH = 6  # the squared distance at which a verdict's vote has fallen to 1/e
+VOTE_REACH = 11  # the squared distance at which a verdict's vote has fallen to 1/e
 KEPT_VOTE = 1.5  # of an accepted polygon, where a rejected one's is 1
-MAJORITY = 0.25
+MAJORITY = 0.3
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class Scales(NamedTuple):
     score: float = np.inf
 
 
-SPECTRAL_LAND = Scales(size=1.2, spectrum=0.08, score=0.06)
+SPECTRAL_LAND = Scales(size=0.9, spectrum=0.06, score=0.045)
 PICTURED_LAND = Scales(look=0.1, size=1.5, spectrum=0.2)
 THINGS = Scales(look=0.28, size=2.5, spectrum=0.35, place=2)
 COLOURLESS_THINGS = THINGS._replace(look=0.18)
