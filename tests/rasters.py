@@ -44,6 +44,13 @@ def compare(folder, *dates, captioner=None, only=None, out="out", overwrite=Fals
         return run_job(source, captioner, folder / out, only=only, overwrite=overwrite, concurrency=2)
 
 
+def write_stack(path, values, names, metres):
+    """Whole numbers, in bands with these names."""
+    with rasterio.open(write_raster(path, np.rint(values).clip(1).astype(np.uint16), metres), "r+") as raster:
+        raster.descriptions = names
+    return path
+
+
 def write_area(path, geometries, crs="EPSG:4326", **fields):
     """From pixels of the usual grid."""
     moved = shapely.transform(

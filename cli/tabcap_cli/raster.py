@@ -7,8 +7,8 @@ from tabcap_cli.console import say
 from tabcap_cli.jobs import Job, with_job_options
 
 _RASTER = (
-    "Anything GDAL opens, a Sentinel-2 or Landsat product as downloaded, a folder with a file for each band, or band "
-    "files with commas between them."
+    "Anything GDAL opens, a Sentinel-2 or Landsat product as downloaded, a STAC item or a COG as a file or an address, "
+    "a folder with a file for each band, or band files with commas between them."
 )
 
 
@@ -38,6 +38,9 @@ def raster(
         bool | None,
         typer.Option(help="Measure the shift between the dates, and correct it.  [default: on, or as DIR began]"),
     ] = None,
+    clouds: Annotated[
+        bool, typer.Option(help="Look for clouds where a product has no mask of them. Turn it off for snow.")
+    ] = True,
     method: Annotated[
         Literal["model", "spectral"] | None,
         typer.Option(help="What finds the changes.  [default: spectral from 5 m with over three bands, else model]"),
@@ -83,6 +86,7 @@ def raster(
             districts=districts,
             district_field=district_field,
             align=align is not False,
+            clouds=clouds,
             method=method,
             min_area=min_area,
             threshold=threshold,

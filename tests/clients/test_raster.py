@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -10,12 +11,16 @@ import rasterio.shutil
 from PIL import Image
 from rasterio import warp
 from rasterio.control import GroundControlPoint
+from rasterio.enums import ColorInterp
+from scipy import ndimage
 
 import needs
 from difference import ground, with_block
 from jobs import NORTH, UTM, WEST, rows, table, write_raster
 from rasters import BUILT, HOUSE, LAND, codes, compare, features, properties, summary_of
 from tabcap import SetupError
+from tabcap_clients.jobs.land.prepare.stack import open_stack
+from tabcap_clients.jobs.land.scene import Inputs
 
 HOUSE_IN_UTM = (WEST + 104, NORTH - 120, WEST + 120, NORTH - 104)
 BLUR = 2.1  # metres, by which resampling widens a white roof
@@ -240,10 +245,37 @@ def test_satellite_scenes_open_in_true_colour_with_a_warning_of_their_resolution
     assert json.loads((tmp_path / "out/run.json").read_text())["settings"]["bands"] == bands
 
 
+def missing_in(folder, pixels, **profile):
+    """The pixels of this raster that count as no data."""
+    colours = profile.pop("colours", None)
+    path = write_raster(folder / "a.tif", pixels, photometric="RGB", **profile)
+    if colours:
+        with rasterio.open(path, "r+") as raster:
+            raster.colorinterp = colours
+    with ExitStack() as files:
+        stack = open_stack(Inputs(names=[str(path)] * 2, align=False, clouds=False), files)
+        return stack.read(0, stack.grid.box, pixels.shape[:2]).missing
+
+
+GAP = np.hypot(*np.indices((192, 192))) < 120
+
+
 def test_near_infrared_that_is_flagged_as_alpha_hides_nothing(tmp_path):
-    before, after = (np.dstack([pixels, np.full(pixels.shape[:2], 60, np.uint8)]) for pixels in (LAND, BUILT))
-    compare(tmp_path, before, after)
-    assert_only_the_house_is_found(tmp_path)
+    assert not missing_in(tmp_path, np.dstack([LAND[:192, :192], ~GAP * np.uint8(60)]), alpha="yes").any()
+
+
+def test_alpha_after_more_than_three_bands_hides_its_pixels(tmp_path):
+    colours = [ColorInterp[name] for name in ("red", "green", "blue", "undefined", "alpha")]
+    pixels = np.dstack([LAND[:192, :192], LAND[:192, :192, 0], ~GAP * np.uint8(255)])
+    assert np.array_equal(missing_in(tmp_path, pixels, colours=colours), GAP)
+
+
+@pytest.mark.parametrize("marked_by", [{"alpha": "yes"}, {"nodata": 0}, {}])
+def test_the_noise_that_jpeg_leaves_in_a_collar_is_no_data_too(tmp_path, marked_by):
+    pixels = np.dstack([LAND[:192, :192], np.full(GAP.shape, 255, np.uint8)])[..., : 3 + ("alpha" in marked_by)]
+    missing = missing_in(tmp_path, pixels * ~GAP[..., None], compress="jpeg", **marked_by)
+    assert missing[ndimage.binary_erosion(GAP, border_value=1)].all()
+    assert not missing[~ndimage.binary_dilation(GAP)].any()
 
 
 def test_two_float_rasters_in_different_units_are_refused(tmp_path):

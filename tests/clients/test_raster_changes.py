@@ -12,6 +12,7 @@ import rasterio
 import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from shapely import affinity
 
 import needs
 from difference import LEVEL, DifferenceCaptioner, ground, with_block
@@ -23,12 +24,18 @@ from rasters import (
     TileSized,
     codes,
     compare,
+    decide,
     features,
     polygons,
     properties,
     summary_of,
 )
 from tabcap.classes import Only
+from tabcap_clients.jobs.land.detect.squaring import squared, squared_apart
+from tabcap_clients.jobs.land.detect.tracing import Outlined, trace_changes
+from tabcap_clients.jobs.land.grid import Grid
+from tabcap_clients.jobs.land.tiles import TileChange
+from tabcap_clients.jobs.land.visibility import Visibility
 
 ROAD, POND = (40, 240, 600, 256), (500, 40, 564, 104)
 TOWN = with_block(with_block(BUILT, ROAD, level=(90, 0, 0)), POND, level=LEVEL["cyan"])  # the road touches the house
@@ -130,8 +137,51 @@ def test_what_one_tile_sees_only_at_its_edge_yields_to_the_tile_that_has_it_in_f
             is_first = np.array_equal(before, LAND[:256, :256])
             return super().caption(before, with_block(after, (240, 64, 256, 96)) if is_first else after, **options)
 
-    assert compare(tmp_path, LAND, LAND, captioner=Jumpy()).counts == {"unchanged": 6}
+    assert compare(tmp_path, LAND, LAND + 9, captioner=Jumpy()).counts == {"unchanged": 6}
     assert (features(tmp_path), len(rows(tmp_path / "out")[0]["set_aside"])) == ([], 1)
+
+
+def test_a_tile_whose_pixels_agree_is_not_shown_to_the_model(tmp_path):
+    noisy = BUILT - np.random.default_rng(0).integers(0, 4, BUILT.shape, np.uint8)
+    summary = compare(tmp_path, LAND, noisy, captioner=(captioner := TileSized()), align=False)
+    assert (summary.counts, captioner.calls) == ({"changed": 4, "unchanged": 2}, 4)
+
+
+def traced(*seen):
+    """Buildings as two tiles saw them, which share the columns 192 to 256."""
+    grid, windows = Grid(None, rasterio.Affine.identity(), 448, 256), [(0, 0, 256, 256), (192, 0, 448, 256)]
+    change = TileChange(caption="", box=(0, 0, 0, 0), score=0.9, category="building", event="appeared")
+    sightings = [
+        Outlined(windows[tile], change, str(tile), place, shapely.MultiPolygon([shapely.box(*box)]))
+        for place, (tile, box) in enumerate(seen)
+    ]
+    visibility = Visibility.from_states(grid, lambda block: np.zeros((256, 448)))
+    return sorted(one.geometry.bounds for one in trace_changes(sightings, windows, grid, visibility, smooth=True))
+
+
+@pytest.mark.parametrize("x", [204, 240])
+def test_two_houses_that_one_tile_draws_as_one_stay_two(x):
+    upper, lower = (x, 60, x + 30, 90), (x, 92, x + 30, 122)
+    both = (x, 60, min(256, x + 30), 122)
+    assert traced((0, both), (1, upper), (1, lower)) == [pytest.approx(upper, abs=1), pytest.approx(lower, abs=1)]
+
+
+@given(st.floats(0, 90), st.sampled_from(["oblong", "corner"]))
+@settings(max_examples=15, derandomize=True)
+def test_a_building_with_rounded_corners_is_squared_at_any_angle(angle, plan):
+    walls = shapely.box(100, 100, 160, 140) - shapely.box(130, 120, 130 + 40 * (plan == "corner"), 150)
+    walls = affinity.rotate(walls.simplify(0), angle)
+    square = squared(walls.buffer(-4).buffer(4).simplify(0.7))
+    assert len(square.exterior.coords) == len(walls.exterior.coords)
+    assert (square ^ walls).area < 0.06 * walls.area
+
+
+def test_a_round_building_stays_round_and_a_squared_one_keeps_off_its_neighbour():
+    tank = shapely.Point(50, 50).buffer(20)
+    assert squared(tank) == tank
+    house, shed = shapely.box(0, 0, 40, 30).buffer(-6).buffer(6), shapely.box(39, 29, 50, 40)
+    square, other = squared_apart([house, shed], [True, False], shapely.box(-9, -9, 99, 99))
+    assert (square.contains(shapely.Point(1, 1)), (square & other).area, other) == (True, 0, shed)
 
 
 def test_a_change_is_named_by_most_of_the_tiles_and_not_by_the_one_that_saw_most_of_it(tmp_path):
@@ -257,12 +307,31 @@ def test_a_white_roof_as_large_as_a_cloud_is_a_change(tmp_path):
     assert (properties(tmp_path, "category"), summary_of(tmp_path)["cloud_share"]) == (["building"], 0)
 
 
-def test_what_the_model_calls_a_cloud_is_not_seen_and_its_tile_vouches_for_nothing(tmp_path):
-    compare(tmp_path, LAND, with_block(BUILT, (420, 10, 630, 230), level=LEVEL["magenta"]))
-    assert properties(tmp_path, "box") == [list(HOUSE)]
-    assert (codes(tmp_path)[6:234, 416:634] == 255).all()
+def test_what_the_model_calls_a_cloud_is_not_seen_until_a_reviewer_names_it(tmp_path):
+    clouded = cv2.circle(BUILT.copy(), (520, 128), 120, LEVEL["magenta"], -1)
+    (warning,) = compare(tmp_path, LAND, clouded, align=False).warnings
+    assert (properties(tmp_path, "box"), codes(tmp_path)[128, 520]) == ([list(HOUSE)], 255)
     tile = rows(tmp_path / "out")[2]
     assert (tile["status"], tile["caption"], tile["changes"]) == ("no_data", "hidden by cloud", [])
+    assert "--no-clouds" in warning
+
+    decide(tmp_path, "cloud-1", "relabelled", "building")
+    assert properties(tmp_path, "id", "category") == [("change-1", "building"), ("cloud-1", "building")]
+    assert (codes(tmp_path)[128, 520], summary_of(tmp_path)["cloud_share"]) == (1, 0)
+
+    compare(tmp_path, tmp_path / "before.tif", tmp_path / "after.tif", align=False, clouds=False)
+    assert (properties(tmp_path, "category"), summary_of(tmp_path)["cloud_share"]) == (["building", "other"], 0)
+
+
+def test_what_the_model_calls_a_cloud_is_a_building_if_it_has_sharp_square_edges(tmp_path):
+    compare(tmp_path, LAND[:256, :256], with_block(LAND[:256, :256], (40, 60, 200, 160), level=LEVEL["magenta"]))
+    assert properties(tmp_path, "box", "label") == [([40, 60, 200, 160], "a field has become a building")]
+
+
+def test_a_shed_in_fresh_snow_is_found(tmp_path):
+    snow = with_block(np.full((256, 256, 3), 235, np.uint8), (96, 96, 160, 144), level=(160, 160, 165))
+    compare(tmp_path, LAND[:256, :256], snow, align=False)
+    assert properties(tmp_path, "box", "category") == [(pytest.approx([96, 96, 160, 144], abs=1), "building")]
 
 
 # Controls and dates

@@ -1,6 +1,9 @@
 """Satellite products as they are downloaded, which band is which, and changes that only the spectrum shows."""
 
 import shutil
+import tracemalloc
+import zipfile
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -10,8 +13,10 @@ from PIL import Image
 import needs
 from difference import ground
 from jobs import NORTH, UTM, WEST, write_raster
-from rasters import TileSized, codes, compare, features, properties, summary_of
+from rasters import codes, compare, features, properties, summary_of
 from tabcap import SetupError
+from tabcap_clients.jobs.land.prepare.stack import open_stack
+from tabcap_clients.jobs.land.scene import Inputs
 
 SIDE = 192
 BURN, CLOUD, SHADOW = np.s_[40:80, 100:160], np.s_[120:160, 20:80], np.s_[130:170, 120:180]
@@ -82,18 +87,22 @@ def assert_only_the_burn_is_found(folder, dates):
     assert summary_of(folder)["cloud_share"] == pytest.approx(2 * 46 * 66 / SIDE**2, abs=0.002)
 
 
-class Comparing(TileSized):
-    """Notes how far apart the two pictures that it was shown are, and what its attention was put on."""
-
-    def caption(self, before, after, *, edit=None, **options):
-        self.gap, self.attended = np.median(after.astype(int) - before), np.array(edit.after) > 0
-        return super().caption(before, after, edit=edit, **options)
+def opened(*dates):
+    """The stack of two dates, and how far apart their pictures are."""
+    with ExitStack() as files:
+        stack = open_stack(Inputs(names=list(map(str, dates)), align=False, clouds=False), files)
+    return stack, np.median(stack.overview.pictures[1].astype(int) - stack.overview.pictures[0])
 
 
 @pytest.fixture(scope="module")
 def sentinels(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sentinel")
     return write_sentinel(folder, "2021-08-29", "N0301"), write_sentinel(folder, "2022-08-24", "N0400", eventful=True)
+
+
+def test_a_change_between_sentinel_2_products_is_found_around_their_clouds(tmp_path, sentinels):
+    compare(tmp_path, *sentinels)
+    assert_only_the_burn_is_found(tmp_path, ("2021-08-29", "2022-08-24"))
 
 
 @pytest.mark.parametrize("form", ["folder", "zip", "metadata file", "inner folder"])
@@ -105,11 +114,10 @@ def test_sentinel_2_products_are_read_with_their_offset_and_cloud_mask(tmp_path,
         "metadata file": lambda: second / "MTD_MSIL2A.xml",
         "inner folder": lambda: next(second.glob("GRANULE/*/IMG_DATA/R10m")),
     }[form]()
-    compare(tmp_path, first, given, captioner=(captioner := Comparing()))
-    assert_only_the_burn_is_found(tmp_path, ("2021-08-29", "2022-08-24"))
-    assert (captioner.gap, summary_of(tmp_path)["bands"]) == (0, "B04 (red), B03 (green), B02 (blue)")
-    assert [sorted(set(axis)) for axis in captioner.attended.nonzero()] == [[3, 4, 5, 6], [8, 9, 10, 11, 12]]
-    assert properties(tmp_path, "category") != [None]
+    stack, gap = opened(first, given)
+    assert (gap, stack.labels, stack.warnings) == (0, ["2021-08-29", "2022-08-24"], [])
+    assert stack.selection.picture_titles == "B04 (red), B03 (green), B02 (blue)"
+    assert stack.overview.masked_clouds[0][CLOUD].all()
 
 
 @pytest.mark.parametrize(("level", "packed"), [("L2SP", False), ("L2SP", True), ("L1TP", False)])
@@ -119,9 +127,9 @@ def test_landsat_7_and_8_are_compared_by_colour_and_not_by_number(tmp_path, leve
         write_landsat(tmp_path, "LC08", "20170829", True, level),
     )
     second = shutil.make_archive(str(second), "tar", second) if packed else second
-    compare(tmp_path, first, second, captioner=(captioner := Comparing()))
+    compare(tmp_path, first, second)
     assert_only_the_burn_is_found(tmp_path, ("2002-08-29", "2017-08-29"))
-    assert captioner.gap == 0
+    assert opened(first, second)[1] == 0
     assert summary_of(tmp_path)["bands"] == "B3 (red), B2 (green), B1 (blue) and B4 (red), B3 (green), B2 (blue)"
 
 
@@ -138,6 +146,42 @@ def test_the_finest_of_a_repeated_band_is_used_and_one_picture_twice_has_no_chan
     compare(tmp_path, write_bands(tmp_path / "a", *names), write_bands(tmp_path / "b", *names[:4]))
     assert (features(tmp_path), codes(tmp_path).shape) == ([], (SIDE, SIDE))
     assert summary_of(tmp_path)["bands"] == "B04 (red), B03 (green), B02 (blue)"
+
+
+@pytest.mark.parametrize("other", ["CLD_20m", "snow_probability", "something_else", "nir08_20m", "nir08", "rededge1"])
+def test_what_lies_beside_the_bands_is_not_compared_with_them(tmp_path, other):
+    names = ["blue", "green", "red", "nir", other]
+    stack, _ = opened(write_bands(tmp_path / "a", *names), write_bands(tmp_path / "b", *names))
+    assert [band.name for band in stack.selection.spectra[0]] == names[:4]
+
+
+@pytest.mark.parametrize(("held", "declared"), [(1000, False), (0, True), (1000, True), (0, False)])
+def test_loose_sentinel_2_bands_get_the_offset_that_their_numbers_hold(tmp_path, held, declared):
+    for day, offset in (("20210829", 0), ("20240823", held)):
+        (tmp_path / day).mkdir()
+        for band, values in zip(("B02", "B03", "B04", "B08"), reflectance(0), strict=False):
+            write_raster(tmp_path / day / f"T14RPU_{day}T105031_{band}.tif", np.uint16(values * 1e4 + offset), 10)
+    if declared:
+        (tmp_path / "20240823/MTD_MSIL2A.xml").write_text(METADATA.format(day="2024-08-23", offsets=OFFSETS))
+    stack, gap = opened(tmp_path / "20210829", tmp_path / "20240823")
+    assert (gap, ["offset" in warning for warning in stack.warnings]) == (0, [True] * (bool(held) != declared))
+
+
+def test_a_long_list_of_landsat_bands_is_read_like_their_folder(tmp_path):
+    folder = write_landsat(tmp_path, "LC08", "20170829")
+    stack, gap = opened(folder, ",".join(map(str, sorted(folder.glob("*_SR_B?.TIF")))))
+    assert (gap, len(stack.selection.roles)) == (0, 6)
+
+
+def test_a_zip_whose_metadata_swells_is_refused_before_it_is_unpacked(tmp_path, sentinels):
+    with zipfile.ZipFile(path := tmp_path / "swelling.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        archive.writestr("S2B.SAFE/MTD_MSIL2A.xml", bytes(32 * 2**20))
+    tracemalloc.start()
+    with pytest.raises(SetupError, match=r"MTD_MSIL2A\.xml is over the limit of 4 MiB"):
+        opened(path, sentinels[0])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**20
 
 
 def test_unlike_bands_and_broken_downloads_are_refused_with_the_cause(tmp_path, sentinels):

@@ -42,9 +42,9 @@ class Grid:
         """Coordinates [n, 2] in its own CRS as pixel positions."""
         return np.column_stack(~self.transform @ (points[:, 0], points[:, 1]))
 
-    def blocks(self) -> Iterator[Box]:
-        for y, x in product(range(0, self.height, BLOCK), range(0, self.width, BLOCK)):
-            yield clip((x, y, x + BLOCK, y + BLOCK), self.box)
+    def blocks(self, side: int = BLOCK) -> Iterator[Box]:
+        for y, x in product(range(0, self.height, side), range(0, self.width, side)):
+            yield clip((x, y, x + side, y + side), self.box)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -180,6 +180,10 @@ def clip(box: Sequence[float], limits: Box) -> Box:
     """The whole pixels that `box` reaches within `limits`; empty if there are none."""
     x0, y0 = (min(max(math.floor(box[axis]), limits[axis]), limits[axis + 2]) for axis in (0, 1))
     return x0, y0, max(x0, min(math.ceil(box[2]), limits[2])), max(y0, min(math.ceil(box[3]), limits[3]))
+
+
+def widened(box: Box, margin: int) -> Box:
+    return box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin
 
 
 def shape_of(box: Box) -> tuple[int, int]:

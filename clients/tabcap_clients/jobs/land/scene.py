@@ -11,7 +11,7 @@ from rasterio.crs import CRS
 from tabcap import SetupError
 from tabcap.results import Outline
 from tabcap_clients.jobs.land.grid import Grid
-from tabcap_clients.jobs.land.open.names import absolute
+from tabcap_clients.jobs.land.open.names import absolute, without_secrets
 from tabcap_clients.jobs.land.tiles import Tiles
 from tabcap_clients.jobs.land.visibility import Visibility
 from tabcap_clients.jobs.store import Store
@@ -28,7 +28,14 @@ class Inputs(BaseModel):
     nodata: float | None = None
     aoi: str | None = None
     align: bool = True
+    clouds: bool = True
+    """Whether anything besides a product's mask may be taken for cloud."""
     method: Method | None = None
+
+    @property
+    def titles(self) -> list[str]:
+        """For messages."""
+        return list(map(without_secrets, self.names))
 
     def absolute(self) -> Self:
         paths = {"names": list(map(absolute, self.names)), "aoi": self.aoi and absolute(self.aoi)}

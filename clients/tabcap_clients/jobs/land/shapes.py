@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 import shapely
 from rasterio import Affine, features
+from scipy import ndimage
 
 from tabcap import Change
 from tabcap.results import Box, Outline
@@ -73,3 +74,9 @@ def trace(labels: np.ndarray, box: Box) -> Iterator[tuple[shapely.Polygon, int]]
     """Each patch of one label other than 0, along the edges of its pixels."""
     for shape, label in features.shapes(labels, labels > 0, transform=Affine.translation(*box[:2])):
         yield shapely.geometry.shape(shape), int(label)
+
+
+def large_parts(mask: np.ndarray, least: float) -> np.ndarray:
+    """Its connected parts of at least so many pixels."""
+    parts, _ = ndimage.label(mask)
+    return mask & (np.bincount(parts.ravel()) >= least)[parts]

@@ -12,6 +12,7 @@ from rasterio.errors import NotGeoreferencedWarning
 
 from tabcap import Captioner, ModelInfo, SetupError
 from tabcap_clients.jobs.job import Source, Task, Workspace
+from tabcap_clients.jobs.land.detect.covers import NEEDED
 from tabcap_clients.jobs.land.detect.findings import Concluder
 from tabcap_clients.jobs.land.detect.model import ModelDetector
 from tabcap_clients.jobs.land.detect.spectral import SpectralDetector
@@ -21,6 +22,7 @@ from tabcap_clients.jobs.land.prepare.key import key_of
 from tabcap_clients.jobs.land.prepare.stack import Stack, open_stack
 from tabcap_clients.jobs.land.scene import Inputs, Method, Scene, StoredGrid
 from tabcap_clients.jobs.land.tiles import TileRow, Tiles
+from tabcap_clients.jobs.run import Run
 from tabcap_clients.jobs.store import Store
 from tabcap_clients.jobs.tiling import OVERLAP
 from tabcap_clients.reports.pictures import Pictures
@@ -30,6 +32,7 @@ SMALLEST_TILE, LARGEST_TILE = 32, 8192
 MOST_DATES = 64
 FAR = 2  # the factor beyond the trained range of ground resolution that earns a warning
 CACHE_BYTES, MOST_CACHE_BYTES = 32 * 2**20, 640 * 2**20
+HTTP = {"GDAL_HTTP_TIMEOUT": 60, "GDAL_HTTP_MAX_RETRY": 3, "GDAL_HTTP_RETRY_DELAY": 2}
 
 
 class RasterSource(Source[TileRow]):
@@ -67,7 +70,12 @@ class RasterSource(Source[TileRow]):
             "method": inputs.method,
         }
         # The tiles' key holds the shifts, so those that alignment moves are answered again.
-        self.output_settings = {"min_area": min_area, "threshold": threshold, "align": inputs.align}
+        self.output_settings = {
+            "min_area": min_area,
+            "threshold": threshold,
+            "align": inputs.align,
+            "clouds": inputs.clouds,
+        }
 
         is_spectral = selection.method == "spectral"
         # A higher threshold only filters the polygons, but a lower one has to find more.
@@ -77,10 +85,14 @@ class RasterSource(Source[TileRow]):
         self._key = key_of(stack, lower)
 
     def tasks(self, workspace: Workspace[TileRow]) -> Iterator[Task[TileRow]]:
+        run = workspace.store.load("run", Run)
+        self._detector.has_classes = bool(run and run.settings.get("classes"))
         return (Task(row, self._answer) for row in self._rows(self._key))
 
     def conclude(self, workspace: Workspace[TileRow]) -> None:
-        Concluder(self._stack, self._tiles, workspace, (self._key, self.settings)).store(self._districts)
+        self.warnings += Concluder(self._stack, self._tiles, workspace, (self._key, self.settings)).store(
+            self._districts
+        )
 
     def _rows(self, key: str) -> Iterator[TileRow]:
         """One tile's intervals follow each other, so that a middle date is still in the encoder's cache."""
@@ -107,6 +119,7 @@ def open_rasters(
     nodata: float | None = None,
     aoi: Path | None = None,
     align: bool = True,
+    clouds: bool = True,
     method: Method | None = None,
     min_area: float | None = None,
     threshold: float | None = None,
@@ -121,7 +134,9 @@ def open_rasters(
     if district_field and not districts:
         raise SetupError("--district-field needs --districts")
     named = Districts(districts, district_field) if districts else None
-    inputs = Inputs(names=names, bands=list(bands), nodata=nodata, aoi=aoi and str(aoi), align=align, method=method)
+    inputs = Inputs(
+        names=names, bands=list(bands), nodata=nodata, aoi=aoi and str(aoi), align=align, clouds=clouds, method=method
+    )
     with _opened(inputs) as stack:
         source = RasterSource(stack, model, tile, overlap, min_area, threshold, named)
         with rasterio.Env(GDAL_CACHEMAX=_cache_bytes(stack, source.tile)):
@@ -142,7 +157,7 @@ def reopen(store: Store) -> Iterator[Stack]:
 def _opened(inputs: Inputs) -> Iterator[Stack]:
     with (
         # GDAL's own default is 5% of the machine's memory, which a large raster fills.
-        rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES),
+        rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, **HTTP),
         # For the whole job, since rasterio's own silencing of its scratch rasters is not safe among threads.
         warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
         ExitStack() as files,
@@ -170,13 +185,17 @@ def _resolution_warnings(stack: Stack, tile: int, model: ModelInfo) -> Iterator[
     resolution = stack.selection.resolution
     if resolution is None or model.ground_resolution is None:
         return
+    if stack.selection.method == "spectral" and set(NEEDED) <= set(stack.selection.roles):
+        return  # the spectrum both finds and names
     finest, coarsest = model.ground_resolution
     seen = resolution * tile / model.size
     if not finest / FAR <= seen <= coarsest * FAR:
         fitting = round(min(max(seen, finest), coarsest) * model.size / resolution)
         advice = f"try --tile {fitting}" if TILE // 2 <= fitting <= LARGEST_TILE else "its captions are unreliable here"
         if stack.selection.method == "spectral":
-            advice = "the changes are found from the spectrum, but check the names that the model gives them"
+            advice = (
+                "the spectrum finds the changes, but without red, green and near infrared only the model names them"
+            )
         yield (
             f"the ground resolution is {resolution:.3g} m, so the model sees {seen:.3g} m per pixel, but it was "
             f"trained on {finest:g} to {coarsest:g} m: {advice}"

@@ -34,12 +34,6 @@ class TileChange(Change):
     doubt: str | None = Field(default=None, exclude_if=lambda value: value is None)
     """Why it may be no change worth telling."""
 
-    def clouded_side(self) -> int | None:
-        """0 or 1 if it is no change at all, but a cloud on that date."""
-        if self.before_object == CLOUD:
-            return 0
-        return 1 if CLOUD in (self.after_object, self.object) else None
-
 
 class TileRow(Row):
     CSV_COLUMNS = ("window", "no_data", "cloud", "from_date", "to_date")
@@ -90,6 +84,13 @@ def attention_over(rows: Iterable[TileRow], box: Box, shape: tuple[int, int]) ->
     before = mosaic(((window, heat(attention.before)) for window, attention in maps), box, shape)
     after = mosaic(((window, heat(attention.after)) for window, attention in maps), box, shape)
     return np.array([before, after])
+
+
+def clouded_side(change: Change) -> int | None:
+    """0 or 1 if the model says that it is a cloud on that date."""
+    if change.before_object == CLOUD:
+        return 0
+    return 1 if CLOUD in (change.after_object, change.object) else None
 
 
 def place_of(box: Box, grid: Grid) -> str:

@@ -64,11 +64,6 @@ class Alteration:
             own=max(min(_above_usual(own, OWN), edge), noise),
         )
 
-    @property
-    def margin(self) -> int:
-        """Pixels around a window that its answer depends on."""
-        return math.ceil(4 * self.reach)
-
     def changes(self, values: np.ndarray, threshold: float = 0.5) -> tuple[np.ndarray, np.ndarray]:
         """Which pixels changed, and each pixel's score from 0 to 1, which is 0.5 at a change's usual edge."""
         own, averaged = np.nan_to_num(self._strengths(values))
@@ -79,11 +74,15 @@ class Alteration:
         seeds = mask & (averaged - self.usual >= least * (self.seed - self.usual))
         return mask & np.isin(parts, parts[seeds]), excess**2 / (excess**2 + 1)
 
-    def _strengths(self, values: np.ndarray) -> np.ndarray:
-        """Of each pixel, and averaged with its neighbours'. A root of χ² keeps one glint from flooding those."""
+    def strength(self, values: np.ndarray) -> np.ndarray:
+        """Of each pixel. A root of χ² keeps one glint from flooding its neighbours when they are averaged."""
         variates = np.tensordot(self.weights, values - self.centre[:, None, None], 1)
+        return np.sqrt(np.sqrt((variates**2).sum(axis=0)))
+
+    def _strengths(self, values: np.ndarray) -> np.ndarray:
+        """Of each pixel, and averaged with its neighbours'."""
         seen = np.isfinite(values).all(axis=0)
-        own = np.where(seen, (variates**2).sum(axis=0) ** 0.25, 0).astype(np.float32)
+        own = np.where(seen, self.strength(values), 0).astype(np.float32)
         sums, shares = (cv2.GaussianBlur(one, (0, 0), self.reach) for one in (own, seen.astype(np.float32)))
         return np.where(seen, [own, sums / np.maximum(shares, 1e-6)], np.nan)
 

@@ -12,6 +12,8 @@ from tabcap_clients.jobs.land.prepare.stack import Reading, Stack
 from tabcap_clients.jobs.land.tiles import TileChange, TileRow
 from tabcap_clients.jobs.tiling import FILL, placed, visible_patches
 
+ALIKE = 6  # levels of 255 by which two dates may differ anywhere, over 3 × 3 pixels, and show nothing
+
 
 @dataclass(frozen=True)
 class TilePair:
@@ -24,6 +26,9 @@ class TilePair:
 
 
 class ModelDetector:
+    has_classes = False
+    """Whether the job was given --classes."""
+
     def __init__(self, stack: Stack, model: ModelInfo, threshold: float | None) -> None:
         """`threshold` is given if it is below the usual one."""
         self._stack, self._model, self._threshold = stack, model, threshold
@@ -51,12 +56,19 @@ class ModelDetector:
         # shadow at the no-data value, get no such margin: a few in a hundred would blank the tile.
         solid = cv2.erode(hidden.astype(np.uint8), np.ones((3, 3), np.uint8))
         hidden |= cv2.dilate(solid, np.ones((7, 7), np.uint8)) > 0
-        hidden |= np.pad(seen.clouded, padding)
+        clouded = np.pad(seen.clouded, padding)
+        if self._stack.overview.has_snow:
+            # The model knows a thing by its surroundings, so both dates show the ground that the snow hides.
+            before[clouded] = after[clouded] = np.minimum(before, after)[clouded]
+        else:
+            hidden |= clouded
         before[hidden] = after[hidden] = FILL
         sent = min(side, self._model.detail_size)
         return TilePair(resize(before, sent), resize(after, sent), visible_patches(hidden, self._model.grid))
 
     def _detect(self, row: TileRow, captioner: Captioner, pair: TilePair) -> TileRow:
+        if cv2.blur(cv2.absdiff(pair.before, pair.after), (3, 3)).max() <= ALIKE:
+            return row.model_copy(update={"status": "unchanged", "changed": False, "score": 0.0})
         is_masked = self._model.editable and not pair.visible.all()
         edit = Edit(visible=pair.visible.tolist()) if is_masked else None
         result = captioner.caption(pair.before, pair.after, edit=edit)

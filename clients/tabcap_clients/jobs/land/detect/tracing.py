@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
@@ -27,10 +27,12 @@ class Outlined(Sighting):
     place: int
     """Among its tile's changes."""
     geometry: shapely.MultiPolygon
+    is_shared: bool = False
+    """It is a part of a sighting that belongs to another polygon."""
 
     @property
-    def kind(self) -> tuple[str | None, str | None]:
-        return self.change.category, self.change.event
+    def kind(self) -> tuple[str | None, ...]:
+        return self.change.category, self.change.event, self.change.doubt
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,26 @@ def _group(sightings: Sequence[Outlined], grid: Grid) -> list[list[Outlined]]:
     groups.join(alike)
     groups.join(alike, anyway=are_pieces)
     groups.join(matches)  # unlike ones come last, or one tile that misnames a district would join everything in it
-    return [[sightings[at] for at in group] for group in groups]
+    return _parted(sightings, groups, alike, grid)
+
+
+def _parted(sightings: Sequence[Outlined], groups: Groups, alike: Sequence[Match], grid: Grid) -> list[list[Outlined]]:
+    """Where one tile drew two buildings as one, and another saw each whole, each gets its part of that outline."""
+    own, gained = list(sightings), defaultdict[int, list[Outlined]](list)
+    for _, *pair in alike:
+        for both, single in (pair, pair[::-1]):
+            home, other = groups.of[both], groups.of[single]
+            neighbour = sightings[single]
+            is_swallowed = home is not other and all(sightings[at].tile != own[both].tile for at in other)
+            if is_swallowed and neighbour.change.category == "building" and not _is_cut(neighbour, grid):
+                reach = neighbour.geometry.buffer(SLIVER, join_style="mitre")
+                rest, part = (
+                    polygons_of([one]) for one in (own[both].geometry - reach, own[both].geometry & neighbour.geometry)
+                )
+                if not (rest.is_empty or part.is_empty):
+                    gained[other[0]].append(replace(own[both], geometry=part, is_shared=True))
+                    own[both] = replace(own[both], geometry=rest)
+    return [[own[at] for at in group] + gained[group[0]] for group in groups]
 
 
 def _matches(sightings: Sequence[Outlined]) -> Iterator[Match]:
@@ -129,7 +150,9 @@ def _ranked(group: Sequence[Outlined]) -> list[Outlined]:
     votes = defaultdict[object, float](float)
     for one in group:
         votes[one.kind] += _view(one)
-    return sorted(group, key=lambda one: (votes[one.kind], _view(one), one.change.score), reverse=True)
+    return sorted(
+        group, key=lambda one: (not one.is_shared, votes[one.kind], _view(one), one.change.score), reverse=True
+    )
 
 
 def _view(sighting: Outlined) -> float:

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
-from pathlib import Path
 
 from rasterio.enums import ColorInterp
 from rasterio.io import DatasetReader
 
 from tabcap import SetupError
+from tabcap_clients.jobs.land.open.alpha import Alpha
+from tabcap_clients.jobs.land.open.names import path_of
 
 COLOURS = ("red", "green", "blue")
 WAVELENGTHS = {
@@ -25,7 +26,9 @@ WAVELENGTHS = {
 MOST_BANDS = 16  # of a hyperspectral cube, that are compared
 
 _ALIASES = {"near infrared": "nir", "nir08": "nir", "swir16": "swir1", "swir22": "swir2"}
-_ALIASES |= {"red edge": "red edge", "coastal": "coastal"} | {role: role for role in WAVELENGTHS}
+_OTHERS = ("red edge", "rededge", "rededge1", "rededge2", "rededge3", "coastal", "nir09", "cirrus", "pan", "yellow")
+_ALIASES |= {name: name for name in (*_OTHERS, *WAVELENGTHS)}
+SENTINEL_CLUES = r"\bs2[a-d]?\b|\bt\d\d[a-z]{3}\b|\bb0\d\b|\bb8a\b|\bb1[12]\b"
 _SENSORS = {
     r"\bl[cot]0?[89](\b|\d)|\bhls l30\b": {
         "b2": "blue", "b3": "green", "b4": "red", "b5": "nir", "b6": "swir1", "b7": "swir2",
@@ -33,13 +36,17 @@ _SENSORS = {
     r"\bl[te]0?[457](\b|\d)": {"b1": "blue", "b2": "green", "b3": "red", "b4": "nir", "b5": "swir1", "b7": "swir2"},
     r"\blm0?[45]": {"b1": "green", "b2": "red", "b3": "nir"},
     r"\blm0?[123]": {"b4": "green", "b5": "red", "b6": "nir"},
-    r"\bs2[a-d]?\b|\bt\d\d[a-z]{3}\b|\bb0\d\b|\bb8a\b|\bb1[12]\b": {
+    SENTINEL_CLUES: {
         "b2": "blue", "b3": "green", "b4": "red", "b8": "nir", "b11": "swir1", "b12": "swir2",
     },
 }  # fmt: skip
 """By what its files' names hold: Landsat's OLI, its TM and ETM+, its two numberings of MSS, and Sentinel-2."""
 _USUAL = {"b2": "blue", "b3": "green", "b4": "red"}  # Sentinel-2 and Landsat 8 and 9 agree on these
-_NOT_LIGHT = re.compile(r"\b(scl|aot|wvp|pvi|msk|qa|qa\d\d|bqa|st|saa|sza|vaa|vza|udm2?|fmask)\b")
+NOT_LIGHT = re.compile(
+    r"\b(scl|aot|wvp|pvi|msk|qa|qa\d\d|bqa|st|saa|sza|vaa|vza|udm2?|fmask|mask|alpha|quality|ang|angles?"
+    r"|cld(prb)?|snw(prb)?|clouds?|snow|shadow|prob(ability)?|clp|clm|lwir\d*|[tud]rad|atran|emis|emsd|cdist|nd[vw]i)\b"
+)
+"""Masks, probabilities, angles, temperatures and indices, as providers name them."""
 
 
 @dataclass(frozen=True)
@@ -52,11 +59,12 @@ class Band:
     scale: float = 1
     offset: float = 0
     nodata: float | None = None
+    alpha: Alpha | None = None
 
     @cached_property
     def number(self) -> str:
         """`b4` for `T31UDQ_B04_10m`, or nothing."""
-        found = re.findall(r"\bb\d\d?a?\b", _words(self.name))
+        found = re.findall(r"\bb\d\d?a?\b", words_of(self.name))
         return found[-1] if found else ""
 
     @cached_property
@@ -68,13 +76,15 @@ class Band:
         if self.wavelength:
             near = (role for role, (centre, leeway) in WAVELENGTHS.items() if abs(self.wavelength - centre) < leeway)
             return next(near, "other")
-        if self.number:
-            # A sensor's name is in the file's, and the zero of B04 is itself a sign of Sentinel-2.
-            clues = re.sub(r"[\W_]+", " ", f"{Path(self.dataset.name).name} {self.name}".casefold())
-            for pattern, roles in _SENSORS.items():
-                if re.search(pattern, clues):
-                    return roles.get(self.number, "other")
+        if self.sensor:
+            return _SENSORS[self.sensor].get(self.number, "other")
         return self.colour.name if self.colour.name in COLOURS else _USUAL.get(self.number, "")
+
+    @cached_property
+    def sensor(self) -> str | None:
+        """A key of `_SENSORS`. A sensor's name is in the file's, and the zero of B04 is itself a sign of Sentinel-2."""
+        clues = re.sub(r"[\W_]+", " ", f"{path_of(self.dataset.name).name} {self.name}".casefold())
+        return next((pattern for pattern in _SENSORS if self.number and re.search(pattern, clues)), None)
 
     @cached_property
     def wavelength(self) -> float:
@@ -87,15 +97,15 @@ class Band:
     @property
     def is_light(self) -> bool:
         """Not a mask, an angle or a temperature."""
-        is_other = self.role not in WAVELENGTHS and _NOT_LIGHT.search(_words(self.name))
+        is_other = self.role not in WAVELENGTHS and NOT_LIGHT.search(words_of(self.name))
         return self.colour != ColorInterp.alpha and not is_other
 
     def answers_to(self, name: str) -> bool:
         """`B4` finds `T31UDQ_B04_10m.jp2`, and `red` whichever band is red on its sensor."""
-        return self._is_named(name) or _ALIASES.get(_words(name)) == self.role
+        return self._is_named(name) or _ALIASES.get(words_of(name)) == self.role
 
     def _is_named(self, name: str) -> bool:
-        return f" {_words(name)} " in f" {_words(self.name)} "
+        return f" {words_of(name)} " in f" {words_of(self.name)} "
 
 
 def choose_picture(dates: Sequence[list[Band]], wanted: Sequence[str], names: Sequence[str]) -> list[list[Band]]:
@@ -127,12 +137,14 @@ def is_guess(bands: list[Band], picture: list[Band]) -> bool:
 
 def choose_spectrum(dates: Sequence[list[Band]], names: Sequence[str]) -> list[list[Band]]:
     """The bands of light that every date has, in one order."""
-    lights = [[band for band in bands if band.is_light] for bands in dates]
+    lights = [[band for band in bands if band.is_light and band.colour != ColorInterp.palette] for bands in dates]
     roles = [role for role in WAVELENGTHS if all(any(band.role == role for band in bands) for bands in lights)]
     chosen = [
         [best for role in roles if (best := _best([band for band in bands if band.role == role], role, name))]
         for bands, name in zip(lights, names, strict=True)
     ]
+    if {*COLOURS, "nir"} <= set(roles):  # what lies beside those under an unknown name is seldom light
+        return chosen
     # Bands of unknown meaning are paired by their places, if every date has the same ones.
     unknown = [[band for band in bands if not band.role] for bands in lights]
     if len({tuple(band.number for band in bands) for bands in unknown}) == 1:
@@ -188,6 +200,10 @@ def _best(bands: list[Band], role: str, source: str) -> Band | None:
     if not bands:
         return None
     own_files = [band for band in bands if band.dataset.count == 1]
+    if own_files:  # the finest, and of Sentinel-2's two near infrareds the broad one
+        finest = max(band.dataset.width for band in own_files)
+        own_files = [band for band in own_files if band.dataset.width == finest]
+        own_files = [band for band in own_files if "nir08" not in words_of(band.name)] or own_files
     if len(own_files) > 1:
         raise SetupError(f"{source} holds several {role} bands: {_listed(own_files)}; give each date its own folder")
     return min(own_files or bands, key=lambda band: abs(band.wavelength - WAVELENGTHS[role][0]))
@@ -202,7 +218,7 @@ def _find(bands: list[Band], name: str, source: str) -> Band:
         )
     else:
         matches = [band for band in bands if band.answers_to(name)]
-        if (role := _ALIASES.get(_words(name), "")) in WAVELENGTHS:
+        if (role := _ALIASES.get(words_of(name), "")) in WAVELENGTHS:
             matches = list(filter(None, [_best([band for band in matches if band.role == role], role, source)]))
     if len(matches) != 1:
         cause = f"{len(matches)} bands that match" if matches else "no band"
@@ -215,5 +231,5 @@ def _listed(bands: Iterable[Band]) -> str:
     return ", ".join(name.strip() for name in list(named)[:30])
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     return " ".join(re.sub(r"^(?:band|b)0*(?=\d)", "b", word) for word in re.findall(r"[^\W_]+", name.casefold()))

@@ -13,9 +13,10 @@ from rasterio.windows import Window
 
 from tabcap import InputError
 from tabcap.results import Box
-from tabcap_clients.jobs.land.grid import Grid, grid_of, outline
+from tabcap_clients.jobs.land.grid import Grid, clip, grid_of, outline
 from tabcap_clients.jobs.land.open.bands import Band
-from tabcap_clients.jobs.land.open.borders import find_border
+from tabcap_clients.jobs.land.open.borders import WHITE, find_border
+from tabcap_clients.jobs.land.open.names import is_address, without_secrets
 
 SMALL_BLOCK = 512  # rows; such blocks are cheap to decode twice, and JPEG 2000's larger ones are not
 _ANY_CRS = CRS.from_epsg(3857)  # the warper insists on one, even where only the transforms differ
@@ -36,17 +37,18 @@ class Layer:
             ..., None, None
         ]
         self.is_scaled = bool((self._scales != 1).any() or self._offsets.any())
-        # GDAL marks the fourth of four 8-bit bands as alpha even if it is near infrared: so only 0 hides a pixel,
-        # and --nodata overrules it.
         flags = dataset.mask_flag_enums[indexes[0] - 1]
-        self._has_mask = MaskFlags.per_dataset in flags and (nodata is None or MaskFlags.alpha not in flags)
+        self._has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
+        self._alpha = bands[0].alpha if nodata is None else None  # --nodata overrules it
         self._palette = None
         if bands[0].colour == ColorInterp.palette:
             self._palette = np.array(list(dataset.colormap(indexes[0]).values()), np.float32)[:, :3]
         self._nodata = bands[0].nodata if nodata is None else nodata
-        is_silent = self._nodata is None and own.crs and not self._has_mask and self._palette is None
-        self.border = find_border(dataset, indexes) if is_silent else None
-        if self.border and self.border.region is None:
+        is_placed = own.crs and not self._has_mask and not self._alpha and self._palette is None
+        # Over HTTP only the part that is compared is looked at.
+        part = clip(self._find(grid.box)[0], own.box) if is_address(dataset.name) else own.box
+        self.border = find_border(dataset, indexes, part, self._nodata) if is_placed else None
+        if self.border and self.border.value != WHITE:
             self._nodata = self.border.value
 
     def read(self, box: Box, shape: tuple[int, int], quick: bool = False) -> np.ndarray:
@@ -102,10 +104,12 @@ class Layer:
         try:
             raw = self.dataset.read(self._indexes, window=window, out_shape=shape, resampling=resampling)
             mask = self.dataset.read_masks(self._indexes[0], window=window, out_shape=shape) if self._has_mask else 255
+            if self._alpha:
+                mask *= self.dataset.read(self._alpha.index, window=window, out_shape=shape) >= self._alpha.least
         except RasterioIOError as error:
-            raise InputError(
-                f"{self.dataset.name} is damaged: {error.__cause__ or error}", "unreadable_image"
-            ) from error
+            cause = "cannot be read" if is_address(self.dataset.name) else "is damaged"
+            message = without_secrets(f"{self.dataset.name} {cause}: {error.__cause__ or error}")
+            raise InputError(message, "unreadable_image") from error
         missing = ~np.isfinite(raw) if raw.dtype.kind == "f" else np.zeros(raw.shape, bool)
         if self._nodata is not None:
             with np.errstate(over="ignore"):

@@ -4,7 +4,8 @@ import math
 import re
 import tarfile
 import zipfile
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
@@ -12,16 +13,21 @@ from xml.etree import ElementTree
 import numpy as np
 
 from tabcap import SetupError
+from tabcap_clients.jobs.land.open.names import exists, path_of
 
 SENTINEL_BANDS = ("b1", "b2", "b3", "b4", "b5", "b6", "b7", "b8", "b8a", "b9", "b10", "b11", "b12")  # by band_id
 SENTINEL_SCALE, SENTINEL_OFFSET = 10_000, -1000
 OFFSET_BASELINE, OFFSET_DAY = 400, "20220125"
-LANDSAT_SURFACE = (2.75e-5, -0.2)
+LANDSAT_SURFACE = {f"b{number}": (2.75e-5, -0.2) for number in range(1, 8)}
+MOST_METADATA_MIB, MOST_MEMBERS = 4, 20_000  # a real product has 100 KiB, and a few hundred files
 
 _SENTINEL_METADATA = re.compile(r"MTD_MSIL(1C|2A)\.xml$")
 _SENTINEL_BAND = re.compile(r"(?i)(^|/)IMG_DATA/.*_(B\d\d|B8A|SCL)(_\d0m)?\.(jp2|tiff?)$|MSK_CLASSI_B00\.jp2$")
 _LANDSAT_METADATA = re.compile(r"(?i)_MTL\.txt$")
+_READ_WHOLE = re.compile(r"(?i)(MTD_MSIL\w+\.xml|_MTL\.txt|\.aux\.xml)$")  # by this module, or by GDAL
 _LANDSAT_BAND = re.compile(r"(?i)(^|/)L[COTEM]0\d_L[12]\w+?_(B\d|QA_PIXEL)\.tiff?$")
+
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, NotImplementedError)
 
 Masks = tuple[np.ndarray, np.ndarray]
 """Where there is no data, and where there is cloud or its shadow."""
@@ -67,8 +73,8 @@ class _Download:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self.members = self._list()
-        except (zipfile.BadZipFile, tarfile.TarError, EOFError) as error:
+            self.members = [self._checked(*member, count) for count, member in enumerate(self._list())]
+        except _DAMAGE as error:
             raise SetupError(f"{path} is damaged or was not downloaded whole: {error}") from error
 
     def matching(self, pattern: re.Pattern[str]) -> list[str]:
@@ -82,34 +88,46 @@ class _Download:
     def read(self, member: str) -> bytes:
         if self.path.is_dir():
             return (self.path / member).read_bytes()
-        if self._is_zip:
-            with zipfile.ZipFile(self.path) as archive:
-                return archive.read(member)
-        with tarfile.open(self.path) as bundle:
-            file = bundle.extractfile(member)
-            return file.read() if file else b""
+        try:
+            if self._is_zip:
+                with zipfile.ZipFile(self.path) as archive, archive.open(member) as file:
+                    return file.read(MOST_METADATA_MIB * 2**20)  # whatever size it has declared
+            with tarfile.open(self.path) as bundle:
+                content = bundle.extractfile(member)
+                return content.read(MOST_METADATA_MIB * 2**20) if content else b""
+        except _DAMAGE as error:
+            raise SetupError(f"{self.path} is damaged or was not downloaded whole: {error}") from error
+
+    def _checked(self, member: str, size: int, count: int) -> str:
+        if count >= MOST_MEMBERS and not self.path.is_dir():
+            raise SetupError(f"{self.path} holds over {MOST_MEMBERS:,} files, which is the limit for a product")
+        if size > MOST_METADATA_MIB * 2**20 and _READ_WHOLE.search(member):
+            raise SetupError(f"{self.path}: {member} is over the limit of {MOST_METADATA_MIB} MiB for metadata")
+        return member
 
     @property
     def _is_zip(self) -> bool:
         return self.path.suffix.lower() == ".zip"
 
-    def _list(self) -> list[str]:
+    def _list(self) -> Iterator[tuple[str, int]]:
+        """Each file with its size. A tar file is unpacked only as far as this is drawn."""
         if self.path.is_dir():
             # Unpacking often puts the product in a folder of its own.
             patterns = ("*", "*/MTD_MSIL*", "*/*_MTL.txt", "GRANULE/**/*", "*/GRANULE/**/*", "IMG_DATA/**/*")
-            found = {path for pattern in patterns for path in self.path.glob(pattern)}
-            return [path.relative_to(self.path).as_posix() for path in found]
-        if self._is_zip:
+            found = {path for pattern in patterns for path in self.path.glob(pattern) if path.is_file()}
+            yield from ((path.relative_to(self.path).as_posix(), path.stat().st_size) for path in found)
+        elif self._is_zip:
             with zipfile.ZipFile(self.path) as archive:
-                return archive.namelist()
-        with tarfile.open(self.path) as bundle:
-            return bundle.getnames()
+                yield from ((member.filename, member.file_size) for member in archive.infolist())
+        else:
+            with tarfile.open(self.path) as bundle:
+                yield from ((member.name, member.size) for member in bundle)
 
 
 def find_product(source: str) -> Product | None:
     """The product that `source` is, or whose metadata file or folder of images it is."""
     path = Path(source)
-    if not path.exists():
+    if not exists(source):
         return None
     if _SENTINEL_METADATA.search(path.name) or _LANDSAT_METADATA.search(path.name):
         path = path.parent
@@ -121,6 +139,13 @@ def find_product(source: str) -> Product | None:
     if download.matching(_SENTINEL_BAND) or download.matching(_SENTINEL_METADATA) or path.suffix.upper() == ".SAFE":
         return _sentinel(download)
     return _landsat(download) if download.matching(_LANDSAT_BAND) else None
+
+
+def landsat_surface(files: Sequence[str]) -> Product | None:
+    """For bands that are named as those of Collection 2 at Level 2 are, whose scale is always the same."""
+    names = [path_of(name).name for name in files]
+    is_surface = all(re.match(r"(?i)L[COTE]0\d_L2S[PR]_\w+_02_\w+_(SR_B\d|QA_PIXEL)\.tiff?$", name) for name in names)
+    return Product([], LANDSAT_SURFACE, names[0]) if names and is_surface else None
 
 
 def _sentinel(download: _Download) -> Product:
@@ -167,7 +192,7 @@ def _landsat(download: _Download) -> Product:
     product = Product([download.address(name) for name in members if "_ST_B" not in name.upper()], {}, scenes.pop())
     if "_L2" in product.identifier.upper():
         # The same for every scene. A Level-2 MTL file repeats the keys with Level 1's values, which would be wrong.
-        product.calibration = {f"b{number}": LANDSAT_SURFACE for number in range(1, 8)}
+        product.calibration = LANDSAT_SURFACE
     elif metadata := download.matching(_LANDSAT_METADATA):
         text = download.read(metadata[0]).decode(errors="replace")
         values = {key: float(value) for key, value in re.findall(r"(\w+) = ([-+]?\d+\.?\d*(?:[Ee][-+]?\d+)?)\s", text)}

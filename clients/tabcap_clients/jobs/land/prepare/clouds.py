@@ -8,6 +8,7 @@ LEAST_AREA, LEAST_PIXELS = 5_000, 400  # square metres, and pixels of the grid; 
 WHITE, BRIGHTER, GREY, SMOOTH = 175, 45, 25, 6  # levels of 255
 OPAQUE, VEILED = 0.5, 0.33  # how far the ground has gone towards white
 SHARP_EDGE, RIGHT_ANGLES = 0.6, 0.5
+FINE = 2  # metres for each pixel, up to which no cloud has a sharp edge
 SHADED, DIMMED = 0.72, 0.85  # of the usual light: on average over a shadow, and at its edge
 MARGIN = 6  # pixels of the grid, by which a cloud's fringe outreaches what can be measured
 
@@ -22,7 +23,7 @@ def find_clouds(picture: np.ndarray, other: np.ndarray, valid: np.ndarray, step:
     dark, usual = (
         cv2.morphologyEx(_darkest(one), cv2.MORPH_OPEN, reach).astype(np.float32) for one in (picture, other)
     )
-    grey = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    grey = _grey(picture)
     roughness = cv2.blur(np.abs(grey - cv2.blur(grey, (5, 5))), (5, 5))
     white = (dark >= WHITE) & (np.maximum.reduce(cv2.split(picture)) - _darkest(picture) <= GREY) & valid
     if not white.any():
@@ -39,8 +40,8 @@ def find_clouds(picture: np.ndarray, other: np.ndarray, valid: np.ndarray, step:
     sizes = np.bincount(parts[core], minlength=parts.max() + 1)
     clouds = np.zeros(valid.shape, bool)
     for number, around in enumerate(ndimage.find_objects(parts), 1):
-        near = tuple(slice(max(0, part.start - 8), part.stop + 8) for part in around)
-        if sizes[number] >= least and not _is_roof(parts[near] == number, grey[near]):
+        near = _around(around)
+        if sizes[number] >= least and not _is_roof(ndimage.binary_fill_holes(parts[near] == number), grey[near]):
             clouds[near] |= parts[near] == number
     if not clouds.any():
         return clouds
@@ -79,16 +80,57 @@ def with_shadows(
     return covered | (cv2.dilate(shadows.astype(np.uint8), margin) > 0)
 
 
-def _is_roof(part: np.ndarray, grey: np.ndarray) -> bool:
-    """A roof ends sharply, in straight sides at right angles. A cloud does one of those at the most."""
-    mask = part.astype(np.uint8)
-    rim = cv2.morphologyEx(mask, cv2.MORPH_GRADIENT, _disc(1)) > 0
+def standing_out(covered: np.ndarray, picture: np.ndarray, metres: float) -> np.ndarray:
+    """What has sharp edges amid the white. No cloud lies over that; it stands in snow."""
+    found = np.zeros(covered.shape, bool)
+    if metres > FINE or not covered.any():
+        return found
+    white, grey = (_darkest(picture) >= WHITE) & covered, _grey(picture)
+    parts, _ = ndimage.label(_opened(~white, _disc(2)))
+    for number, around in enumerate(ndimage.find_objects(parts), 1):
+        near = _around(around)
+        part = parts[near] == number
+        if covered[near][part].mean() > 0.5 and _is_sharp(part, grey[near]):
+            found[near] |= part
+    return found
+
+
+def is_roof(outlined: np.ndarray, picture: np.ndarray) -> bool:
+    """For what the model calls a cloud. Its outline is rough, so the shape is taken from the pixels of like colour."""
+    if not outlined.any():
+        return False
+    alike = np.abs(picture - np.median(picture[outlined], axis=0)).max(axis=2) <= GREY
+    part = ndimage.binary_fill_holes(_reached(_opened(alike, _disc(2)), outlined))
+    return _is_roof(part, _grey(picture))
+
+
+def _is_sharp(part: np.ndarray, grey: np.ndarray) -> bool:
+    rim = _rim(part)
     if not rim.any():
         return False
     near, far = (np.median(cv2.morphologyEx(grey, cv2.MORPH_GRADIENT, _disc(radius))[rim]) for radius in (2, 7))
-    soft = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), 2)
-    slopes = (cv2.Scharr(soft, -1, 1, 0) + 1j * cv2.Scharr(soft, -1, 0, 1))[rim]
-    return bool(near >= SHARP_EDGE * far and abs(np.exp(4j * np.angle(slopes)).mean()) >= RIGHT_ANGLES)
+    return bool(near >= SHARP_EDGE * far)
+
+
+def _is_roof(part: np.ndarray, grey: np.ndarray) -> bool:
+    """A roof ends sharply, in straight sides at right angles. A cloud does one of those at the most."""
+    if not _is_sharp(part, grey):
+        return False
+    soft = cv2.GaussianBlur(part.astype(np.float32), (0, 0), 2)
+    slopes = (cv2.Scharr(soft, -1, 1, 0) + 1j * cv2.Scharr(soft, -1, 0, 1))[_rim(part)]
+    return bool(abs(np.exp(4j * np.angle(slopes)).mean()) >= RIGHT_ANGLES)
+
+
+def _rim(part: np.ndarray) -> np.ndarray:
+    return cv2.morphologyEx(part.astype(np.uint8), cv2.MORPH_GRADIENT, _disc(1)) > 0
+
+
+def _around(place: tuple[slice, ...]) -> tuple[slice, ...]:
+    return tuple(slice(max(0, part.start - 8), part.stop + 8) for part in place)
+
+
+def _grey(picture: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY).astype(np.float32)
 
 
 def _darkest(picture: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ import numpy as np
 from rasterio.enums import ColorInterp
 
 from tabcap.results import Box
-from tabcap_clients.jobs.land.grid import Grid, centres, shape_of
+from tabcap_clients.jobs.land.grid import Grid, centres, shape_of, widened
 from tabcap_clients.jobs.land.open.acquisition import Acquisition
 from tabcap_clients.jobs.land.open.bands import Band
 from tabcap_clients.jobs.land.open.layers import Layer
@@ -47,15 +47,15 @@ class DateReader:
     def picture(self, box: Box, shape: Shape, quick: bool = False) -> np.ndarray:
         return self._moved(partial(_read, self.picture_layers, quick), box, shape, quick)
 
-    def spectrum(self, box: Box, shape: Shape) -> np.ndarray:
-        return self._moved(partial(_read, self._spectrum_layers, False), box, shape, False)
+    def spectrum(self, box: Box, shape: Shape, quick: bool = False) -> np.ndarray:
+        return self._moved(partial(_read, self._spectrum_layers, quick), box, shape, quick)
 
     def masks(self, box: Box, shape: Shape) -> Masks:
         """By the product's own mask; all clear if it has none."""
         if not self._mask_layers:
             return np.zeros(shape, bool), np.zeros(shape, bool)
         margin = CLOUD_MARGIN if shape == shape_of(box) else 0
-        wider = box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin
+        wider = widened(box, margin)
         values = self._moved(
             partial(_read, self._mask_layers, True), wider, (shape[0] + 2 * margin, shape[1] + 2 * margin), True
         )

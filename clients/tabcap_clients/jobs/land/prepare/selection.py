@@ -9,20 +9,20 @@ from tabcap_clients.jobs.land.open.bands import choose_picture, choose_spectrum,
 from tabcap_clients.jobs.land.scene import Inputs, Method
 
 COARSE = 5  # metres for each pixel, from which a house is a few pixels and the spectrum tells more than the picture
-USUAL_METRES = 0.5  # taken for images that do not say
+USUAL_METRES = {"model": 0.5, "spectral": 10}  # taken for images that do not say
 
 
 class Selection:
     def __init__(self, acquisitions: Sequence[Acquisition], inputs: Inputs) -> None:
         available = [one.bands for one in acquisitions]
-        self.pictures = choose_picture(available, inputs.bands, inputs.names)
-        self.spectra = choose_spectrum(available, inputs.names)
+        self.pictures = choose_picture(available, inputs.bands, inputs.titles)
+        self.spectra = choose_spectrum(available, inputs.titles)
         self.grids = [grid_of(bands[0].dataset) for bands in self.pictures]
-        self.resolution = common_grid(self.grids, inputs.names).ground_resolution()
-        self.metres = self.resolution or USUAL_METRES
-
-        suits_spectrum = self.metres >= COARSE and len(self.spectra[0]) > 3
+        self.resolution = common_grid(self.grids, inputs.titles).ground_resolution()
+        self.roles = [band.role for band in self.spectra[0]]
+        suits_spectrum = (self.resolution or 0) >= COARSE and len(self.roles) > 3
         self.method: Method = inputs.method or ("spectral" if suits_spectrum else "model")
+        self.metres = self.resolution or USUAL_METRES[self.method]
         if self.method == "spectral" and not self.spectra[0]:
             raise SetupError("--method spectral needs bands that all the dates have, and none are known to be alike")
 
@@ -32,6 +32,11 @@ class Selection:
         self.warnings = [
             f"{name} does not say which of its {len(bands)} bands are red, green and blue; "
             f"using {describe(bands, picture)} (choose with --bands)"
-            for name, bands, picture in zip(inputs.names, available, self.pictures, strict=True)
+            for name, bands, picture in zip(inputs.titles, available, self.pictures, strict=True)
             if not inputs.bands and is_guess(bands, picture)
         ]
+
+    def is_8_bit(self, interval: int) -> list[bool]:
+        """On each of its dates."""
+        firsts = (bands[0] for bands in self.spectra[interval : interval + 2])
+        return [band.dataset.dtypes[band.index - 1] == "uint8" and band.scale == 1 for band in firsts]

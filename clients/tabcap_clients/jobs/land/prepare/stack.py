@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -11,17 +11,20 @@ import numpy as np
 import shapely
 from scipy import ndimage
 
+from tabcap import InputError
 from tabcap.results import Box
 from tabcap_clients.jobs.land.grid import Grid, common_grid, shape_of
 from tabcap_clients.jobs.land.open.acquisition import Acquisition, date_labels, open_acquisition
 from tabcap_clients.jobs.land.open.aoi import AreaOfInterest
 from tabcap_clients.jobs.land.prepare.alignment import align, shift_warnings
+from tabcap_clients.jobs.land.prepare.offsets import correct_offsets
 from tabcap_clients.jobs.land.prepare.overview import Overview
 from tabcap_clients.jobs.land.prepare.reader import DateReader, Shape
 from tabcap_clients.jobs.land.prepare.selection import Selection
 from tabcap_clients.jobs.land.scene import Inputs, ShiftReport
 
 THIN_GAP = 8  # pixels
+SAMPLE_SIDE, SAMPLES = 128, 64
 
 
 @dataclass
@@ -63,6 +66,7 @@ class Stack:
             masked, clouded = self._masks(interval, box, shape)
         if self.overview.is_grey:
             before, after = before.mean(axis=0, keepdims=True), after.mean(axis=0, keepdims=True)
+        clouded |= self.taken_for_cloud(interval, box, shape)
         missing = masked | np.isnan(before[0]) | np.isnan(after[0])
         if len(self.intervals) > 1:
             # Blanking the strip that a shift leaves would make a middle date two pictures, and both would be encoded.
@@ -71,18 +75,35 @@ class Stack:
         colour = self.overview.stretch.colour
         return Reading(colour(before, interval), colour(after, interval + 1), missing, clouded & ~missing, blank)
 
-    def spectra(self, interval: int, box: Box, shape: Shape | None = None) -> np.ndarray:
-        """Both dates' bands, one date after the other, with NaN where either is unseen."""
+    def spectra(self, interval: int, box: Box, shape: Shape | None = None, through_clouds: bool = False) -> np.ndarray:
+        """Both dates' bands, one date after the other, with NaN where either is unseen.
+
+        `through_clouds` keeps what is only taken for cloud or shadow, without a product's mask.
+        """
         shape = shape or shape_of(box)
         with self._lock:
             values = np.concatenate([date.spectrum(box, shape) for date in self.dates[interval : interval + 2]])
             masked, clouded = self._masks(interval, box, shape)
         values[:, masked | clouded] = np.nan
+        if not through_clouds:
+            values[:, self.taken_for_cloud(interval, box, shape)] = np.nan
         return values
 
-    def _masks(self, interval: int, box: Box, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
-        missing, clouded = np.logical_or(*(date.masks(box, shape) for date in self.dates[interval : interval + 2]))
-        return missing, clouded | self.overview.enlarged(self.overview.found_clouds[interval], box, shape)
+    def samples(self, interval: int) -> list[np.ndarray]:
+        """`spectra` of the whole grid if it is small, and otherwise of windows spread over the clear part of it."""
+        clear, windows = self.overview.clear(interval), []
+        boxes = [box for box in self.grid.blocks(SAMPLE_SIDE) if self.overview.enlarged(clear, box, (8, 8)).any()]
+        for at in np.sort(np.random.default_rng(0).permutation(len(boxes))[:SAMPLES]):
+            with suppress(InputError):  # the tile that holds the damage reports it
+                windows.append(self.spectra(interval, boxes[at]))
+        return windows
+
+    def taken_for_cloud(self, interval: int, box: Box, shape: Shape) -> np.ndarray:
+        return self.overview.enlarged(self.overview.found_clouds[interval], box, shape)
+
+    def _masks(self, interval: int, box: Box, shape: Shape) -> np.ndarray:
+        """What the products' own masks call missing, and clouded."""
+        return np.logical_or(*(date.masks(box, shape) for date in self.dates[interval : interval + 2]))
 
 
 def open_stack(inputs: Inputs, files: ExitStack) -> Stack:
@@ -91,7 +112,7 @@ def open_stack(inputs: Inputs, files: ExitStack) -> Stack:
     selection = Selection(acquisitions, inputs)
 
     def grid_with(slack: Sequence[Sequence[float]]) -> Grid:
-        whole = common_grid(selection.grids, inputs.names, slack)
+        whole = common_grid(selection.grids, inputs.titles, slack)
         return aoi.crop(whole) if aoi else whole
 
     def readers_on(grid: Grid) -> list[DateReader]:
@@ -99,6 +120,8 @@ def open_stack(inputs: Inputs, files: ExitStack) -> Stack:
         return [DateReader(*bands, grid, inputs.nodata) for bands in chosen]
 
     grid = grid_with(())
+    if correct_offsets(acquisitions, selection, grid, inputs.titles):
+        selection = Selection(acquisitions, inputs)
     dates = readers_on(grid)
     shifts = align(dates, grid, selection) if inputs.align else [ShiftReport()] * (len(dates) - 1)
     # Where it was a georeference that was off, the dates share more ground than their extents say.
@@ -109,7 +132,7 @@ def open_stack(inputs: Inputs, files: ExitStack) -> Stack:
 
     area = aoi.on(grid) if aoi else shapely.box(*grid.box)
     labels = date_labels(acquisitions, inputs.names)
-    overview = Overview(dates, grid, selection.metres, inputs)
+    overview = Overview(dates, grid, selection, inputs)
     stack = Stack(inputs, acquisitions, labels, selection, grid, area, dates, shifts, overview, [])
     stack.warnings = [*_warnings(stack), *(aoi.file.warnings(grid) if aoi else ())]
     return stack
@@ -122,10 +145,12 @@ def _warnings(stack: Stack) -> Iterator[str]:
         yield f"the dates are not in order of time, and are compared as given: {', '.join(stack.labels)}"
     yield from stack.selection.warnings
     yield from shift_warnings(stack.shifts, stack.labels)
-    for name, date in zip(stack.inputs.names, stack.dates, strict=True):
-        yield from dict.fromkeys(layer.border.warning(name) for layer in date.picture_layers if layer.border)
+    for name, date in zip(stack.inputs.titles, stack.dates, strict=True):
+        borders = [layer.border for layer in date.picture_layers if layer.border]
+        yield from dict.fromkeys(border.warning(name) for border in borders if not border.is_declared)
     if stack.overview.is_grey:
         yield "one raster is grey and the other has colour, so both are compared in grey"
+    yield from stack.overview.warnings
     yield from stack.overview.stretch.warnings
     if not all(shared.any() for shared in stack.overview.shared):
         yield "the rasters have no data in common"

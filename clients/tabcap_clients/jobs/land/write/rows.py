@@ -18,8 +18,9 @@ class RowSettler:
         for one in survey.left_out:
             self._roles |= dict.fromkeys(one.record.sightings, ("set_aside", one))
         for one in survey.changes:
-            self._roles |= dict.fromkeys(one.record.sightings[:1], ("changes", one))
             self._roles |= dict.fromkeys(one.record.sightings[1:], ("also_seen", one))
+        for one in survey.changes:  # afterwards, since two polygons can share a sighting
+            self._roles |= dict.fromkeys(one.record.sightings[:1], ("changes", one))
 
     def __call__(self, row: TileRow) -> TileRow:
         interval = self._scene.intervals[row.interval]

@@ -70,6 +70,9 @@ def survey_of(
             (kept if shows(judged) and not judged.reason else left_out).append(one)
     kept = _without_overlaps(kept, scene.grid)
     kept.sort(key=lambda one: (-one.change.score, one.change.box[1], one.change.box[0], one.interval))
+    for one in (one for one in kept if one.record.is_cloud):  # a reviewer saw the ground there
+        visibility = scene.intervals[one.interval].visibility
+        visibility.cloud_share = max(0, visibility.cloud_share - one.geometry.area / visibility.pixels)
     legend = Legend([*categories, *sorted({one.change.category or "" for one in kept})])
     districts = {name: from_outline(outline) for name, outline in scene.districts.items()}
     return Survey(scene, legend, [], _with_districts(kept, districts), left_out, districts)
