@@ -49,7 +49,9 @@ const state = (() => {
     // Changes this step of the history. An empty text removes a name.
     set(changes) {
       adopt(amended(changes));
-      timer ??= setTimeout(flush, PAUSE);
+      if (timer) return;
+      flush();
+      timer = setTimeout(flush, PAUSE);
     },
     // Starts a new step, from which Back returns. The browser notes the place on the page before anything is redrawn.
     go(changes) {
