@@ -65,7 +65,7 @@ def read_city(before: Path, random: np.random.Generator) -> City:
 def fit_scene(values: np.ndarray, roles: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """The features, and what IR-MAD finds by itself."""
     windows = [values[:, top : top + 32] for top in range(0, values.shape[1], 96)]
-    reflectance = Reflectance.fit(windows, roles, is_8_bit=[False, False])
+    reflectance = Reflectance.fit(values, roles, is_8_bit=[False, False])
     alteration = Alteration.fit(windows, metres=10)
     assert alteration
     return Development.fit(windows, reflectance, alteration).features(values), alteration.changes(values)[0]

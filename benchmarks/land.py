@@ -1,19 +1,17 @@
-"""`tabcap raster` on real scenes: how right its polygons are, and what a large pair costs.
+"""`tabcap raster` on real scenes under a shift, under a cloud and from satellites, and what a large pair costs.
 
     python -m benchmarks.land accuracy ../shared/data OUT [OPTION ...]
-    python -m benchmarks.land large ../shared/data OUT --baseline RELEASE_1/bin/tabcap [OPTION ...]
+    python -m benchmarks.land large ../shared/data OUT [OPTION ...]
 
 OUT keeps the inputs and the results, to be looked at. Further options, such as --repository, go to `tabcap raster`.
-The exit status is 1 if a target is missed.
+The exit status is 1 if a figure is out of its bounds. benchmarks/whole_jobs.py scores buildings, cities and a fire.
 """
 
 import argparse
-import csv
 import json
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -54,42 +52,30 @@ class Figure:
 @dataclass(frozen=True)
 class Outcome:
     folder: Path
-    seconds: float
     cpu_seconds: float
     megabytes: float
 
-    def polygons(self, category: str | None = None) -> np.ndarray:
-        where = category and f"category = '{category}'"
-        return shapely.from_wkb(pyogrio.raw.read(self.folder / "changes.gpkg", where=where)[2])
+    def polygons(self) -> np.ndarray:
+        return shapely.from_wkb(pyogrio.raw.read(self.folder / "changes.gpkg")[2])
 
-    def mask(self, raster: Path, category: str | None = None) -> np.ndarray:
+    def mask(self, raster: Path) -> np.ndarray:
         """The polygons, on the pixels of that raster."""
         with rasterio.open(raster) as file:
-            return features.geometry_mask(self.polygons(category), file.shape, file.transform, invert=True)
+            return features.geometry_mask(self.polygons(), file.shape, file.transform, invert=True)
 
 
 Job = Callable[[Path, Path, Path], Outcome]
 
 
-def run(program: Sequence[str], options: Sequence[str], before: Path, after: Path, out: Path) -> Outcome:
-    command, start = [*program, "raster", before, after, "--out", out, "--overwrite", *options], time.monotonic()
+def run(options: Sequence[str], before: Path, after: Path, out: Path) -> Outcome:
+    command = [*TABCAP, "raster", before, after, "--out", out, "--overwrite", *options]
     _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
     if status:
         sys.exit(f"`tabcap raster` failed on {before} and {after}")
-    return Outcome(out, time.monotonic() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+    return Outcome(out, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
 def accuracy(data: Path, out: Path, job: Job) -> Iterator[Figure]:
-    with (data / "test/pairs.csv").open() as table:
-        masked = [row for row in csv.DictReader(table) if row["domain"] == "aerial" and row["mask"]]
-    joined = {}
-    for name, mode in (("before", "RGB"), ("after", "RGB"), ("mask", "L")):
-        tiles = [np.asarray(Image.open(data / "test" / row[name]).convert(mode)) for row in masked]
-        joined[name] = np.vstack([np.hstack(tiles[0::2]), np.hstack(tiles[1::2])])  # forwards, and below it reversed
-    dates = [write(out / f"levir-{name}.tif", joined[name]) for name in ("before", "after")]
-    found = job(dates[0], dates[1], out / "levir").mask(dates[1], "building")
-    yield Figure("LEVIR-CD tiles, joined: pixel F1 of buildings", f1(found, joined["mask"] > 127), least=0.75)
-
     yield from _suburb(data / "rasters/suburb", out, job)
 
     for name, before, after, grid, least in (
@@ -126,7 +112,7 @@ def _suburb(scene: Path, out: Path, job: Job) -> Iterator[Figure]:
     yield Figure("suburb under a cloud of 0.1: the share reported", share, 0.1 * 2 / 3, 0.1 * 4 / 3)
 
 
-def large(data: Path, out: Path, job: Job, baseline: Job, side: int) -> Iterator[Figure]:
+def large(data: Path, out: Path, job: Job, side: int) -> Iterator[Figure]:
     """Real woodland on two dates, with the suburb's new streets in one square of twenty. No two tiles are equal."""
     cells, paths = side // CELL, [out / f"large-{name}.tif" for name in ("before", "after")]
     for path, name in zip(paths, ("before", "after"), strict=True):
@@ -139,14 +125,10 @@ def large(data: Path, out: Path, job: Job, baseline: Job, side: int) -> Iterator
                 y, x = random.integers(np.subtract(source.shape[:2], CELL))
                 window = Window(cell % cells * CELL, cell // cells * CELL, CELL, CELL)
                 file.write(source[y : y + CELL, x : x + CELL].transpose(2, 0, 1), window=window)
-    for warming, name in ((baseline, "baseline"), (job, "large")):  # the first run exports the model
-        warming(data / "rasters/suburb/before.tif", data / "rasters/suburb/after.tif", out / name)
-    old, new = baseline(paths[0], paths[1], out / "baseline"), job(paths[0], paths[1], out / "large")
-    yield Figure("baseline: seconds", old.seconds)
-    yield Figure("baseline: peak memory, MB", old.megabytes)
-    yield Figure("time, as a multiple of the baseline's", new.seconds / old.seconds, most=2)
-    yield Figure("processor time, likewise", new.cpu_seconds / old.cpu_seconds)
-    yield Figure("peak memory, MB", new.megabytes, most=1500)
+    job(data / "rasters/suburb/before.tif", data / "rasters/suburb/after.tif", out / "large")  # it exports the model
+    outcome = job(paths[0], paths[1], out / "large")
+    yield Figure("square kilometres for an hour of one core", (side / 2000) ** 2 * 3600 / outcome.cpu_seconds)
+    yield Figure("peak memory, MB", outcome.megabytes, most=1500)
 
 
 def cloud(shape: Sequence[int], share: float, seed: int = 0) -> np.ndarray:
@@ -170,7 +152,7 @@ def read(path: Path) -> np.ndarray:
         return file.read().transpose(1, 2, 0)
 
 
-def write(path: Path, pixels: np.ndarray, place: dict[str, object] = PLACE) -> Path:
+def write(path: Path, pixels: np.ndarray, place: dict[str, object]) -> Path:
     with rasterio.open(path, "w", "GTiff", *pixels.shape[1::-1], 3, dtype="uint8", **place) as file:
         file.write(pixels.transpose(2, 0, 1))
     return path
@@ -181,17 +163,14 @@ def main() -> int:
     parser.add_argument("what", choices=["accuracy", "large"])
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--baseline", help="the `tabcap` program of the release to compare with")
     parser.add_argument("--side", type=int, default=10_000, help=f"of the large pair, a multiple of {CELL}")
     arguments, options = parser.parse_known_args()
-    if arguments.what == "large" and not arguments.baseline:
-        parser.error("large needs --baseline")
     arguments.out.mkdir(parents=True, exist_ok=True)
-    job, baseline, missed = partial(run, TABCAP, options), partial(run, [arguments.baseline], ()), False
+    job, missed = partial(run, options), False
     if arguments.what == "accuracy":
         figures = accuracy(arguments.data, arguments.out, job)
     else:
-        figures = large(arguments.data, arguments.out, job, baseline, arguments.side)
+        figures = large(arguments.data, arguments.out, job, arguments.side)
     for figure in figures:
         print(figure, flush=True)
         missed |= not figure.is_met

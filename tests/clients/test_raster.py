@@ -100,6 +100,14 @@ def test_any_pixel_type_gives_the_same_change(tmp_path, before, after):
     assert_only_the_house_is_found(tmp_path)
 
 
+def test_a_picture_with_a_palette_is_compared_in_its_colours(tmp_path):
+    for name, pixels in (("a.tif", LAND), ("b.tif", BUILT)):
+        with rasterio.open(write_raster(tmp_path / name, 255 - pixels[..., 0]), "r+") as raster:
+            raster.write_colormap(1, {index: (255 - index,) * 3 for index in range(256)})
+    compare(tmp_path, tmp_path / "a.tif", tmp_path / "b.tif", align=False)
+    assert_only_the_house_is_found(tmp_path)
+
+
 def test_a_large_bright_change_does_not_shift_the_stretch_of_the_rest(tmp_path):
     land = LAND.astype(np.uint16) * 10
     compare(tmp_path, land, with_block(land, (0, 0, 128, 448), level=4000))

@@ -67,7 +67,7 @@ def test_haze_is_taken_off_by_the_darkest_ground_in_any_units(scale):
     clear = landscape(0).transpose(2, 0, 1)
     hazy = clear + np.reshape([0.08, 0.05, 0.03, 0, 0, 0], (6, 1, 1))
     values = np.concatenate([clear, hazy]) * scale
-    before, after = Reflectance.fit([values], ROLES, [False, False]).ground(values)
+    before, after = Reflectance.fit(values, ROLES, [False, False]).ground(values)
     assert np.abs(after["blue"] - before["blue"]).mean() < 0.008
 
 

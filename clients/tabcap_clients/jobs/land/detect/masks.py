@@ -18,7 +18,7 @@ from tabcap_clients.jobs.land.shapes import large_parts
 
 MARGIN = 24  # pixels around a window that its answer depends on
 FEWEST_PIXELS = 12  # of a burn or of building work
-FAINT, NOISE = 0.1, 0.01  # IR-MAD's score, and reflectance
+NOISE = 0.01  # reflectance
 LEAST_WATER_M2 = 20_000  # a tower's shadow can look like less
 MOSTLY = 0.5  # the share of a difference that is a burn or building work, from which the rest of it is too
 
@@ -46,13 +46,12 @@ class SpectralMasks:
         shows_burns = reflectance.is_calibrated and reflectance.has(*burns.ROLES)
         finest, coarsest = development.METRES
         shows_development = reflectance.is_calibrated and reflectance.has(*development.ROLES)
+        shows_development &= finest <= metres <= coarsest
         return cls(
             reflectance,
             alteration,
             Burns.fit(windows, reflectance) if shows_burns else None,
-            Development.fit(windows, reflectance, alteration)
-            if shows_development and finest <= metres <= coarsest
-            else None,
+            Development.fit(windows, reflectance, alteration) if shows_development else None,
             metres,
             np.nanstd(np.hstack([window.reshape(len(window), -1) for window in windows]), axis=1) + 1e-12,
         )
@@ -69,11 +68,7 @@ class SpectralMasks:
         if self.reflectance.is_calibrated and self.reflectance.has("green", "nir"):
             kinds["difference"] = self._shore_scores(values)
         if self.development:
-            # The network looks at a pixel's surroundings, and so also fires on unchanged ground around a change.
-            scores = self.development.scores(values)
-            before, after = np.split(self.reflectance.scaled(values), 2)
-            is_different = (strengths >= FAINT) & (np.abs(after - before).max(axis=0) >= NOISE)
-            kinds["development"] = scores * _mostly_in(scores >= threshold, is_different)
+            kinds["development"] = self._development_scores(self.development, values, threshold)
         taken = np.zeros(differs.shape, bool)
         for evidence, scores in kinds.items():
             own = (scores >= max(threshold, 1e-3)) & ~_beside(taken)
@@ -82,6 +77,13 @@ class SpectralMasks:
             taken |= own | rest
             yield evidence, np.where(own, scores, rest * threshold)
         yield "no development" if self.development else "difference", strengths * (differs & ~taken)
+
+    def _development_scores(self, network: Development, values: np.ndarray, threshold: float) -> np.ndarray:
+        """The network looks at a pixel's surroundings, and so also fires on unchanged ground around a change."""
+        before, after = self.reflectance.ground(values)
+        differs = np.any([np.abs(after[role] - before[role]) >= NOISE for role in development.ROLES], axis=0)
+        scores = network.scores(values)
+        return scores * _mostly_in(scores >= threshold, differs)
 
     def _shore_scores(self, values: np.ndarray) -> np.ndarray:
         """Open water on one date and dry land on the other. IR-MAD takes a scene's only lake drying up for the rule."""

@@ -1,5 +1,6 @@
 """Finding and naming the changes in one tile by the spectrum."""
 
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from tabcap_clients.jobs.land.shapes import trace, with_geometry
 from tabcap_clients.jobs.land.tiles import TileChange, TileRow, clouded_side
 
 FEWEST_PIXELS = 4  # of a change
+AT_ONCE = 3  # tiles; each holds about 70 MB of features, whatever --concurrency says
 MOST_KINDS = 6  # that the model names in one tile
 SAME_KIND = 0.8  # the distance between two changes' spectra, in standard deviations of the scene
 MODEL_NAMES = {"event", "category", "object", "object_score", "before_object", "after_object"}
@@ -40,13 +42,15 @@ class SpectralDetector(ModelDetector):
     def __init__(self, stack: Stack, model: ModelInfo, threshold: float | None) -> None:
         super().__init__(stack, model, threshold)
         self._masks = [SpectralMasks.fit(stack, interval) for interval in stack.intervals]
+        self._turns = threading.Semaphore(AT_ONCE)
 
     def _detect(self, row: TileRow, captioner: Captioner, pair: TilePair) -> TileRow:
         masks = self._masks[row.interval]
         if masks is None:
             return row.model_copy(update={"status": "no_data", "changed": None, "no_data": 1 - (row.cloud or 0)})
         labels = np.zeros(shape_of(row.window), np.int32)
-        patches = list(self._patches(row, masks, labels))
+        with self._turns:
+            patches = list(self._patches(row, masks, labels))
         if not patches:
             return row.model_copy(update={"status": "unchanged", "score": 0.0})
 

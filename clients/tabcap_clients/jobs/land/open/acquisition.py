@@ -54,7 +54,7 @@ class Acquisition:
 
 def open_acquisition(source: str, files: ExitStack) -> Acquisition:
     if item := find_item(source):
-        bands = without_repeats([band for asset in item.assets for band in _open_asset(asset, files)])
+        bands = without_repeats([band for asset in item.assets for band in _open_asset(asset, item.is_sentinel, files)])
         return Acquisition(bands, _day_in(item.identifier), is_product=True, is_sentinel=item.is_sentinel)
     product = find_product(source) or landsat_surface(parts_of(source))
     bands = _open_files(product.files, source, files) if product and product.files else _open_bands(source, files)
@@ -111,11 +111,13 @@ def _calibrated(band: Band, product: Product) -> Band:
     return replace(band, nodata=0) if band.nodata is None else band
 
 
-def _open_asset(asset: Asset, files: ExitStack) -> list[Band]:
+def _open_asset(asset: Asset, is_sentinel: bool, files: ExitStack) -> list[Band]:
     bands = _bands_of(_open(asset.source, files, DRIVERS))
     for at, (band, told) in enumerate(zip(bands, asset.bands, strict=False)):
         names = [told.name, told.common_name, asset.key if len(bands) == 1 else band.name]
         fields = told.model_dump(include={"scale", "offset", "nodata"}, exclude_none=True)
+        if is_sentinel and "int16" not in band.dataset.dtypes[at]:  # it was converted, and the scale is out of date
+            fields = told.model_dump(include={"nodata"}, exclude_none=True)
         bands[at] = replace(band, name=" ".join(dict.fromkeys(filter(None, names))), **fields)
     return bands
 

@@ -26,6 +26,8 @@ DRIVERS = ("GTiff", "JP2OpenJPEG")
 """The formats of an asset. Others, such as VRT, can name further files and addresses to read."""
 
 Host = ipaddress.IPv4Address | ipaddress.IPv6Address
+_RASTER = re.compile(r"(?i)image/(geo)?(tiff|jp2)|geotiff|\.(tiff?|jp2)$")
+_SENTINEL = re.compile(r"(?i)sentinel-?2|\bS2[A-D]_")
 _THIS_MACHINE = ipaddress.ip_address("127.0.0.1")
 
 
@@ -59,9 +61,7 @@ class _Asset(ItemBand):
 
     @property
     def is_raster(self) -> bool:
-        return bool(
-            re.search(r"(?i)image/(geo)?(tiff|jp2)|geotiff|\.(tiff?|jp2)$", self.type or path_of(self.href).name)
-        )
+        return bool(_RASTER.search(self.type or path_of(self.href).name)) and "thumbnail" not in self.roles
 
     def described(self) -> list[ItemBand]:
         """What the asset says holds for each band that does not say otherwise."""
@@ -104,9 +104,7 @@ def find_item(source: str) -> Item | None:
         return None
     title = without_secrets(source)
     item = _parse(_fetch(source) if is_address(source) else read_text(Path(source), MOST_MIB), title)
-    is_sentinel = bool(
-        re.search(r"(?i)sentinel-?2|\bS2[A-D]_", f"{item.id} {item.collection} {item.properties.get('platform')}")
-    )
+    is_sentinel = bool(_SENTINEL.search(f"{item.id} {item.collection} {item.properties.get('platform')}"))
     offset = SENTINEL_OFFSET * _holds_offset(item.properties) / SENTINEL_SCALE
     assets = []
     for key, asset in _wanted(item.assets).items():
@@ -135,11 +133,10 @@ def _fetch(address: str) -> bytes:
     title, content = without_secrets(address), b""
     try:
         with requests.get(address, stream=True, timeout=SECONDS, allow_redirects=False) as response:
-            if response.status_code != requests.codes.ok:
-                moved = (
-                    f"; give {without_secrets(response.headers['location'])} instead" if response.is_redirect else ""
-                )
-                raise SetupError(f"{title} answers {response.status_code} {response.reason}{moved}")
+            if response.is_redirect:
+                raise SetupError(f"{title} has moved; give {without_secrets(response.headers['location'])} instead")
+            if not response.ok:
+                raise SetupError(f"{title} answers {response.status_code} {response.reason}")
             for chunk in response.iter_content(2**20):
                 if len(content := content + chunk) > MOST_MIB * 2**20:
                     raise SetupError(f"{title} is over the limit of {MOST_MIB} MiB for a STAC item")
@@ -168,10 +165,8 @@ def _parse(text: str | bytes, title: str) -> _Item:
 
 def _wanted(assets: dict[str, _Asset]) -> dict[str, _Asset]:
     """Each band once, and the masks. A ready-made picture serves only where there are no bands."""
-    rasters = {key: asset for key, asset in assets.items() if asset.is_raster and "thumbnail" not in asset.roles}
-    rasters = {
-        key: asset for key, asset in rasters.items() if re.sub(r"[-_]jp2$", "", key) not in rasters.keys() - {key}
-    }
+    twins = {f"{key}{ending}" for key in assets for ending in ("-jp2", "_jp2")}
+    rasters = {key: asset for key, asset in assets.items() if asset.is_raster and key not in twins}
     masks = {key: asset for key, asset in rasters.items() if _is_mask(key)}
     light = {key: asset for key, asset in rasters.items() if not NOT_LIGHT.search(words_of(key))}
     bands = {key: asset for key, asset in light.items() if not _is_picture(key, asset)}
@@ -221,7 +216,7 @@ def _check_host(address: str, base: str, title: str) -> None:
 
 
 def _hosts(name: str | None) -> list[Host]:
-    """None for a name that only a proxy can look up."""
+    """Empty for a name that only a proxy can look up."""
     with suppress(OSError, UnicodeError):
         return [ipaddress.ip_address(found[4][0]) for found in socket.getaddrinfo(name, None)]
     return []

@@ -40,9 +40,8 @@ def correct_offsets(
 ) -> bool:
     """Gives the bands the offset that their numbers hold, with a warning. Returns whether any had another."""
     may_be_sentinel = "nir" in selection.roles and METRES[0] <= (selection.resolution or 0) <= METRES[1]
-    if all(one.is_whole for one in acquisitions) or not (
-        may_be_sentinel or any(one.is_sentinel for one in acquisitions)
-    ):
+    may_be_sentinel |= any(one.is_sentinel for one in acquisitions)
+    if not may_be_sentinel or all(one.is_whole for one in acquisitions):
         return False
     dates = {
         at: date for at, bands in enumerate(selection.spectra) if (date := _measured(acquisitions[at], bands[:4], grid))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -45,11 +46,13 @@ class Overview:
         has_infrared = "nir" in selection.roles
         spectra = (self._sample(date, date.spectrum)[0] if has_infrared else None for date in dates)
         for interval, pair in enumerate(pairwise(spectra)):
-            values = [np.concatenate(pair)] if has_infrared else []
-            self.reflectance.append(Reflectance.fit(values, selection.roles, selection.is_8_bit(interval)))
+            values = np.concatenate(pair) if has_infrared else np.zeros((2 * len(selection.roles), 0))
+            fit = partial(Reflectance.fit, roles=selection.roles, is_8_bit=selection.is_8_bit(interval))
             for side in (0, 1):
                 if inputs.clouds and not dates[interval + side].mask_kind:
-                    self.found_clouds[interval] |= self._find_clouds(interval, side, values)
+                    self.found_clouds[interval] |= self._find_clouds(interval, side, values, fit(values))
+            # Again, since a cloud's shadow is not the darkest ground.
+            self.reflectance.append(fit(values[:, self.clear(interval)] if has_infrared else values))
         if self.has_found_clouds:  # they would take the top of the stretch, and leave the ground dark
             self._paint(samples)
 
@@ -75,11 +78,10 @@ class Overview:
     def _pair(self, interval: int, side: int) -> tuple[np.ndarray, np.ndarray]:
         return self.pictures[interval + side], self.pictures[interval + 1 - side]
 
-    def _find_clouds(self, interval: int, side: int, spectra: Sequence[np.ndarray]) -> np.ndarray:
-        reflectance = self.reflectance[interval]
+    def _find_clouds(self, interval: int, side: int, spectra: np.ndarray, reflectance: Reflectance) -> np.ndarray:
         if self._metres >= COARSE and reflectance.is_calibrated and reflectance.has(*infrared_clouds.ROLES):
             if infrared_clouds.is_available():
-                dates = reflectance.by_date(reflectance.scaled(spectra[0]))
+                dates = reflectance.by_date(reflectance.scaled(spectra))
                 return infrared_clouds.find_infrared_clouds(dates[side], dates[1 - side], self._metres * self.step)
             self.warnings = ['thin clouds may pass for changes, since finding them needs the "cpu" or "gpu" extra too']
         clouds = find_clouds(*self._pair(interval, side), self.shared[interval], self.step, self._metres)

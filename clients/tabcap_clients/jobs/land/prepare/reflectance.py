@@ -27,13 +27,12 @@ class Reflectance:
     """False for a sensor's own counts, whose bands each have an unknown gain."""
 
     @classmethod
-    def fit(cls, windows: Sequence[np.ndarray], roles: Sequence[str], is_8_bit: Sequence[bool]) -> Self:
-        """From samples of the scene, with NaN where unseen. `is_8_bit` is by date."""
-        seen = [window[:, np.isfinite(window).all(axis=0)][:, ::7] for window in windows]
-        pixels = np.hstack([np.zeros((2 * len(roles), 0)), *seen])
+    def fit(cls, sample: np.ndarray, roles: Sequence[str], is_8_bit: Sequence[bool]) -> Self:
+        """From a sample of the scene, with NaN where unseen. `is_8_bit` is by date."""
+        pixels = sample[:, np.isfinite(sample).all(axis=0)][:, ::7]
         darkest, levels = np.percentile(pixels, [0.5, 90], axis=1) if pixels.size else np.zeros((2, len(pixels)))
-        is_landsat = darkest.min() > 0.45 * COUNTS  # no scene is that bright in every band on both dates
-        whole_numbers = levels.reshape(2, -1).max(axis=1) > 2
+        is_landsat = darkest.min(initial=np.inf) > 0.45 * COUNTS  # no scene is that bright in every band on both dates
+        whole_numbers = levels.reshape(2, len(roles)).max(axis=1, initial=0) > 2
         by_date = np.select([is_8_bit, whole_numbers], [255, LANDSAT_COUNTS if is_landsat else COUNTS], 1)
         units, is_raw = np.repeat(by_date, len(roles)), is_landsat or any(is_8_bit)
         most = np.inf if is_raw else np.array([MOST_HAZE.get(role, 0) for role in [*roles, *roles]])

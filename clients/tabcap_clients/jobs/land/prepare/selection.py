@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from tabcap import SetupError
 from tabcap_clients.jobs.land.grid import common_grid, grid_of
 from tabcap_clients.jobs.land.open.acquisition import Acquisition
-from tabcap_clients.jobs.land.open.bands import choose_picture, choose_spectrum, describe, is_guess, titles
+from tabcap_clients.jobs.land.open.bands import Band, choose_picture, choose_spectrum, describe, is_guess, titles
 from tabcap_clients.jobs.land.scene import Inputs, Method
 
 COARSE = 5  # metres for each pixel, from which a house is a few pixels and the spectrum tells more than the picture
@@ -38,5 +38,8 @@ class Selection:
 
     def is_8_bit(self, interval: int) -> list[bool]:
         """On each of its dates."""
-        firsts = (bands[0] for bands in self.spectra[interval : interval + 2])
-        return [band.dataset.dtypes[band.index - 1] == "uint8" and band.scale == 1 for band in firsts]
+        return [any(map(_is_8_bit, bands)) for bands in self.spectra[interval : interval + 2]]
+
+
+def _is_8_bit(band: Band) -> bool:
+    return band.dataset.dtypes[band.index - 1] == "uint8" and band.scale == 1
