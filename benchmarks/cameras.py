@@ -1,10 +1,11 @@
 """What cameras cost, and how soon `tabcap watch` tells. The exit status is 1 if a target is missed.
 
-    python -m benchmarks.cameras idle ../shared/data/video/vtest.avi --release1 RELEASE_1/.venv/bin/tabcap
+    python -m benchmarks.cameras idle ../shared/data/video/vtest.avi
     python -m benchmarks.cameras live ../shared/data/test-cameras/clips/lobby.mp4
 
-`idle` runs both releases on an hour of the video's first frame with sensor noise. `live` needs mediamtx: it watches
-seven such cameras and one that plays the video, in which something is left, and then cuts that one and kills `watch`.
+`idle` compares the cost of a sample in an hour of the video's first frame, with sensor noise, and in the video itself.
+`live` needs mediamtx: it watches seven such idle cameras and one that plays the video, in which something is left, and
+then cuts that one and kills `watch`.
 """
 
 import argparse
@@ -67,18 +68,16 @@ def processor_seconds(*command: object) -> float:
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def idle(video: Path, release1: Path, seconds: int, folder: Path) -> tuple[Figures, bool]:
+def idle(video: Path, seconds: int, folder: Path) -> tuple[Figures, bool]:
     first = next(Video(video).frames(1)).pixels
-    hour, warm_up = (encode(folder / f"{length}.mp4", islice(noisy(first), length), 1) for length in (seconds, 2))
-    began = time.process_time()
-    samples = sum(1 for _ in Video(hour).frames(1))
-    decoding, spent = time.process_time() - began, {}
-    for name, command in (("now", COMMAND), ("release_1", [release1])):
-        processor_seconds(*command, "camera", warm_up, "--out", folder / f"{name}-warm")  # it may export its model
-        spent[name] = processor_seconds(*command, "camera", hour, "--out", folder / name) - decoding
-    share, events = spent["now"] / spent["release_1"], len(rows(folder / "now", "events.jsonl"))
-    figures = {"samples": samples, "events": events, "decoding_s": decoding, "processor_s": spent, "share": share}
-    return figures, not events and share <= 0.1
+    hour, moment = (encode(folder / f"{length}.mp4", islice(noisy(first), length), 1) for length in (seconds, 2))
+    start_up = processor_seconds(*COMMAND, "camera", moment, "--out", folder / "moment")
+    cost = {}
+    for name, footage in (("idle", hour), ("busy", video)):
+        spent = processor_seconds(*COMMAND, "camera", footage, "--out", folder / name) - start_up
+        cost[name] = spent / len(rows(folder / name))
+    share, events = cost["idle"] / cost["busy"], len(rows(folder / "idle", "events.jsonl"))
+    return {"events": events, "processor_s_a_sample": cost, "share": share}, not events and share <= 0.1
 
 
 @contextmanager
@@ -179,16 +178,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["idle", "live"])
     parser.add_argument("video", type=Path)
-    parser.add_argument("--release1", type=Path, help="that release's `tabcap` command")
     parser.add_argument("--seconds", type=int, help="3600 for idle, 120 for live")
     parser.add_argument("--cameras", type=int, default=8)
     given = parser.parse_args()
-    if given.what == "idle" and not given.release1:
-        parser.error("idle needs --release1")
     bundled_repository()
     with tempfile.TemporaryDirectory() as folder:
         if given.what == "idle":
-            figures, met = idle(given.video, given.release1, given.seconds or 3600, Path(folder))
+            figures, met = idle(given.video, given.seconds or 3600, Path(folder))
         else:
             figures, met = live(given.video, given.cameras, given.seconds or 120, Path(folder))
     print(json.dumps(figures | {"met": met}))

@@ -10,13 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from difference import DifferenceCaptioner, ground, with_block
-from footage import BAG, CAR, DARK, SPOT, YARD, bag, car, events, person, run, scene, stage, walk
+from difference import LEVEL, DifferenceCaptioner, ground, with_block
+from footage import BAG, CAR, DARK, PERSON, SPOT, YARD, bag, car, events, person, run, scene, stage, walk
 from jobs import rows, table, write_stills, write_video
+from tabcap import InputError
 from tabcap_clients.jobs.cameras.events import Event
 from tabcap_clients.jobs.cameras.options import CameraOptions
 from tabcap_clients.jobs.cameras.source import CameraSource
 from tabcap_clients.jobs.job import stream_job
+from tabcap_clients.jobs.tiling import merge_changes
 
 
 def film(folder, frames, captioner=None, **options):
@@ -55,6 +57,92 @@ def test_a_car_is_one_parked_and_one_departed_whatever_passes_in_between(tmp_pat
 def test_a_car_that_stops_for_less_than_the_dwell_has_passed(tmp_path):
     film(tmp_path, stage(24, (2, [car(x) for x in (-20, 40, *[96] * 8, 130, 180, 230)])), dwell=10)
     assert events(tmp_path, "event", "start", "end") == [("passed", 2, 14)]
+
+
+def test_who_left_and_who_took_a_bag_are_named_and_shown_in_real_frames(tmp_path):
+    frames = stage(30, (7, [bag()] * 16), (2, walk()), (11, walk(10)), (18, walk()))
+    film(tmp_path, frames, dwell=5)
+    told = {(one["event"], one["start"]): one for one in rows(tmp_path / "out", "events.jsonl")}
+    left, removed = (one for (event, _), one in told.items() if event != "passed")
+    assert (left["by"], removed["by"]) == (told["passed", 2]["id"], told["passed", 18]["id"])
+    for event, colours in ((left, [YARD[144, 124], PERSON, BAG]), (removed, [BAG, PERSON, YARD[144, 124]])):
+        assert [frame["role"] for frame in event["frames"]] == ["before", "during", "after"]
+        for frame, colour in zip(event["frames"], colours, strict=True):
+            picture = np.asarray(Image.open(tmp_path / "out" / frame["picture"]), int)
+            x0, y0, x1, y1 = frame["box"] or SPOT
+            assert np.abs(picture - frames[round(frame["time"])]).mean() < 4
+            assert picture[(y0 + y1) // 2, (x0 + x1) // 2] == pytest.approx(colour, abs=30)
+
+
+def test_a_bag_that_still_lies_there_when_the_footage_ends_has_not_passed(tmp_path):
+    film(tmp_path, stage(8, (2, [bag()] * 6)))
+    assert events(tmp_path, "event", "ongoing", "label") == [
+        ("left", True, "a suitcase is still there at the end of the footage")
+    ]
+
+
+def test_what_was_resting_is_remembered_while_the_view_is_blocked(tmp_path):
+    film(
+        tmp_path,
+        stage(9, (2, [bag()] * 7)) + [ground(192, 256, seed=5)] * 14 + [scene(bag())] * 2 + [YARD] * 3,
+        dwell=5,
+    )
+    assert events(tmp_path, "kind", "event", "start", "follows") == [
+        ("change", "left", 2, None),
+        ("view_changed", None, 9, None),
+        ("view_restored", None, 23, None),
+        ("change", "removed", 25, "event-1"),
+    ]
+
+
+def test_a_piece_of_a_larger_change_is_no_item(tmp_path):
+    train = YARD.copy()
+    train[110:180, 60:200] = ground(70, 140, seed=3) // 4
+
+    class Slivers(DifferenceCaptioner):
+        def caption(self, before, after, **options):
+            result = super().caption(before, after, **options)
+            return result.model_copy(
+                update={"changes": [one for one in result.changes if one.object == "suitcase" and one.after_box]}
+            )
+
+    samples = film(tmp_path, [YARD] * 2 + [scene(bag(), on=train)] * 16 + [YARD] * 5, Slivers(), dwell=5)
+    assert (events(tmp_path, "event"), samples[1]["changed"]) == ([], True)
+
+
+def test_cars_that_the_whole_view_joins_are_parked_one_by_one(tmp_path):
+    class Joining(DifferenceCaptioner):
+        def caption(self, before, after, **options):
+            result = super().caption(before, after, **options)
+            if after.shape != YARD.shape or not result.changes:
+                return result
+            return result.model_copy(update={"changes": [merge_changes(result.changes)]})
+
+    cars = [(CAR, (96, 64, 112, 96)), (CAR, (132, 64, 148, 96))]
+    film(tmp_path, stage(14, (2, [cars[0]] * 12), (2, [cars[1]] * 8)), Joining(), dwell=5)
+    assert sorted(events(tmp_path, "event", "start", "box")) == [
+        ("departed", 10, pytest.approx(cars[1][1], abs=3)),
+        *(("parked", 2, pytest.approx(box, abs=3)) for _, box in cars),
+    ]
+
+
+def test_fast_cars_are_looked_at_more_often_and_told_one_by_one(tmp_path):
+    frames = stage(42, *((start, [car(x) for x in range(-48, 256, 32)]) for start in (6, 12, 18)))
+    samples = run(write_video(tmp_path / "road.mp4", frames, [round(1000 * at / 6) for at in range(42)]))
+    assert events(tmp_path, "event", "category") == [("passed", "vehicle")] * 3
+    assert [row["time"] for row in samples if row["time"] < 2 or row["time"] > 5] == [1, 1.333, 1.667, 6]
+
+
+def test_a_camera_traps_bursts_are_visits_of_their_own(tmp_path):
+    fox = scene((LEVEL["yellow"], SPOT))
+    names = [f"20250301_{hour}0000_{shot}.png" for hour in (20, 21, 22, 23) for shot in range(3)]
+    run(write_stills(tmp_path / "trap", [YARD] * 3 + [fox, fox, YARD] * 2 + [YARD] * 3, names))
+    assert [start for event, start in events(tmp_path, "event", "start") if event] == [3600, 7200]
+
+
+def test_a_zone_with_too_many_corners_is_refused():
+    with pytest.raises(InputError, match="10,001 corners; the limit is 10,000"):
+        CameraOptions(zones=["coast=" + ",".join(["1,2"] * 10_001)])
 
 
 class Unsure(DifferenceCaptioner):
@@ -156,8 +244,9 @@ def test_a_thing_too_small_to_be_the_vehicle_that_the_model_calls_it_is_an_item(
     assert ("left", "an item has appeared") in events(tmp_path, "event", "caption")
 
 
-def test_a_bag_that_falls_over_has_been_left_since_it_was_put_down(tmp_path):
-    film(tmp_path, stage(22, (2, [bag((112, 120, 128, 156))] * 5 + [bag((122, 140, 146, 156))] * 10)), dwell=10)
+@pytest.mark.parametrize("fallen", [(122, 140, 146, 156), (108, 134, 140, 156)])
+def test_a_bag_that_falls_over_has_been_left_since_it_was_put_down(tmp_path, fallen):
+    film(tmp_path, stage(22, (2, [bag((112, 120, 128, 156))] * 5 + [bag(fallen)] * 10)), dwell=10)
     assert events(tmp_path, "event", "start") == [("left", 2), ("removed", 17)]
 
 

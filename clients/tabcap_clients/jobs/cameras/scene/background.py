@@ -156,6 +156,8 @@ class Background:
         """The mean colour of what differs in the box, in the frame or in the settled picture."""
         region = self._region(box)
         cells, chosen = (self._settled if settled else self._cells)[:, *region], self.foreground[region]
+        if not settled:  # the ground that a thing uncovers as it falls over is no part of it
+            chosen = chosen & (np.abs(cells - self._bare[:, *region]).max(axis=0) > MOST_NOISE)
         red, green, blue = (cells[:, chosen] if chosen.any() else cells.reshape(3, -1)).mean(axis=1).tolist()
         return red, green, blue
 
