@@ -73,7 +73,7 @@ def camera(
         raise SetupError("`tabcap camera` reads files; for a live stream's address, use `tabcap watch`")
     from tabcap_clients.jobs.cameras.events import DWELL
     from tabcap_clients.jobs.cameras.options import CameraOptions
-    from tabcap_clients.jobs.cameras.outputs.search import read_moment
+    from tabcap_clients.jobs.cameras.outputs.query import read_moment
     from tabcap_clients.jobs.cameras.source import CameraSource
     from tabcap_clients.jobs.cameras.sources.clock import read_zone
 

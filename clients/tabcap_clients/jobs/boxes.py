@@ -45,6 +45,11 @@ def padded(box: Box, share: float) -> Box:
     return box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin
 
 
+def shifted(box: Box, right: float, down: float) -> Box:
+    right, down = round(right), round(down)
+    return box[0] + right, box[1] + down, box[2] + right, box[3] + down
+
+
 def span(boxes: Iterable[Sequence[int]]) -> Box:
     x0, y0, x1, y1 = zip(*boxes, strict=True)
     return min(x0), min(y0), max(x1), max(y1)

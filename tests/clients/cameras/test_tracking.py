@@ -67,7 +67,7 @@ def test_a_lying_item_outlasts_whoever_covers_it_and_a_walker_does_not():
 
 
 def test_what_a_category_can_do_comes_from_the_model():
-    robot = track(seen("robot", (0, 0, 20, 20)))
+    robot = track(seen("robot", (0, 0, 20, 20)), seen("robot", (30, 0, 50, 20)))
     assert not life.is_fast(robot, USUAL)
     assert life.is_fast(robot, replace(USUAL, categories=Categories(driving=("robot",))))
 

@@ -50,6 +50,20 @@ def successor(
     return best if best and cost(best) < 3.5 else None
 
 
+def companion(track: Track, in_view: Sequence[Track], time: float, parameters: Parameters) -> Track | None:
+    """Whoever is where a person who was not seen should be. The model sees people who overlap as one."""
+    if track.missing or not track.travelled or not parameters.categories.lives(track.category):
+        return None
+    if track.companion:
+        return next((one for one in in_view if one.id == track.companion), None)
+
+    def cover(other: Track) -> float:
+        return share_inside(track.expected_box(time), padded(other.box, 0.2)) * (other.category == track.category)
+
+    best = max(in_view, key=cover, default=None)
+    return best if best and cover(best) > 0.5 else None
+
+
 def is_shifted(known: Track, track: Track, time: float, parameters: Parameters) -> bool:
     """Whether the track is the resting thing itself, which has fallen over or was pushed aside."""
     categories = parameters.categories
@@ -93,9 +107,8 @@ def _cost(track: Track, detection: Detection, time: float, parameters: Parameter
     looks = unlikeness(track.colour, detection.colour, parameters) + 0.6 * is_other_kind + 0.4 * math.log(ratio)
     if track.missing or seconds >= parameters.far_apart:
         return looks if iou(track.box, box) > 0.3 else NO_MATCH
-    (x, y), (dx, dy) = centre(track.box), track.velocity or (0, 0)
-    from_course = math.dist((x + dx * seconds, y + dy * seconds), centre(box))
-    from_standstill = 1.5 * math.dist((x, y), centre(box))
+    from_course = math.dist(centre(track.expected_box(time)), centre(box))
+    from_standstill = 1.5 * math.dist(centre(track.box), centre(box))
     return looks + min(from_course, from_standstill) / _reach(track, seconds, parameters) + 0.2 * track.misses
 
 

@@ -33,6 +33,8 @@ def is_credible(track: Track, is_sparse: bool, parameters: Parameters) -> bool:
         return False
     if track.category is None or is_sparse:
         return True
+    if track.in_a_crowd and categories.lives(track.category) and track.sightings < parameters.crowd_sightings:
+        return False
     if categories.moves_itself(track.category):
         # A glimpse of a hand may be called anything, and a vehicle that never drove may be a parked car's door.
         needed = parameters.sure if categories.lives(track.category) and track.sightings > 1 else parameters.very_sure
@@ -45,12 +47,10 @@ def is_credible(track: Track, is_sparse: bool, parameters: Parameters) -> bool:
 
 
 def is_fast(track: Track, parameters: Parameters) -> bool:
-    """Whether it could be taken for another by the next sample. A vehicle's speed is not known at first."""
-    if track.missing or not parameters.categories.moves_itself(track.category):
+    """Whether it is a vehicle that could be taken for another by the next sample. Its speed is not known at first."""
+    if track.missing or not track.seen_twice or not parameters.categories.drives(track.category):
         return False
-    if parameters.categories.drives(track.category):
-        return track.velocity is None or track.speed > parameters.fast
-    return track.speed > 2 * parameters.fast
+    return track.velocity is None or track.speed > parameters.fast
 
 
 def is_an_item(track: Track, walkers: Sequence[Box], is_sparse: bool, parameters: Parameters) -> bool:

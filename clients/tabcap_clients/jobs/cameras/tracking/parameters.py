@@ -28,6 +28,8 @@ class Parameters:
     """The same for a thing that was lying still, whose owner may be bending over it."""
     travel: float = 0.75
     """From where it was first seen, at which it has been seen to come."""
+    crowd_sightings: int = 4
+    """Which a person who appears among others needs, to be more than a piece of one of them."""
     sure: float = 0.65
     very_sure: float = 0.9
     """The certainties from which a name counts against a thing's behaviour."""

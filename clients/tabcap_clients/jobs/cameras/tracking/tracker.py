@@ -12,7 +12,7 @@ from tabcap_clients.jobs.boxes import area, distance, iou, padded, share_inside,
 from tabcap_clients.jobs.cameras.categories import ITEM, PERSON
 from tabcap_clients.jobs.cameras.scene.background import Background
 from tabcap_clients.jobs.cameras.tracking import life
-from tabcap_clients.jobs.cameras.tracking.association import assign
+from tabcap_clients.jobs.cameras.tracking.association import assign, companion
 from tabcap_clients.jobs.cameras.tracking.resting import INSTANT, Resting
 from tabcap_clients.jobs.cameras.tracking.step import CloserLook, Step
 from tabcap_clients.jobs.cameras.tracking.tracks import Detection, Track
@@ -102,12 +102,16 @@ class Tracker:
 
     def _confirm(self, track: Track) -> None:
         """A new track may be a flicker of the model's, or a thing that only this sample shows."""
-        if track.confirmed:
+        step = self._step
+        # Among people who were there already, the next samples are a better test, and cost nothing more.
+        people = (one for one in step.in_view() if step.lives(one) and one.sightings > 1)
+        track.in_a_crowd = step.interval < self._parameters.settle and any(people)
+        if track.confirmed or track.in_a_crowd:
             return
         if self._looks_left > 1:
             self._vote(track, self._closer(track.box, ZOOM))
         else:  # one of many that came at once, perhaps in the only still that shows them
-            track.confirmed = self._step.is_sparse
+            track.confirmed = step.is_sparse
 
     def _vote(self, track: Track, found: Sequence[Detection]) -> Detection | None:
         same = [one for one in found if one.missing == track.missing and _overlap(one.box, track.box)]
@@ -125,9 +129,13 @@ class Tracker:
 
     def _miss(self, track: Track) -> None:
         step = self._step
-        if self._is_unmoved(track):  # the model was not asked, or has overlooked it
+        if not track.companion and self._is_unmoved(track):  # the model was not asked, or has overlooked it
             track.last_seen, track.velocity, track.misses = step.time, (0, 0), 0
             step.observe(track, "seen")
+            return
+        seen = [one for one in step.in_view(but=track) if one.id in step.seen_as]
+        if other := companion(track, seen, step.time, self._parameters):
+            track.follow(other)
             return
         track.misses += 1
         is_covered = self._background.share_differing(track.box) > 0.3
@@ -151,9 +159,10 @@ class Tracker:
     def _examined(self, track: Track) -> list[Track]:
         """What a closer look makes of it. Nothing, if this sample has had its share of those."""
         step, parameters = self._step, self._parameters
-        if self._looks_left <= 0:
+        is_plain = step.lives(track) and life.is_a_person(track, self._memory.walkers, parameters)
+        if not is_plain and self._looks_left <= 0:
             return []
-        found = self._closer(track.box, ZOOM)
+        found = [] if is_plain else self._closer(track.box, ZOOM)
         track.examined = True
         closer = self._vote(track, found)
         if life.is_a_person(track, self._memory.walkers, parameters):

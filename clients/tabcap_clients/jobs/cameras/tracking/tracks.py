@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from tabcap import Change
 from tabcap.categories import OTHER
 from tabcap.results import Box
-from tabcap_clients.jobs.boxes import centre, distance, longer_side, size_ratio
+from tabcap_clients.jobs.boxes import centre, distance, longer_side, shifted, size_ratio
 from tabcap_clients.jobs.cameras.tracking.parameters import Parameters
 
 Colour = tuple[float, float, float]
@@ -90,9 +90,13 @@ class Track(BaseModel):
     first_seen: float
     last_seen: float
     misses: int = 0
+    companion: int | None = None
+    """The track of the person with whom the model has been seeing it as one."""
     sightings: int = 0
     accompanied: int = 0
     """Sightings in which it touched a larger person."""
+    in_a_crowd: bool = False
+    """It began while other people were in view, of whom it may be a piece."""
     travelled: bool = False
     confirmed: bool = False
     """A closer look has seen it too."""
@@ -155,9 +159,20 @@ class Track(BaseModel):
         self.travelled |= distance(self.first_box, box) > parameters.travel
         self.box, self.colour = box, detection.colour
         self.change = detection.change.model_copy(update={"embedding": None})
-        self.last_seen, self.misses = time, 0
+        self.last_seen, self.misses, self.companion = time, 0, None
         self.sightings += 1
         self.vote(detection)
+
+    def follow(self, companion: "Track") -> None:
+        """Go along unseen, so as to be at hand when the two part."""
+        (x, y), (to_x, to_y) = centre(self.box), centre(companion.box)
+        self.box = shifted(self.box, to_x - x, to_y - y)
+        self.companion, self.velocity, self.last_seen = companion.id, companion.velocity, companion.last_seen
+        self.misses = 1
+
+    def expected_box(self, time: float) -> Box:
+        (right, down), seconds = self.velocity or (0, 0), time - self.last_seen
+        return shifted(self.box, right * seconds, down * seconds)
 
     def vote(self, detection: Detection) -> None:
         self.votes = self.votes.plus(detection)
