@@ -110,6 +110,32 @@ def test_a_piece_of_a_larger_change_is_no_item(tmp_path):
     assert (events(tmp_path, "event"), samples[1]["changed"]) == ([], True)
 
 
+def test_an_item_that_the_model_sees_in_pieces_is_left_once(tmp_path):
+    label = (0, 0, 0), (112, 112, 136, 136)  # to this model it is something that went
+    film(
+        tmp_path,
+        stage(10, (2, [bag((112, 84, 136, 112))] * 8), (2, [label] * 8), (2, [bag((112, 136, 136, 160))] * 8)),
+        dwell=5,
+    )
+    assert events(tmp_path, "event", "box") == [("left", pytest.approx((112, 84, 136, 160), abs=3))]
+
+
+def test_a_speck_beside_someone_who_stands_is_an_item_only_if_it_outlasts_them(tmp_path):
+    speck = bag((130, 148, 138, 154))
+    film(
+        tmp_path,
+        stage(30, (2, [person(96)] * 8), (2, [speck] * 8), (16, [person(96)] * 8), (16, [speck] * 14)),
+        dwell=5,
+    )
+    assert events(tmp_path, "event", "start") == [("stayed", 2), ("stayed", 16), ("left", 16)]
+
+
+def test_someone_who_walks_for_a_while_behind_another_is_one_event(tmp_path):
+    behind = [person(17 * step, y) for step, y in enumerate([4, 20, 36, 52, 68, 84, 84, 84, 84, 68, 52, 36, 20, 4])]
+    film(tmp_path, stage(20, (1, behind), (1, [person(17 * step, 130) for step in range(14)])))
+    assert events(tmp_path, "event", "start", "end") == [("passed", 1, 14)] * 2
+
+
 def test_cars_that_the_whole_view_joins_are_parked_one_by_one(tmp_path):
     class Joining(DifferenceCaptioner):
         def caption(self, before, after, **options):

@@ -30,6 +30,7 @@ from tabcap_clients.jobs.cameras.live.config import one_camera, read_config
 from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
 from tabcap_clients.jobs.cameras.live.site import watch
 from tabcap_clients.jobs.cameras.outputs.receivers import Webhook
+from tabcap_clients.jobs.cameras.records import stored_events
 from tabcap_clients.jobs.findings import Findings
 from tabcap_clients.jobs.folder import open_folder
 from tabcap_clients.jobs.publishing import publisher_for
@@ -282,6 +283,7 @@ def test_a_state_that_is_older_than_the_log_repeats_no_id(tmp_path):
     state.write_text(state.read_text().replace('"numbered": 3', '"numbered": 1'))
     with open_folder(tmp_path / "out", write=True) as store:
         assert Findings(store).new_id("event") == "event-4"
+        assert not any(event.ongoing for event in stored_events(store))
 
 
 def test_keep_deletes_what_is_old_but_for_what_a_receiver_is_still_owed(tmp_path):

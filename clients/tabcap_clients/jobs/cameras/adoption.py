@@ -30,6 +30,7 @@ from tabcap_clients.jobs.cameras.sources.listing import FootageFile
 from tabcap_clients.jobs.cameras.sources.position import Position, Recording
 from tabcap_clients.jobs.findings import Finding, Findings
 from tabcap_clients.jobs.migrate import read_lines
+from tabcap_clients.jobs.publishing import SET_ASIDE
 from tabcap_clients.jobs.run import WAY_OUT, Run
 from tabcap_clients.jobs.store import Store
 
@@ -47,7 +48,7 @@ def adopt(store: Store, run: Run) -> None:
     saved, answers = _read_json(store.folder / STATE / "state.json"), Answers(store, SampleRow)
     camera, progress = state.Camera(), state.Progress()
     pictures = _survey_rows(answers, camera, progress)
-    told = _adopt_events(store, camera, pictures, run)
+    told = _adopt_events(store, saved, camera, pictures, run)
     source = run.settings.get("source") or run.output_settings.get("source") or ""
     progress.source = source if isinstance(source, str) else source[0]
     if start := saved.get("start") or run.settings.get("start") or run.output_settings.get("start"):
@@ -61,6 +62,8 @@ def adopt(store: Store, run: Run) -> None:
         is_current = answers.get(saved.get("last_row") or "") is not None
     if is_current:
         _adopt_state(saved, store, camera, progress)
+    if run.command == "watch":
+        _end_forgotten_events(Findings(store), progress.finder)
     store.count(PREFIX, max(0, stories.get("numbered", 0) - store.count(PREFIX, 0)))
     store.save(state.CAMERA, camera)
     store.save(state.PROGRESS, progress)
@@ -117,8 +120,7 @@ def _survey_rows(
         if row.status == "error":
             continue
         camera.size, camera.is_timed, camera.last = row.size, row.time is not None, row.mark
-        if row.timestamp and not camera.origin:
-            camera.origin = datetime.fromisoformat(row.timestamp) - timedelta(seconds=row.clock)
+        camera.origin = camera.origin or _origin(row.timestamp, row.clock)
         progress.things = max([progress.things, *(seen.thing for seen in row.observations)])
         if row.pictures and (is_untracked(row) or not pictures):
             pictures.append((row.clock - 1 if row.before_time is None else row.before_time, row.pictures[0]))
@@ -126,13 +128,14 @@ def _survey_rows(
     return pictures
 
 
-def _adopt_events(store: Store, camera: state.Camera, pictures: list[tuple[float, str]], run: Run) -> int:
+def _adopt_events(
+    store: Store, saved: dict[str, Any], camera: state.Camera, pictures: list[tuple[float, str]], run: Run
+) -> int:
     """With what each receiver is still owed. It returns the highest number among them."""
     answers, findings, path = Answers(store, SampleRow), Findings(store), store.folder / "events.jsonl"
-    saved = _read_json(store.folder / STATE / "state.json")
     ids = [event.id for event in read_lines(path, Event)]
     unwritten = [Event.model_validate(one) for one in saved.get("unwritten", ()) if one["id"] not in ids]
-    set_aside = (one["id"] for one in _read_json_lines(store.folder / "set-aside.jsonl"))
+    set_aside = (one.id for one in read_lines(store.folder / SET_ASIDE, Finding))
     highest = store.count(PREFIX, max(map(number_of, [*ids, *(one.id for one in unwritten), *set_aside]), default=0))
     cursors = {kind: store.folder / STATE / f"{kind}.json" for kind in ("webhook", "mqtt")}
     delivered = {kind: _read_json(cursor).get("delivered") for kind, cursor in cursors.items() if cursor.exists()}
@@ -143,7 +146,7 @@ def _adopt_events(store: Store, camera: state.Camera, pictures: list[tuple[float
         if findings.get(event.id):  # a state that was out of date gave this id twice, and no receiver took the second
             event.id = findings.new_id(PREFIX)
         camera.name = camera.subject = event.camera or camera.name
-        camera.origin = camera.origin or _origin(event)
+        camera.origin = camera.origin or _origin(event.start_timestamp, event.start or 0)
         findings.put(_finding(event, camera, answers, pictures, store.folder))
         if arrival := findings.get(event.follows or "") if run.command == "watch" else None:
             ended = {"ongoing": False, "end": event.start, "end_timestamp": event.start_timestamp}
@@ -217,18 +220,19 @@ def _adopt_state(saved: dict[str, Any], store: Store, camera: state.Camera, prog
         progress.observer, camera.size = ObserverMemory.model_validate(saved["memory"]), tuple(saved["size"])
 
 
-def _origin(event: Event) -> datetime | None:
-    if not event.start_timestamp:
-        return None
-    return datetime.fromisoformat(event.start_timestamp) - timedelta(seconds=event.start or 0)
+def _end_forgotten_events(findings: Findings, memory: FinderMemory) -> None:
+    """A live camera's line was written while its event went on, and never amended."""
+    ongoing = {event.id for event in memory.ongoing()}
+    for finding in findings:
+        if finding.record["ongoing"] and finding.id not in ongoing:
+            findings.put(records.amended(finding, records.event_of(finding).model_copy(update={"ongoing": False})))
+
+
+def _origin(stamp: str | None, seconds: float) -> datetime | None:
+    return datetime.fromisoformat(stamp) - timedelta(seconds=seconds) if stamp else None
 
 
 def _read_json(path: Path) -> dict[str, Any]:
     with suppress(FileNotFoundError, ValueError):
         return json.loads(path.read_bytes())
     return {}
-
-
-def _read_json_lines(path: Path) -> Iterator[dict[str, Any]]:
-    with suppress(FileNotFoundError, ValueError), path.open("rb") as lines:
-        yield from map(json.loads, lines)

@@ -157,7 +157,7 @@ class Engine:
         unstored, store, observer = self._unstored, self._store, self.observer
         self._committed = time.monotonic()
         self.progress.observer = observer and observer.memory
-        amended = [*unstored.amended.values(), *(self.finder.ongoing() if whole else ())]
+        amended = [*unstored.amended.values(), *(self.finder.memory.ongoing() if whole else ())]
         with store.transaction(durable=True):
             for row in unstored.rows:
                 self._answers.put(row)

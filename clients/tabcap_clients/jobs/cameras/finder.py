@@ -43,6 +43,10 @@ class FinderMemory(BaseModel):
     """The latest event of each thing."""
     promised: dict[int, str] = {}
 
+    def ongoing(self) -> list[Event]:
+        events = [self.scene, *(history.rest for history in self.open.values())]
+        return [event for event in events if event]
+
 
 class EventFinder:
     """An event is given out once, as soon as it is known. It is kept up to date for as long as it lasts."""
@@ -65,10 +69,10 @@ class EventFinder:
             return [*events, *self._last_seen(before=row.clock - UNSEEN)]
         return [*events, *self._rests(row.mark)]
 
-    def finish(self) -> list[Event]:
+    def finish(self, end: Mark | None) -> list[Event]:
         """At the end of the footage, what is still in view and has not rested for long enough."""
         untold = [history for history in self.memory.open.values() if not history.told and history.latest.credible]
-        return [self._unfinished(history) for history in untold]
+        return [self._unfinished(history, end) for history in untold]
 
     def lose_camera(self, cause: str, last: Mark, now: float) -> list[Event]:
         self.memory.camera_lost = True
@@ -77,10 +81,6 @@ class EventFinder:
 
     def announce(self, kind: str, message: str, first: Mark, last: Mark) -> Event:
         return self._given_out(self._event(kind, message, first, last))
-
-    def ongoing(self) -> list[Event]:
-        events = [self.memory.scene, *(history.rest for history in self.memory.open.values())]
-        return [event for event in events if event]
 
     def _of_the_scene(self, row: SampleRow) -> Iterator[Event]:
         memory, now = self.memory, row.mark
@@ -165,8 +165,10 @@ class EventFinder:
 
     # The events of one thing
 
-    def _unfinished(self, history: History) -> Event:
+    def _unfinished(self, history: History, end: Mark | None) -> Event:
         seen = history.latest
+        if seen.state == "seen" and history.last != end:
+            return self._passed(history)
         has_only_appeared = seen.since <= history.first.time
         lies_still = seen.category == ITEM and (has_only_appeared or seen.since < history.last.time)
         if not seen.missing and (seen.state != "seen" or lies_still):

@@ -51,6 +51,7 @@ class CameraSource(Source[SampleRow]):
         self._files, self.warnings = listing.files, listing.warnings
         self._every = EVERY if options.every is None and not listing.are_stills else options.every
         self._reader = self._new_reader()
+        self.total = self._reader.samples()
         self.warnings += islice((warning for file in self._files for warning in file.warnings), 1)
         if not self._reader.position.timed and self._every:
             self.warnings.append("the stills carry no times, so --every is not applied; give their rate with --fps")
@@ -88,7 +89,7 @@ class CameraSource(Source[SampleRow]):
                 engine.commit()
             if row:
                 yield Task(row)
-        self._news[None] = engine.record(engine.finder.finish())
+        self._news[None] = engine.record(engine.finder.finish(engine.camera.last))
         engine.camera.recordings = len(self._reader.position.recordings)
         engine.commit()
 

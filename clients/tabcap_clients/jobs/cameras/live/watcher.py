@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
-from tabcap import Captioner, TabcapError
+from tabcap import Captioner, ServiceError, TabcapError
 from tabcap_clients.jobs.asking import JobCaptioner
 from tabcap_clients.jobs.cameras import state
 from tabcap_clients.jobs.cameras.engine import Engine, Live
@@ -109,7 +109,7 @@ class Watcher:
         ids, live = EventIds(Findings(store), progress.reading), Live(self._note_disk_error, self._cut_clip)
         self._engine = Engine(store, self._runner, options, known, progress, ids, options.tiles**2, live)
         self._publisher = WatchPublisher(store)
-        self._ongoing = {event.id for event in self._engine.finder.ongoing()}
+        self._ongoing = {event.id for event in self._engine.finder.memory.ongoing()}
         self._housekeeper = Housekeeper(store, camera.keep, lambda: self._ongoing, self._warn, self._note_disk_error)
 
     # Looking
@@ -128,7 +128,8 @@ class Watcher:
         calls = engine.observer.detector.calls
         try:
             _, events = engine.look(frame, pixels)
-        except TabcapError as error:
+        except Exception as fault:  # no oddity of one frame's may end the watch
+            error = fault if isinstance(fault, TabcapError) else ServiceError(repr(fault))
             self._metrics.samples.labels(name, "failed").inc()
             if not self._model_has_failed:
                 engine.fail(frame, error)
@@ -164,7 +165,7 @@ class Watcher:
         engine = self._engine
         events = [*events, *self._news_of_the_disk()]
         self._publisher.judge.refresh()
-        self._ongoing = {event.id for event in engine.finder.ongoing()}
+        self._ongoing = {event.id for event in engine.finder.memory.ongoing()}
         is_due = time.monotonic() - self._wholly_committed >= WHOLE_COMMITS
         has_other_rests = self._show_resting()
         if not (events or has_other_rests or is_due or engine.commit_is_due):
@@ -203,7 +204,7 @@ class Watcher:
 
     def _show_resting(self) -> bool:
         """Tell the receivers what rests there, if that has changed."""
-        ids = [event.id for event in self._engine.finder.ongoing() if event.event in RESTS]
+        ids = [event.id for event in self._engine.finder.memory.ongoing() if event.event in RESTS]
         earlier, self._resting = self._resting, (ids, self._publisher.judge.revision)
         if earlier == self._resting:
             return False

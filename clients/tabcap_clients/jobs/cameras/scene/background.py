@@ -14,7 +14,7 @@ from PIL import Image, ImageFilter
 from scipy import ndimage
 
 from tabcap.results import Box
-from tabcap_clients.jobs.boxes import padded
+from tabcap_clients.jobs.boxes import padded, span
 
 CELLS = 256  # at most, along the frame's longer side
 LEAST_DIFFERENCE, MOST_NOISE = 8.0, 25.0  # grey levels: the range of the threshold, which follows the noise
@@ -99,6 +99,12 @@ class Background:
         """Of the ring around the box, outside the explained boxes."""
         ring = self._mask([padded(box, 0.6)]) & ~self._mask([padded(box, 0.2), *explained])
         return float(self.foreground[ring].mean()) if ring.any() else 0
+
+    def connects(self, first: Box, second: Box) -> bool:
+        """Whether what differs and holds still runs from the one box to the other."""
+        patch = self.foreground & (self.still_since < self._time) & self._mask([span([first, second])])
+        reached = ndimage.binary_propagation(self._mask([first]) & patch, mask=patch)
+        return bool(reached[self._region(second)].any())
 
     def taken_in_at(self, box: Box) -> float:
         """When most of what differs in the box was taken in as ground; minus infinity if it always was there."""

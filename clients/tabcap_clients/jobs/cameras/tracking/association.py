@@ -89,6 +89,12 @@ def share_as_part(known: Track, track: Track, came_together: bool, grew: bool, p
     return share_inside(track.box, padded(known.box, 0.1)) if known.category == track.category else 0
 
 
+def may_be_cast_by(track: Track, person: Track, parameters: Parameters) -> bool:
+    """Whether it is a speck that came beside someone as they stopped, as their shadow or reflection would."""
+    came_together = abs(track.since - person.since) <= parameters.settle
+    return came_together and 16 * area(track.box) < area(person.box) and distance(track.box, person.box) < 1.5
+
+
 def look_alike(first: Track, second: Track, parameters: Parameters) -> bool:
     return unlikeness(first.colour, second.colour, parameters) < 0.6
 
@@ -103,6 +109,9 @@ def _cost(track: Track, detection: Detection, time: float, parameters: Parameter
     is_other_kind = track.category != detection.change.category
     ratio = size_ratio(track.box, box)
     if track.missing != detection.missing or (is_other_kind and ratio > 3):
+        return NO_MATCH
+    categories = parameters.categories
+    if track.misses and categories.lives(track.category) and categories.drives(detection.change.category):
         return NO_MATCH
     looks = unlikeness(track.colour, detection.colour, parameters) + 0.6 * is_other_kind + 0.4 * math.log(ratio)
     if track.missing or seconds >= parameters.far_apart:

@@ -29,7 +29,7 @@ def is_lying(track: Track, parameters: Parameters) -> bool:
 def is_credible(track: Track, is_sparse: bool, parameters: Parameters) -> bool:
     """Whether its coming and going is worth telling."""
     categories = parameters.categories
-    if not track.seen_twice or track.spills:
+    if not track.seen_twice or track.is_a_piece:
         return False
     if track.category is None or is_sparse:
         return True

@@ -5,7 +5,7 @@ moves, and nothing that passes in front can end its track. It has gone when the 
 """
 
 from tabcap.results import Box
-from tabcap_clients.jobs.boxes import iou, padded, share_inside, span
+from tabcap_clients.jobs.boxes import area, iou, padded, share_inside, span
 from tabcap_clients.jobs.cameras.categories import PERSON
 from tabcap_clients.jobs.cameras.scene.background import Background
 from tabcap_clients.jobs.cameras.tracking import association
@@ -50,18 +50,19 @@ class Resting:
             step.drop(track)
             return
         track.since = min(track.since, background.still_from(track.box, 0.7))
+        self._gather_pieces(track)
         is_light = background.is_only_light(track.box)
         if self._joins_a_resting_thing(track, is_light):
             return
-        track.spills = self._spills(track)
-        if track.spills and not is_light and step.time - track.since < self._parameters.covered_patience:
+        track.is_a_piece = self._spills(track)
+        if track.is_a_piece and not is_light and step.time - track.since < self._parameters.covered_patience:
             return  # what is around it may yet go, or come to rest as a thing of its own
         is_faint = not track.travelled and background.outline_gain(track.box) < self._parameters.faint_outline
-        is_ground = is_light or is_faint or track.spills
+        is_ground = is_light or is_faint or track.is_a_piece
         undisturbed = background.differs_from(track.box) - INSTANT
         background.absorb(track.box, self._spared(track), as_ground=is_ground)
         if is_ground:
-            step.end(track, credible=track.travelled and not track.spills)
+            step.end(track, credible=track.travelled and not track.is_a_piece)
         else:
             track.state = "resting"
             step.observe(track, "resting", undisturbed=undisturbed)
@@ -131,6 +132,18 @@ class Resting:
         )
         self._background.uncover(track.box, [one.box for one in self._memory.resting])
         self._drop_tracks_of(track.box)
+
+    def _gather_pieces(self, track: Track) -> None:
+        """The model may see one item as several, such as a bottle's cap and its label."""
+        step = self._step
+        if self._parameters.categories.moves_itself(track.category):
+            return
+        for other in step.in_view(but=track):
+            came_together = abs(other.since - track.since) <= self._parameters.settle
+            is_like_it = not step.lives(other) and area(other.box) < 2 * area(track.box)
+            if came_together and is_like_it and self._background.connects(track.box, other.box):
+                track.box = span([track.box, other.box])
+                step.drop(other)
 
     def _joins_a_resting_thing(self, track: Track, is_light: bool) -> bool:
         """It may be one that was nudged or fell over, or a part of one that was hidden or faint when it settled."""

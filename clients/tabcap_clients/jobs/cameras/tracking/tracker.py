@@ -12,7 +12,7 @@ from tabcap_clients.jobs.boxes import area, distance, iou, padded, share_inside,
 from tabcap_clients.jobs.cameras.categories import ITEM, PERSON
 from tabcap_clients.jobs.cameras.scene.background import Background
 from tabcap_clients.jobs.cameras.tracking import life
-from tabcap_clients.jobs.cameras.tracking.association import assign, companion
+from tabcap_clients.jobs.cameras.tracking.association import assign, companion, may_be_cast_by
 from tabcap_clients.jobs.cameras.tracking.resting import INSTANT, Resting
 from tabcap_clients.jobs.cameras.tracking.step import CloserLook, Step
 from tabcap_clients.jobs.cameras.tracking.tracks import Detection, Track
@@ -211,8 +211,10 @@ class Tracker:
             if not any(share_inside(track.box, one.box) > 0.2 for one in others):
                 self._resting.vacate(track)
         elif not step.lives(track):
-            is_held = any(step.lives(one) and share_inside(track.box, one.box) > 0.5 for one in others)
-            if not is_held:
+            people = list(filter(step.lives, others))
+            track.is_a_piece = any(may_be_cast_by(track, one, self._parameters) for one in people)
+            is_held = any(share_inside(track.box, one.box) > 0.5 for one in people)
+            if not is_held and not track.is_a_piece:
                 self._resting.settle(track)
 
 

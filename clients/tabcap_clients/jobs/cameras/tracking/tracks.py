@@ -105,8 +105,8 @@ class Track(BaseModel):
     """From when it has stayed near its `anchor`."""
     examined: bool = False
     """It has had a closer look since then."""
-    spills: bool = False
-    """What differs reaches far beyond it."""
+    is_a_piece: bool = False
+    """Of a larger change, as far as can be told yet."""
     votes: Votes = Votes()
     votes_at_rest: Votes = Votes()
     bare_samples: int = 0
