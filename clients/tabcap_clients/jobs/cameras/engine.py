@@ -156,7 +156,7 @@ class Engine:
         """
         unstored, store, observer = self._unstored, self._store, self.observer
         self._committed = time.monotonic()
-        self.progress.observer = observer and observer.memory
+        self.progress.observer = observer.memory if observer else None
         amended = [*unstored.amended.values(), *(self.finder.memory.ongoing() if whole else ())]
         with store.transaction(durable=True):
             for row in unstored.rows:

@@ -95,7 +95,7 @@ class EventFinder:
             self._extend(memory.scene, now)
             return
         self._close(memory.scene)
-        memory.scene = change and self.announce(change.code, change.message, now, now)
+        memory.scene = self.announce(change.code, change.message, now, now) if change else None
         if memory.scene:
             memory.scene.ongoing = memory.scene.kind == "view_lost"
             memory.scene.frames = [Evidence(role="after", time=now.time, picture=path) for path in row.pictures[-1:]]

@@ -244,7 +244,7 @@ class CameraSource(Source[SampleRow]):
             raise SetupError(
                 f"{self._paths[0]} gives one sample, and a comparison needs two: lower --every, or give a --baseline"
             )
-        self._checksum = b"%d" % zlib.crc32(np.ascontiguousarray(first))
+        self._checksum = b"%d" % zlib.crc32(first.tobytes())
         return first.shape[1], first.shape[0]
 
     def _frame_at(self, time: float) -> np.ndarray | None:

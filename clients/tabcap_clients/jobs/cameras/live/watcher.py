@@ -121,7 +121,7 @@ class Watcher:
             frame = replace(frame, gap_from=engine.camera.last.time)
         if not engine.observer:
             warnings: list[str] = []
-            engine.begin(frame, pixels, self.camera.options.read_baseline(pixels.shape[1::-1], warnings))
+            engine.begin(frame, pixels, self.camera.options.read_baseline((pixels.shape[1], pixels.shape[0]), warnings))
             for warning in warnings:
                 self._warn(warning)
         assert engine.observer
