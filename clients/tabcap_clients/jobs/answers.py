@@ -50,6 +50,3 @@ class Answers(Generic[R]):
             for place, id in enumerate(ids, (last or 0) + 1):
                 self._store.execute("UPDATE answers SET place = ? WHERE id = ?", place, text_key(id))
             self._store.execute("DELETE FROM answers WHERE place <= ?", last)
-
-    def drop_before(self, time: float) -> None:
-        self._store.execute("DELETE FROM answers WHERE time < ?", time)

@@ -82,10 +82,6 @@ class Publisher(ABC, Generic[R]):
         """Whether the job's filters let it into the files."""
         return judged.finding.change is None or self.run.only.keeps(judged.finding.change)
 
-    def kept(self) -> Iterator[Judged]:
-        """The current findings that are not set aside."""
-        return (one for one in map(self.judge, self.findings) if not one.reason)
-
     def publish(self) -> Summary:
         with FileLock(self.folder / ".publishing.lock"):
             self.judge.refresh()
