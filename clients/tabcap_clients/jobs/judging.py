@@ -42,7 +42,7 @@ class Judge:
     def __init__(self, store: Store) -> None:
         self._store = store
         run = store.load("run", Run)
-        self.view: Viewpoint | None = run and (VIEWS.get(run.command) or run.settings.get("view"))
+        self.view: Viewpoint | None = VIEWS.get(run.command, run.settings.get("view")) if run else None
         self.verdicts: dict[str, Verdict] = {}
         """The job's own, by id."""
         self._examples: dict[str | int, tuple[Verdict, Traits | None]] = {}
@@ -76,16 +76,16 @@ class Judge:
 
     def all(self, findings: Sequence[Finding], traits: Sequence[Traits | None]) -> list[Judged]:
         """Many at once, which is quicker."""
-        lessons, kinds, advice = self._lessons, defaultdict[Kind, list[int]](list), [Advice()] * len(findings)
+        lessons, advice = self._lessons, [Advice()] * len(findings)
+        kinds = defaultdict[Kind, list[tuple[int, Traits]]](list)
         for index, own in enumerate(traits):
             if own and own.kind in lessons:
-                kinds[own.kind].append(index)
-        for kind, indices in kinds.items():
-            for start in range(0, len(indices), TOGETHER):
-                part = indices[start : start + TOGETHER]
-                given = lessons[kind].advise([findings[at].change for at in part], [traits[at] for at in part])  # type: ignore[misc]
-                for index, one in zip(part, given, strict=True):
-                    advice[index] = one
+                kinds[own.kind].append((index, own))
+        for kind, members in kinds.items():
+            for start in range(0, len(members), TOGETHER):
+                indices, part = zip(*members[start : start + TOGETHER], strict=True)
+                for index, given in zip(indices, lessons[kind].advise(part), strict=True):
+                    advice[index] = given
         return list(map(self._judged, findings, advice))
 
     def traits(self, finding: Finding) -> Traits | None:
@@ -108,7 +108,7 @@ class Judge:
             return Judged(finding, reason=f"the same as {twin.id}, which was added")
         if advice.relabelled:
             finding = _named(finding, advice.relabelled.name, advice.relabelled.view)
-        reason = advice.rejected and f"like {title_of(advice.rejected)}, which was rejected"
+        reason = f"like {title_of(advice.rejected)}, which was rejected" if advice.rejected else None
         return Judged(finding, None, finding.doubt or reason, advice)
 
     def _read_own(self) -> bool:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tabcap import Change
 from tabcap_clients.jobs.likeness import Group, Traits
 from tabcap_clients.jobs.verdicts import Verdict
 
@@ -30,17 +29,17 @@ class Lessons:
         decisions = np.array([verdict.decision for verdict in verdicts])
         self._rejected, self._relabelled = decisions == "rejected", decisions == "relabelled"
 
-    def advise(self, changes: Sequence[Change], traits: Sequence[Traits]) -> list[Advice]:
+    def advise(self, traits: Sequence[Traits]) -> list[Advice]:
         """A change follows the verdict that it is most like, if it is very like that one."""
         group = Group(traits)
         distances = group.distances(self._group)
         is_false = (distances.min(axis=1) < 1) & self._rejected[distances.argmin(axis=1)]
         if group.kind.is_spectral:
             is_false |= self._are_outvoted(distances)
-        rejections: list[Verdict | None] = [None] * len(changes)
+        rejections: list[Verdict | None] = [None] * len(group.called)
         for row in np.flatnonzero(is_false):
-            rejections[row] = self._verdicts[np.where(self._rejected, distances[row], np.inf).argmin()]
-        return list(map(Advice, rejections, self._names(changes, group)))
+            rejections[row] = self._verdicts[int(np.where(self._rejected, distances[row], np.inf).argmin())]
+        return list(map(Advice, rejections, self._names(group)))
 
     def _are_outvoted(self, distances: np.ndarray) -> np.ndarray:
         """False spectra are seldom twins, so they count together. That needs true ones to weigh them against."""
@@ -48,19 +47,13 @@ class Lessons:
         against = min(1, kept / max(rejected, 1))  # all the rejected weigh no more than as many as were kept
         return np.exp(-distances / VOTE_REACH) @ np.where(self._rejected, against, -KEPT_VOTE) > MAJORITY
 
-    def _names(self, changes: Sequence[Change], group: Group) -> list[Verdict | None]:
-        names: list[Verdict | None] = [None] * len(changes)
+    def _names(self, group: Group) -> list[Verdict | None]:
+        names: list[Verdict | None] = [None] * len(group.called)
         if self._relabelled.any():
             distances = group.distances(self._group, anywhere=not group.kind.living)
             distances[:, self._rejected] = np.inf
             nearest = distances.argmin(axis=1)
             for row in np.flatnonzero((distances.min(axis=1) < 1) & self._relabelled[nearest]):
-                verdict = self._verdicts[nearest[row]]
-                names[row] = verdict if _is_same_mistake(changes[row], verdict) else None
+                if group.called[row] == self._group.called[nearest[row]]:  # the model made the same mistake
+                    names[row] = self._verdicts[nearest[row]]
         return names
-
-
-def _is_same_mistake(change: Change, verdict: Verdict) -> bool:
-    mistaken = verdict.finding.change
-    assert mistaken
-    return change.category == mistaken.category and (verdict.view == "cameras" or change.event == mistaken.event)

@@ -68,6 +68,8 @@ class Traits:
     """Its traits but the place, each divided by its scale."""
     place: tuple[float, float, float]
     """Its centre and its longer side."""
+    called: tuple[str | None, str | None]
+    """Its category, and on land its event."""
 
 
 def traits_of(finding: Finding, view: Viewpoint) -> Traits | None:
@@ -88,14 +90,15 @@ def traits_of(finding: Finding, view: Viewpoint) -> Traits | None:
     size = np.log(max(change.area or boxes.area(change.box), 1)) / scales.size
     spectrum = spectrum / scales.spectrum / np.sqrt(max(len(spectrum), 1))
     point = np.concatenate([look, spectrum, [size, change.score / scales.score]])
-    return Traits(kind, point, (*boxes.centre(change.box), boxes.longer_side(change.box)))
+    place = *boxes.centre(change.box), boxes.longer_side(change.box)
+    return Traits(kind, point, place, (change.category, change.event if view == "land" else None))
 
 
 class Group:
     """Findings of one kind, as arrays."""
 
     def __init__(self, members: Sequence[Traits]) -> None:
-        self.kind = members[0].kind
+        self.kind, self.called = members[0].kind, [member.called for member in members]
         self._points = np.array([member.point for member in members])
         self._lengths = (self._points**2).sum(axis=1)
         self._places = np.array([member.place for member in members], np.float32)

@@ -57,7 +57,7 @@ def examples(folder: Path) -> Iterator[Example]:
                 scenes[scene] = job.findings.of_scene(scene)
             marked = {verdict.finding.id: verdict.finding for verdict in verdicts}
             marked |= {one.id: one for one in scenes[scene] if one.id not in marked and _is_in(one, first, view)}
-            before, after = read_pair(*(folder / name for name in pictures))
+            before, after = read_pair(folder / pictures[0], folder / pictures[1])
             size = after.shape[1], after.shape[0]
             marks = [_mark(job, finding, first.window, size) for finding in marked.values()]
             yield Example(first.id, view, scene, before, after, [one for one in marks if one.mask.any()])

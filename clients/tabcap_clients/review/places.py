@@ -76,7 +76,7 @@ class Pairs(Places):
         return aligned_before(before, after, alignment and Alignment.model_validate(alignment)), after
 
     def _place_of(self, row: Any) -> Place | None:
-        return row.size and Place(row.id, row.caption, row.id, (0, 0, *row.size))
+        return row.size and Place(row.id, row.caption, row.id, (0, 0, row.size[0], row.size[1]))
 
 
 class Samples(Places):
@@ -102,7 +102,7 @@ class Samples(Places):
     def _place_of(self, row: Any) -> Place | None:
         if len(row.pictures) != 2 or not row.size:
             return None
-        return Place(row.id, row.timestamp or row.caption, self._name, (0, 0, *row.size), row.time)
+        return Place(row.id, row.timestamp or row.caption, self._name, (0, 0, row.size[0], row.size[1]), row.time)
 
 
 class Tiles(Places):
