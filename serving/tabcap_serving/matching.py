@@ -12,7 +12,7 @@ from tabcap.alignment import Aligning, Size
 
 TILES, TILE = 3, 48  # the cheap test compares this many tiles a side, each of this many pixels a side
 WHITENING = 0.75  # at 1, as in plain phase correlation, a dark picture's noise would count as much as its edges
-FEATURE_SIDE = 384  # pixels of the longer side in which features are found
+FEATURE_SIDE = 256  # pixels of the longer side in which features are found; 384 took twice as long for no gain
 MOST_FEATURES = 1000
 _WINDOW = np.outer(np.hanning(TILE), np.hanning(TILE)).astype(np.float32)
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float64)

@@ -12,7 +12,7 @@ from tabcap.tensors import Tensors
 from tabcap_serving.matching import Fit, find_features, fit_homography, match, rescaled, still_tiles
 from tabcap_serving.stages.cache import Cache, content_key
 
-SAME_TONE = 4  # grey levels
+SAME_TONE = 0.02  # of a pair's range of greys
 
 
 class Finding(IntEnum):
@@ -67,7 +67,9 @@ class Aligner:
         # Otherwise a lorry that fills the picture would be taken for the scene, and its move undone.
         if fit and fit.inliers > limits.outvoting * in_place and self._is_confirmed(fit, greys, still):
             return Finding.MOVED, fit.matrix
-        mostly_alike = np.mean(cv2.absdiff(greys[0], greys[1]) <= SAME_TONE) >= limits.alike_share
+        darkest, brightest = np.percentile(greys, [1, 99])
+        same = cv2.absdiff(greys[0], greys[1]) <= SAME_TONE * (brightest - darkest)
+        mostly_alike = same.mean() >= limits.alike_share
         if in_place >= limits.fewest_matches or still >= limits.still_tiles / 2 or mostly_alike:
             return Finding.IN_LINE, unmoved
         darker, brighter = sorted(greys.mean(axis=(1, 2)))
