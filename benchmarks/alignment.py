@@ -75,8 +75,8 @@ def main() -> None:
         changed = row["changed"] == "1"
         if not number:
             model.caption(before, after)  # to warm up
-        ask("as taken", before, after, changed, align=True)
-        ask("as taken, align off", before, after, changed, align=False)
+        for align in (True, False) if number % 2 else (False, True):  # whichever comes second finds warmer caches
+            ask("as taken" if align else "as taken, align off", before, after, changed, align)
         for move in range(arguments.moves):
             moved = knocked(after, random, BORDERS[(number + move) % 2])
             ask("moved", before, moved, changed, align=True)
