@@ -89,6 +89,12 @@ groups:
         annotations:
           summary: A camera's events do not reach the webhook or the broker.
 
+      - alert: TabcapCameraDiskFull
+        expr: tabcap_watch_disk_full == 1
+        labels: {severity: page}
+        annotations:
+          summary: "A camera's disk is full: its events are sent, but not stored."
+
   - name: tabcap-records
     rules:
       - record: tabcap:request_share:rate5m

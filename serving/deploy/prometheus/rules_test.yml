@@ -211,3 +211,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: page, receiver: webhook}
             exp_annotations: {summary: "A camera's events do not reach the webhook or the broker."}
+
+  - name: a camera that can store its events is quiet, and one whose disk is full is not
+    interval: 1m
+    input_series:
+      - {series: 'tabcap_watch_disk_full{camera="gate"}', values: 1 0x4}
+      - {series: 'tabcap_watch_disk_full{camera="yard"}', values: 0x2 1x2}
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: TabcapCameraDiskFull
+        exp_alerts:
+          - exp_labels: {severity: page, camera: yard}
+            exp_annotations: {summary: "A camera's disk is full: its events are sent, but not stored."}

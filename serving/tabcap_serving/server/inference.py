@@ -52,9 +52,11 @@ class InferenceHandler:
                 triton = self._supervisor.serving()
                 request_id = triton.new_request_id()
                 message += _addition(id=request_id)
+                sent = time.perf_counter()
                 if reply := await self._attempt(triton, message, request_id, pairs):
                     break
-                await self.admission.pause(pause, len(message))
+                # Each try takes the earlier stages' time again, of which others must keep the most.
+                await self.admission.pause(max(pause, 3 * (time.perf_counter() - sent)), len(message))
                 pause = min(2 * pause, LONGEST_PAUSE)
         except TabcapError as error:
             self._count_failure(error.code, pairs)

@@ -68,6 +68,7 @@ def prometheus(folder, targets):
 @pytest.fixture
 def job():
     metrics = WatchMetrics()
+    metrics.begin("gate")
     metrics.up.labels("gate").set(1)
     metrics.backlog.labels("gate", "webhook").set(2)
     metrics.remaining.set(5)
