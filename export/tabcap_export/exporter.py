@@ -9,10 +9,11 @@ from pathlib import Path
 import onnx
 import onnxruntime
 import torch
+from pydantic import ValidationError
 
 from tabcap.alignment import Aligning
 from tabcap.bundled import BUNDLED_CHECKPOINT, example_pairs
-from tabcap.errors import InputError, SetupError
+from tabcap.errors import InputError, SetupError, explain
 from tabcap.files import file_hash
 from tabcap.fingerprints import CHECKPOINT_FILES, checkpoint_hash, fingerprint
 from tabcap.images import image_size
@@ -45,6 +46,7 @@ from tabcap_serving.runtimes.onnx import CUDA
 from tabcap_training.checkpoint import Checkpoint, load_checkpoint, locate
 
 Progress = Callable[[str], None]
+USUAL_BATCH = {"cpu": 16, "cuda": 64}
 
 
 def export(
@@ -72,7 +74,19 @@ def export(
     only that share of the after image's patches, and must still give the whole model's answers on `verify_pairs`.
     """
     folder = _find_checkpoint(checkpoint, from_version)
-    target = Target.choose(precision or "fp32", runtime, device, backend, max_batch, shortlist, keep_patches)
+    device = device or ("cuda" if precision == "fp16" or runtime == "tensorrt" else "cpu")
+    try:
+        target = Target(
+            precision=precision or "fp32",
+            runtime=runtime,
+            device=device,
+            backend=backend,
+            max_batch=USUAL_BATCH[device] if max_batch is None else max_batch,
+            shortlist=precision == "int8" if shortlist is None else shortlist,
+            keep_patches=keep_patches,
+        )
+    except ValidationError as error:
+        raise SetupError(f"cannot export: {explain(error)}") from error
     if keep_patches < 1 and verify_pairs is None:
         raise SetupError("--keep-patches needs --verify-pairs: what may be shared depends on your own images")
     pairs = list(example_pairs().values()) if verify_pairs is None else verify_pairs

@@ -2,10 +2,9 @@
 
 from typing import Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from tabcap.documents import Strict
-from tabcap.errors import SetupError, explain
 from tabcap_serving.repository import Backend, Device, Precision, Runtime
 
 
@@ -29,30 +28,3 @@ class Target(Strict):
         if self.shortlist and (self.device == "cuda" or self.precision == "fp16"):
             raise ValueError("the shortlist is for the CPU, where reading the whole vocabulary is slow")
         return self
-
-    @classmethod
-    def choose(
-        cls,
-        precision: Precision,
-        runtime: Runtime,
-        device: Device | None,
-        backend: Backend,
-        max_batch: int | None,
-        shortlist: bool | None = None,
-        keep_patches: float = 1,
-    ) -> Self:
-        device = device or ("cuda" if precision == "fp16" or runtime == "tensorrt" else "cpu")
-        if max_batch is None:
-            max_batch = 64 if device == "cuda" else 16
-        try:
-            return cls(
-                precision=precision,
-                runtime=runtime,
-                device=device,
-                backend=backend,
-                max_batch=max_batch,
-                shortlist=precision == "int8" if shortlist is None else shortlist,
-                keep_patches=keep_patches,
-            )
-        except ValidationError as error:
-            raise SetupError(f"cannot export: {explain(error)}") from error

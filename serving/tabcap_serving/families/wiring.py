@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from tabcap.request import SIDES
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import Stage
-from tabcap_serving.stages.bottleneck import Bottleneck
-from tabcap_serving.stages.encoder import Encoder, ImageEncoder, PairEncoder
+from tabcap_serving.stages.encoder import Bottleneck, Encoder, ImageEncoder, PairEncoder
 from tabcap_serving.stages.preprocess import Preprocess
 
 EDITED = {"attention_override": "override", "override_weight": "weight", "patch_mask": "mask", "attention": "maps"}

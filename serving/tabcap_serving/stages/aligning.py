@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from pydantic import BaseModel
 
-from tabcap.alignment import Aligning, Size, shown_by_both, warp_onto
+from tabcap.alignment import Aligning, Size, shown_by_both, warp
 from tabcap.results import Alignment
 from tabcap.tensors import Tensors
 from tabcap_serving.matching import Fit, find_features, fit_homography, match, rescaled, still_tiles
@@ -80,8 +80,7 @@ class Aligner:
         if _overlap(fit.matrix) < self._limits.least_overlap:
             return False
         square = (greys.shape[1], greys.shape[1])
-        matrix = rescaled(fit.matrix, square, square)
-        moved = warp_onto(greys[0, ..., None].repeat(3, 2), np.zeros((*square, 3), np.uint8), matrix)[..., 0]
+        moved = warp(greys[0], rescaled(fit.matrix, square, square), square)
         gain = still_tiles(moved, greys[1], self._limits) - still_before
         return gain >= (1 if fit.inliers >= self._limits.many_matches else self._limits.still_tiles)
 

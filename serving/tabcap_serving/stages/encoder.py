@@ -1,4 +1,4 @@
-"""The encoder's two graphs. An image or a pair that was seen lately is not encoded again."""
+"""The encoder's two graphs, and the bottleneck. An image or a pair that was seen lately is not encoded again."""
 
 from pathlib import Path
 
@@ -48,3 +48,9 @@ class ImageEncoder(GraphStage):
 
 class PairEncoder(GraphStage):
     graphs = ("pair_encoder",)
+
+
+class Bottleneck(GraphStage):
+    """The pair's tokens and any edits in; the maps used, and the vectors read through them, out."""
+
+    graphs = ("bottleneck",)
