@@ -14,6 +14,8 @@ class Aligning(Strict):
 
     clear_peak: float = 4.5
     """A tile matches in place if its correlation there is this many standard deviations high."""
+    fine_peak: float = 7
+    """The same for the 81 small tiles that are tried before a pair gets a warning."""
     still_tiles: int = 4
     """With this many of nine tiles matching in place, the pair is in line, and no features are looked for."""
     distinct: float = 0.85

@@ -10,7 +10,8 @@ import numpy as np
 
 from tabcap.alignment import Aligning, Size
 
-TILES, TILE = 3, 48  # the cheap test compares this many tiles a side, each of this many pixels a side
+TILE = 48  # pixels a side
+COARSE, FINE = 3, 9  # tiles along a picture's side
 WHITENING = 0.75  # at 1, as in plain phase correlation, a dark picture's noise would count as much as its edges
 FEATURE_SIDE = 256  # pixels of the longer side in which features are found; 384 took twice as long for no gain
 MOST_FEATURES = 1000
@@ -18,22 +19,24 @@ _WINDOW = np.outer(np.hanning(TILE), np.hanning(TILE)).astype(np.float32)
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.float64)
 
 
-def still_tiles(before: np.ndarray, after: np.ndarray, limits: Aligning) -> int:
-    """How many tiles match best where they lie, to within a hundredth of the picture. It takes about a millisecond."""
-    cross = _edge_spectra(before) * _edge_spectra(after).conj()
+def still_tiles(before: np.ndarray, after: np.ndarray, count: int, clear_peak: float) -> int:
+    """How many of `count` × `count` tiles match best where they lie, to within a pixel."""
+    cross = _edge_spectra(before, count) * _edge_spectra(after, count).conj()
     correlation = np.fft.irfft2(cross / (np.abs(cross) ** WHITENING + 1e-6))
     in_place = np.roll(correlation, (1, 1), axis=(1, 2))[:, :3, :3].max(axis=(1, 2))
     is_best = in_place >= correlation.max(axis=(1, 2))
-    is_clear = in_place > limits.clear_peak * correlation.std(axis=(1, 2))
+    is_clear = in_place > clear_peak * correlation.std(axis=(1, 2))
     return int(np.count_nonzero(is_best & is_clear))
 
 
-def _edge_spectra(grey: np.ndarray) -> np.ndarray:
+def _edge_spectra(grey: np.ndarray, count: int) -> np.ndarray:
     """Edges, without their sign, stay much the same when the light changes."""
-    small = cv2.resize(cv2.pyrDown(grey), (TILES * TILE, TILES * TILE), interpolation=cv2.INTER_AREA)
+    side = count * TILE
+    halved = cv2.pyrDown(grey) if len(grey) >= 2 * side else grey  # which is quicker than shrinking it at once
+    small = cv2.resize(halved, (side, side), interpolation=cv2.INTER_AREA)
     smooth = cv2.GaussianBlur(small.astype(np.float32), (0, 0), 0.7)
     edges = np.sqrt(cv2.magnitude(cv2.Sobel(smooth, -1, 1, 0), cv2.Sobel(smooth, -1, 0, 1)))
-    tiles = edges.reshape(TILES, TILE, TILES, TILE).swapaxes(1, 2).reshape(-1, TILE, TILE)
+    tiles = edges.reshape(count, TILE, count, TILE).swapaxes(1, 2).reshape(-1, TILE, TILE)
     return np.fft.rfft2((tiles - tiles.mean(axis=(1, 2), keepdims=True)) * _WINDOW)
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from tabcap.alignment import Aligning, Size, shown_by_both, warp
 from tabcap.results import Alignment
 from tabcap.tensors import Tensors
-from tabcap_serving.matching import Fit, find_features, fit_homography, match, rescaled, still_tiles
+from tabcap_serving.matching import COARSE, FINE, Fit, find_features, fit_homography, match, rescaled, still_tiles
 from tabcap_serving.stages.cache import Cache, content_key
 
 SAME_TONE = 0.02  # of a pair's range of greys
@@ -38,7 +38,7 @@ class Aligner:
     def line_up(self, pixels: np.ndarray, sizes: np.ndarray) -> tuple[Lineup, np.ndarray | None]:
         """From both pictures [2, side, side, 3] and their own sizes. A moved pair also gets its matrix at `side`."""
         greys = np.stack([cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY) for picture in pixels])
-        still = still_tiles(greys[0], greys[1], self._limits)
+        still = still_tiles(greys[0], greys[1], COARSE, self._limits.clear_peak)
         if still >= self._limits.still_tiles:
             return Lineup(), None
         before_size, after_size = sizes.tolist()
@@ -67,13 +67,21 @@ class Aligner:
         # Otherwise a lorry that fills the picture would be taken for the scene, and its move undone.
         if fit and fit.inliers > limits.outvoting * in_place and self._is_confirmed(fit, greys, still):
             return Finding.MOVED, fit.matrix
-        darkest, brightest = np.percentile(greys, [1, 99])
-        same = cv2.absdiff(greys[0], greys[1]) <= SAME_TONE * (brightest - darkest)
-        mostly_alike = same.mean() >= limits.alike_share
-        if in_place >= limits.fewest_matches or still >= limits.still_tiles / 2 or mostly_alike:
+        if in_place >= limits.fewest_matches or self._is_partly_in_place(greys, still):
             return Finding.IN_LINE, unmoved
         darker, brighter = sorted(greys.mean(axis=(1, 2)))
         return Finding.RELIT if brighter > limits.relit * darker else Finding.UNMATCHED, unmoved
+
+    def _is_partly_in_place(self, greys: np.ndarray, still: int) -> bool:
+        """Some large tiles, some small ones, or most pixels are as they were."""
+        limits = self._limits
+        if still >= limits.still_tiles / 2:
+            return True
+        if still_tiles(greys[0], greys[1], FINE, limits.fine_peak) >= limits.still_tiles:
+            return True
+        darkest, brightest = np.percentile(greys, [1, 99])
+        same = cv2.absdiff(greys[0], greys[1]) <= SAME_TONE * (brightest - darkest)
+        return bool(same.mean() >= limits.alike_share)
 
     def _is_confirmed(self, fit: Fit, greys: np.ndarray, still_before: int) -> bool:
         """More tiles must match in place afterwards; by a wide margin, if few features speak for the fit."""
@@ -81,7 +89,7 @@ class Aligner:
             return False
         square = (greys.shape[1], greys.shape[1])
         moved = warp(greys[0], rescaled(fit.matrix, square, square), square)
-        gain = still_tiles(moved, greys[1], self._limits) - still_before
+        gain = still_tiles(moved, greys[1], COARSE, self._limits.clear_peak) - still_before
         return gain >= (1 if fit.inliers >= self._limits.many_matches else self._limits.still_tiles)
 
 
