@@ -68,6 +68,15 @@ def test_an_area_that_cannot_serve_is_refused_with_the_cause(tmp_path, monkeypat
             AreaOfInterest(area).on(GRID)
 
 
+@pytest.mark.parametrize("spoilt", [{"type": "FEATURE"}, {"geometry": None}])
+def test_a_feature_that_cannot_be_read_is_not_left_out_in_silence(tmp_path, spoilt):
+    collection = json.loads((path := write_area(tmp_path / "a.geojson", [SQUARE, EAST])).read_text())
+    collection["features"][0] |= spoilt
+    path.write_text(json.dumps(collection))
+    (warning,) = Districts(path, None).warnings(GRID)
+    assert warning.endswith("which are left out: 1")
+
+
 def test_each_change_is_in_the_district_that_holds_most_of_it_and_the_table_adds_up(tmp_path):
     before = LAND[:256, :256]
     after = with_block(

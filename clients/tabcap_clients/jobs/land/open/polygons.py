@@ -36,14 +36,17 @@ class VectorLayer:
 class PolygonFile:
     def __init__(self, path: Path, option: str) -> None:
         self.title = f'{option} "{path}"'
-        self._shapeless = 0
+        self._found = self._shaped = 0
         try:
             self.layers = [layer for source in self._sources(path) for layer in self._read(source)]
         except (DataSourceError, DataLayerError, OSError, zipfile.BadZipFile, UnicodeError) as error:
             cause = str(error).partition("; It might help")[0]  # which advises on CSV, whatever the file
             raise SetupError(f"{self.title} cannot be read: {cause}") from error
+        if path.suffix.lower().endswith("json"):
+            self._check_json(path.read_bytes())
         if not self.layers:
-            raise SetupError(f"{self.title} holds no polygon; buffer points and lines first")
+            advice = "buffer points and lines first" if self._shaped else "no shape in it can be read"
+            raise SetupError(f"{self.title} holds no polygon; {advice}")
         corners = sum(shapely.get_num_coordinates(layer.geometries).sum() for layer in self.layers)
         if corners > MOST_CORNERS:
             raise SetupError(f"{self.title} has {corners:,} corners, and the limit is {MOST_CORNERS:,}; simplify it")
@@ -51,8 +54,8 @@ class PolygonFile:
     def warnings(self, grid: Grid) -> Iterator[str]:
         if grid.crs and not all(layer.crs for layer in self.layers):
             yield f"{self.title} has no CRS, so it is taken to have the rasters' own"
-        if self._shapeless:
-            yield f"{self.title} has features with no shape that can be read, which are left out: {self._shapeless:,}"
+        if (lost := self._found - self._shaped) > 0:
+            yield f"{self.title} has features with no shape that can be read, which are left out: {lost:,}"
 
     def on(self, grid: Grid) -> list[shapely.MultiPolygon]:
         """Each feature of each layer in pixels, cut a little outside the grid. One that lies far off is empty."""
@@ -77,21 +80,28 @@ class PolygonFile:
             raise SetupError(
                 f"{self.title} holds over {MOST_MIB} MiB, which is the limit; cut out the part that you need"
             )
-        # GDAL drops the ring or the feature that holds one, and says nothing.
-        if path.suffix.lower().endswith("json") and (quoted := _QUOTED_COORDINATE.search(path.read_bytes())):
+        return sources
+
+    def _check_json(self, content: bytes) -> None:
+        """GDAL drops a ring or a feature that it cannot parse, and says nothing."""
+        if quoted := _QUOTED_COORDINATE.search(content):
             value = quoted[1].decode(errors="replace")
             raise SetupError(f"{self.title} has the coordinate {value} in quotes, as text; write it as a number")
-        return sources
+        self._found = max(self._found, len(re.findall(rb'"geometry"\s*:\s*{', content)))
 
     def _read(self, source: str) -> Iterator[VectorLayer]:
         for name in (name for name, kind in pyogrio.list_layers(source) if kind):
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of shapes, which are counted here
                 about, _, shapes, columns = pyogrio.raw.read(source, layer=name, force_2d=True)
             geometries = shapely.from_wkb(shapes, on_invalid="fix")
-            self._shapeless += int((shapely.get_num_coordinates(geometries) == 0).sum())
+            self._found += len(geometries)
+            self._shaped += np.count_nonzero(shapely.get_num_coordinates(geometries))
+            if not np.isfinite(shapely.get_coordinates(geometries)).all():
+                raise SetupError(f"{self.title} has a coordinate that is not a finite number")
             is_area = (shapely.get_dimensions(geometries) == 2) & ~shapely.is_empty(geometries)
             if is_area.any():
                 fields = {name: column[is_area] for name, column in zip(about["fields"], columns, strict=True)}
+                fields.pop("WKT", None)  # a CSV file's shapes
                 yield VectorLayer(geometries[is_area], fields, about["crs"] and CRS.from_user_input(about["crs"]))
 
 
