@@ -15,8 +15,8 @@ from jobs import NORTH, UTM, WEST, table, write_raster
 from rasters import BUILT, LAND, TileSized, codes, compare, polygons, properties, summary_of, write_area
 from tabcap import SetupError
 from tabcap_clients.jobs.land.grid import Grid
-from tabcap_clients.jobs.land.open.aoi import AreaOfInterest
 from tabcap_clients.jobs.land.open.districts import Districts
+from tabcap_clients.jobs.land.open.polygons import AreaOfInterest
 
 GRID = Grid(CRS.from_string(UTM), rasterio.Affine(0.5, 0, WEST, 0, -0.5, NORTH), 640, 448)
 SQUARE, EAST = shapely.box(10, 10, 100, 100), shapely.box(100, 10, 200, 100)

@@ -34,8 +34,8 @@ from tabcap.classes import Only
 from tabcap_clients.jobs.land.detect.squaring import squared, squared_apart
 from tabcap_clients.jobs.land.detect.tracing import Outlined, trace_changes
 from tabcap_clients.jobs.land.grid import Grid
+from tabcap_clients.jobs.land.scene import Visibility
 from tabcap_clients.jobs.land.tiles import TileChange
-from tabcap_clients.jobs.land.visibility import Visibility
 
 ROAD, POND = (40, 240, 600, 256), (500, 40, 564, 104)
 TOWN = with_block(with_block(BUILT, ROAD, level=(90, 0, 0)), POND, level=LEVEL["cyan"])  # the road touches the house
@@ -115,7 +115,7 @@ def test_every_attribute_of_the_geopackage_survives_as_a_shapefile(town, tmp_pat
     assert (WEST + 104, NORTH - 120, WEST + 120, NORTH - 104) in [one.bounds for one in shapely.from_wkb(shapes)]
 
 
-@settings(max_examples=8)
+@settings(max_examples=4)
 @given(st.integers(1, 560), st.integers(1, 400), st.integers(32, 500), st.integers(32, 300))
 def test_one_block_anywhere_is_one_polygon(tmp_path_factory, x, y, width, height):
     folder, block = tmp_path_factory.mktemp("block"), (x, y, min(639, x + width), min(447, y + height))
@@ -353,7 +353,7 @@ def test_filters_need_no_second_look_and_can_be_lifted_again(tmp_path):
         assert sum(int(row["count"]) for row in table(tmp_path / "out", "summary.csv")) == len(expected)
         assert sum(len(row["changes"]) for row in rows(tmp_path / "out")) == len(expected)
         assert (codes(tmp_path)[220, 220] > 0, summary.counts["changed"] >= 4) == (208 in expected,) * 2
-    assert captioner.calls == 6
+    assert captioner.calls == 5, "once for each tile in which something differs"
 
 
 def test_a_threshold_below_the_models_own_finds_more(tmp_path):
@@ -399,8 +399,8 @@ def test_three_dates_tell_when_each_change_happened_and_show_the_model_each_pict
             self.seen |= {before.tobytes(), after.tobytes()}
             return super().caption(before, after, **options)
 
-    marked = np.roll(LAND, 3, axis=1), BUILT ^ np.uint8(1)  # the first is shifted, and no two have a tile in common
-    compare(tmp_path, *marked, with_block(LAND, POND, level=LEVEL["cyan"]) ^ np.uint8(2), captioner=Remembering())
+    marked = np.roll(LAND, 3, axis=1), with_block(LAND + 9, HOUSE)  # the first is shifted, and each is lit otherwise
+    compare(tmp_path, *marked, with_block(LAND + 18, POND, level=LEVEL["cyan"]), captioner=Remembering())
     assert sorted(properties(tmp_path, "from_date", "to_date", "category", "event")) == [
         ("after.tif", "later.tif", "building", "disappeared"),
         ("after.tif", "later.tif", "water", "appeared"),

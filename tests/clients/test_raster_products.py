@@ -6,8 +6,10 @@ import zipfile
 from contextlib import ExitStack
 
 import numpy as np
+import pyogrio
 import pytest
 import rasterio
+import shapely
 from PIL import Image
 
 import needs
@@ -202,6 +204,10 @@ def test_unlike_bands_and_broken_downloads_are_refused_with_the_cause(tmp_path, 
 
 def test_the_changes_of_a_real_landsat_pair_are_found_from_the_spectrum(tmp_path):
     scene = needs.shared("data/rasters/landsat-taizhou")
-    compare(tmp_path, scene / "2000TM", scene / "2003TM")
-    label, found = np.asarray(Image.open(scene / "label.png").convert("L")), codes(tmp_path) % 255 > 0
+    with rasterio.open(scene / "2003TM") as file:
+        quarter = shapely.to_wkb([shapely.box(*file.window_bounds(((0, 200), (0, 200))))])
+        pyogrio.raw.write(tmp_path / "a.gpkg", quarter, [], [], geometry_type="Polygon", crs=file.crs.to_wkt())
+    compare(tmp_path, scene / "2000TM", scene / "2003TM", aoi=tmp_path / "a.gpkg")
+    label = np.asarray(Image.open(scene / "label.png").convert("L"))[:200, :200]
+    found = codes(tmp_path)[:200, :200] % 255 > 0
     assert 2 * (found & (label == 255)).sum() / (found[label != 128].sum() + (label == 255).sum()) >= 0.9

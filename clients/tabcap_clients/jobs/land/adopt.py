@@ -21,10 +21,9 @@ from tabcap_clients.jobs.findings import Finding, Findings
 from tabcap_clients.jobs.land.detect.ids import move_findings
 from tabcap_clients.jobs.land.grid import WGS84, Grid, grid_of, ground_areas, window_of
 from tabcap_clients.jobs.land.open.acquisition import date_labels, open_acquisition
-from tabcap_clients.jobs.land.scene import Inputs, Interval, PolygonRecord, Scene, StoredGrid
+from tabcap_clients.jobs.land.scene import NO_DATA, SEEN, Inputs, Interval, PolygonRecord, Scene, StoredGrid, Visibility
 from tabcap_clients.jobs.land.shapes import geometry_of, polygons_of, with_geometry
 from tabcap_clients.jobs.land.tiles import TileChange, TileRow, Tiles
-from tabcap_clients.jobs.land.visibility import NO_DATA, SEEN, Visibility
 from tabcap_clients.jobs.rows import to_json
 from tabcap_clients.jobs.run import Run
 from tabcap_clients.jobs.store import Store
@@ -62,7 +61,7 @@ def adopt(store: Store, run: Run, answers: Answers[TileRow]) -> None:
         fields = change.model_dump() | told
         del fields["id"]
         record = PolygonRecord(
-            area_m2=scene and ground_areas([geometry], scene.grid)[0],
+            area_m2=ground_areas([geometry], scene.grid)[0] if scene else None,
             sightings=[(row.id, place) for row, place, _ in sightings],
         )
         period = " to ".join(dates[row.interval : row.interval + 2])
@@ -109,7 +108,9 @@ def _inputs(run: Run) -> Inputs:
     return Inputs(
         names=[settings["before"], settings["after"], *(settings.get("later") or ())],
         align=bool(run.output_settings.get("align")),
-        **{name: settings.get(name) for name in ("nodata", "aoi", "method")},
+        nodata=settings.get("nodata"),
+        aoi=settings.get("aoi"),
+        method=settings.get("method"),
     )
 
 

@@ -14,11 +14,10 @@ from tabcap_clients.jobs.land.shapes import geometry_of
 from tabcap_clients.jobs.land.tiles import TileRow
 from tabcap_clients.jobs.land.write.rasters import write_attention, write_categories
 from tabcap_clients.jobs.land.write.rows import RowSettler
-from tabcap_clients.jobs.land.write.summary import write_summary
 from tabcap_clients.jobs.land.write.survey import Survey, survey_of
 from tabcap_clients.jobs.land.write.tables import write_districts, write_totals, write_transitions
 from tabcap_clients.jobs.land.write.vectors import write_geojson, write_geopackage
-from tabcap_clients.jobs.land.write.words import summary_text
+from tabcap_clients.jobs.land.write.words import summary_text, write_summary
 from tabcap_clients.jobs.publishing import Publisher
 from tabcap_clients.reports.page import Page
 from tabcap_clients.review.accuracy import write_accuracy

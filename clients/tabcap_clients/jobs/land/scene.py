@@ -1,5 +1,8 @@
 """What a raster job stores besides its tiles' rows. Its files are written from this, without the rasters."""
 
+import base64
+import zlib
+from collections.abc import Callable
 from functools import cached_property
 from typing import Literal, Self
 
@@ -9,12 +12,13 @@ from rasterio import Affine
 from rasterio.crs import CRS
 
 from tabcap import SetupError
-from tabcap.results import Outline
-from tabcap_clients.jobs.land.grid import Grid
+from tabcap.results import Box, Outline
+from tabcap_clients.jobs.land.grid import Grid, shape_of
 from tabcap_clients.jobs.land.open.names import absolute, without_secrets
 from tabcap_clients.jobs.land.tiles import Tiles
-from tabcap_clients.jobs.land.visibility import Visibility
 from tabcap_clients.jobs.store import Store
+
+SEEN, NO_DATA, CLOUDED, OUTSIDE = range(4)
 
 Method = Literal["model", "spectral"]
 ShiftState = Literal["corrected", "not needed", "not measurable", "too large", "off"]
@@ -64,6 +68,31 @@ class ShiftReport(BaseModel):
     pixels: float | None = None
     largest_pixels: float | None = None
     metres: float | None = None
+
+
+class Visibility(BaseModel):
+    """What could be seen of each pixel in an interval."""
+
+    blocks: dict[str, str]
+    """The states of each of the grid's blocks, compressed. Most take about a kilobyte."""
+    pixels: int
+    """Inside the area of interest."""
+    no_data_share: float
+    cloud_share: float
+
+    @classmethod
+    def from_states(cls, grid: Grid, states_of: Callable[[Box], np.ndarray]) -> Self:
+        blocks, counts = {}, np.zeros(OUTSIDE, np.int64)
+        for block in grid.blocks():
+            states = states_of(block).astype(np.uint8)
+            counts += [np.count_nonzero(states == state) for state in range(OUTSIDE)]
+            blocks[str(block)] = base64.b64encode(zlib.compress(states.tobytes())).decode()
+        shares = counts / max(1, counts.sum())
+        return cls(blocks=blocks, pixels=counts.sum(), no_data_share=shares[NO_DATA], cloud_share=shares[CLOUDED])
+
+    def of(self, block: Box) -> np.ndarray:
+        states = zlib.decompress(base64.b64decode(self.blocks[str(block)]))
+        return np.frombuffer(states, np.uint8).reshape(shape_of(block))
 
 
 class Interval(BaseModel):

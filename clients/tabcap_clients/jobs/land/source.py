@@ -20,7 +20,7 @@ from tabcap_clients.jobs.land.open.districts import Districts
 from tabcap_clients.jobs.land.open.names import identity
 from tabcap_clients.jobs.land.prepare.key import key_of
 from tabcap_clients.jobs.land.prepare.stack import Stack, open_stack
-from tabcap_clients.jobs.land.scene import Inputs, Method, Scene, StoredGrid
+from tabcap_clients.jobs.land.scene import Inputs, Method, Scene
 from tabcap_clients.jobs.land.tiles import TileRow, Tiles
 from tabcap_clients.jobs.run import Run
 from tabcap_clients.jobs.store import Store
@@ -135,7 +135,13 @@ def open_rasters(
         raise SetupError("--district-field needs --districts")
     named = Districts(districts, district_field) if districts else None
     inputs = Inputs(
-        names=names, bands=list(bands), nodata=nodata, aoi=aoi and str(aoi), align=align, clouds=clouds, method=method
+        names=names,
+        bands=list(bands),
+        nodata=nodata,
+        aoi=str(aoi) if aoi else None,
+        align=align,
+        clouds=clouds,
+        method=method,
     )
     with _opened(inputs) as stack:
         source = RasterSource(stack, model, tile, overlap, min_area, threshold, named)
@@ -148,7 +154,7 @@ def reopen(store: Store) -> Iterator[Stack]:
     """A finished job's rasters, with the same grid, shifts and stretch."""
     scene = Scene.of(store)
     with _opened(scene.inputs) as stack:
-        if StoredGrid.of(stack.grid).size != scene.stored_grid.size or stack.grid.transform != scene.grid.transform:
+        if (stack.grid.size, stack.grid.transform) != (scene.grid.size, scene.grid.transform):
             raise SetupError(f"the rasters have changed since the job in {store.folder} ran: run its command again")
         yield stack
 

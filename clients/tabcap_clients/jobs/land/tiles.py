@@ -100,9 +100,9 @@ def place_of(box: Box, grid: Grid) -> str:
 
 def worded(change: Change, grid: Grid) -> TileChange:
     """With a label, and a caption that gives its place in the scene. A model without nouns has only its own words."""
-    fields = dict(change)
+    fields = {"label": change.caption} | dict(change)
     if change.event and change.object:
         fields |= {"label": label(change), "caption": f"{label(change)} {place_of(change.box, grid)}"}
     elif change.caption == NO_CHANGE:  # a decoder can deny the very change that its attention found
         fields |= dict.fromkeys(("label", "caption"), "something has changed")
-    return TileChange.model_construct(**{"label": change.caption} | fields)
+    return TileChange.model_construct(None, **fields)

@@ -39,10 +39,6 @@ class _Draft:
     finding: Finding
     polygon: Polygon
 
-    @property
-    def family(self) -> tuple[str, bool]:
-        return _family(self.finding)
-
 
 class Concluder:
     def __init__(self, stack: Stack, tiles: Tiles, workspace: Workspace[TileRow], key: object) -> None:
@@ -145,9 +141,9 @@ class Concluder:
         for finding in findings.ever():
             if finding.change and not finding.added:
                 earlier[_family(finding)][finding.id] = geometry_of(finding.change)
-        known = {}
-        for family in {draft.family for draft in drafts}:
-            places = [at for at, draft in enumerate(drafts) if draft.family == family]
+        known: dict[int, str] = {}
+        for family in {_family(draft.finding) for draft in drafts}:
+            places = [at for at, draft in enumerate(drafts) if _family(draft.finding) == family]
             found = earlier_ids([drafts[at].polygon.geometry for at in places], earlier[family])
             known |= {places[at]: id for at, id in found.items()}
         for at, draft in enumerate(drafts):
@@ -157,14 +153,12 @@ class Concluder:
         polygon = draft.polygon
         change = worded(with_geometry(polygon.change, polygon.geometry), self._stack.grid)
         fields = change.model_dump(exclude={"id", "doubt"}) | {"embedding": self._embedding(polygon)}
-        return draft.finding.model_copy(update={"id": id, "change": Change(**fields)})
+        return draft.finding.model_copy(update={"id": id, "change": Change.model_validate(fields)})
 
     def _embedding(self, polygon: Polygon) -> list[float] | None:
         """From the tile that had the best view."""
-        for sighting in polygon.sightings[:1]:
-            if row := self._workspace.answers.get(sighting.tile):
-                return row.changes[sighting.place].embedding
-        return None
+        row = self._workspace.answers.get(polygon.sightings[0].tile) if polygon.sightings else None
+        return row.changes[polygon.sightings[0].place].embedding if row else None
 
 
 def _is_cloud(finding: Finding) -> bool:

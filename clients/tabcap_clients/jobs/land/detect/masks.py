@@ -95,8 +95,8 @@ class SpectralMasks:
 
 
 def _beside(mask: np.ndarray) -> np.ndarray:
-    """A detector that looks at a pixel's surroundings also fires along the edge of another's change."""
-    return ndimage.binary_dilation(mask, iterations=3) if mask.any() else mask
+    """Along the edge of one kind of change, mixed pixels look like another."""
+    return ndimage.binary_dilation(mask, iterations=3)
 
 
 def _mostly_in(mask: np.ndarray, other: np.ndarray) -> np.ndarray:

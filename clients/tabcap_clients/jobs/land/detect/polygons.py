@@ -19,10 +19,9 @@ from tabcap_clients.jobs.land.detect.tracing import Outlined, Polygon, trace_cha
 from tabcap_clients.jobs.land.grid import clip, shape_of, slices, widened
 from tabcap_clients.jobs.land.prepare.clouds import is_roof
 from tabcap_clients.jobs.land.prepare.stack import Stack
-from tabcap_clients.jobs.land.scene import Interval
+from tabcap_clients.jobs.land.scene import CLOUDED, NO_DATA, OUTSIDE, SEEN, Interval, Visibility
 from tabcap_clients.jobs.land.shapes import burn, coarse_outline, geometry_of, polygons_of, shape_of_mask
 from tabcap_clients.jobs.land.tiles import TileChange, TileRow, Tiles, clouded_side
-from tabcap_clients.jobs.land.visibility import CLOUDED, NO_DATA, OUTSIDE, SEEN, Visibility
 
 JUDGED_SIDE = 768  # pixels to which the surroundings of what the model calls a cloud are shrunk
 LEAST_CLOUD = 16  # pixels of the overview; less is a crumb that a gap or a product's mask has cut off
@@ -139,7 +138,7 @@ class IntervalTracer:
                 seen = stack.read(self._interval, part, shape_of(part))
                 states[slices(part, block)] = seen.missing * NO_DATA + seen.clouded * CLOUDED
         if self._named_clouds.any():
-            states[stack.overview.enlarged(self._named_clouds, block, states.shape) & (states == SEEN)] = CLOUDED
+            states[stack.overview.enlarged(self._named_clouds, block, shape_of(block)) & (states == SEEN)] = CLOUDED
         if (states == CLOUDED).any():  # a burn shows through what is taken for a cloud's shadow
             states[burn([(shapely.clip_by_rect(self._burns, *block), 1)], block) > 0] = SEEN
         if not stack.area.covers(shapely.box(*block)):

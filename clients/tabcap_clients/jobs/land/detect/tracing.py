@@ -9,9 +9,9 @@ import shapely
 
 from tabcap.results import Box
 from tabcap_clients.jobs.land.grid import Grid, centres, clip, shape_of, slices
+from tabcap_clients.jobs.land.scene import CLOUDED, SEEN, Visibility
 from tabcap_clients.jobs.land.shapes import burn, polygons_of, trace
 from tabcap_clients.jobs.land.tiles import TileChange
-from tabcap_clients.jobs.land.visibility import CLOUDED, SEEN, Visibility
 from tabcap_clients.jobs.tiling import SAME_CHANGE, Groups, Match, Sighting
 
 SAME_SHAPE = 0.5  # the intersection over union from which sightings of unlike kinds are one change

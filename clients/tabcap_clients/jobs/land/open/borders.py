@@ -31,12 +31,11 @@ class Border:
     doubtful: bool = False
     """A lone white rectangle in a corner, which may as well be a roof."""
 
-    def covers(self, raw: np.ndarray, window: Window, dataset: DatasetReader) -> np.ndarray:
-        """Which of a window's pixels are padding, besides those that have exactly a dark value."""
+    def covers(self, raw: np.ndarray, box: Box, size: tuple[int, int]) -> np.ndarray:
+        """Which of the pixels in a box are padding, besides those that have exactly a dark value."""
         if self.region is None or self.doubtful:
             return np.zeros(raw.shape[1:], bool)
-        (top, bottom), (left, right) = window.toranges()
-        near = look_up(self.region, dataset.shape[::-1], (left, top, right, bottom), raw.shape[1:])
+        near = look_up(self.region, size, box, raw.shape[1:])
         if self.value == WHITE:
             return near & (raw.min(axis=0) >= NEARLY_WHITE)
         dark = near & (raw.max(axis=0) <= RINGING)

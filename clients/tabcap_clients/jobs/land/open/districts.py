@@ -19,7 +19,8 @@ _LIKE_A_NAME = re.compile(r"(?i)name|^nom|naam|district")
 
 class Districts:
     def __init__(self, path: Path, field: str | None) -> None:
-        self._file, self._names = PolygonFile(path, "--districts"), []
+        self._file = PolygonFile(path, "--districts")
+        self._names: list[str] = []
         self._guesses: list[str] = []
         for layer in self._file.layers:
             if layer.fields or field:

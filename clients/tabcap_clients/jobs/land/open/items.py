@@ -65,9 +65,9 @@ class _Asset(ItemBand):
 
     def described(self) -> list[ItemBand]:
         """What the asset says holds for each band that does not say otherwise."""
-        lists = [self.bands or [], self.raster_bands or []]
-        bands = [ItemBand()] * max(1, *map(len, lists))
-        for told in ([self] * len(bands), *lists):
+        spectral, raster = self.bands or [], self.raster_bands or []
+        bands = [self.over(ItemBand())] * max(1, len(spectral), len(raster))
+        for told in (spectral, raster):
             bands[: len(told)] = [new.over(band) for new, band in zip(told, bands, strict=False)]
         return bands
 

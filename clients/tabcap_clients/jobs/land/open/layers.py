@@ -9,11 +9,10 @@ from rasterio import Affine, warp
 from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags, Resampling
 from rasterio.errors import RasterioIOError
-from rasterio.windows import Window
 
 from tabcap import InputError
 from tabcap.results import Box
-from tabcap_clients.jobs.land.grid import Grid, clip, grid_of, outline
+from tabcap_clients.jobs.land.grid import Grid, clip, grid_of, outline, window_of
 from tabcap_clients.jobs.land.open.bands import Band
 from tabcap_clients.jobs.land.open.borders import WHITE, find_border
 from tabcap_clients.jobs.land.open.names import is_address, without_secrets
@@ -33,9 +32,8 @@ class Layer:
         self._own = replace(own, crs=grid.crs) if own.crs == grid.crs else own
         self._to_own = ~own.transform @ grid.transform
         self.dtype = dataset.dtypes[indexes[0] - 1]
-        self._scales, self._offsets = np.array([(band.scale, band.offset) for band in bands], np.float32).T[
-            ..., None, None
-        ]
+        self._scales = np.array([band.scale for band in bands], np.float32)[:, None, None]
+        self._offsets = np.array([band.offset for band in bands], np.float32)[:, None, None]
         self.is_scaled = bool((self._scales != 1).any() or self._offsets.any())
         flags = dataset.mask_flag_enums[indexes[0] - 1]
         self._has_mask = MaskFlags.per_dataset in flags and MaskFlags.alpha not in flags
@@ -56,7 +54,7 @@ class Layer:
         (x0, y0, x1, y1), on_own_pixels = self._find(box)
         width, height = self._own.width, self._own.height
         if on_own_pixels and x0 >= 0 and y0 >= 0 and x1 <= width and y1 <= height:
-            return self._pixels(Window(x0, y0, x1 - x0, y1 - y0), shape, quick)
+            return self._pixels((x0, y0, x1, y1), shape, quick)
 
         values = np.full((len(self._indexes) if self._palette is None else 3, *shape), np.nan, np.float32)
         step = min((x1 - x0) / shape[1], (y1 - y0) / shape[0])
@@ -66,7 +64,7 @@ class Layer:
             return values
         rows, columns = (math.ceil(length / max(1, step / 2)) for length in (y1 - y0, x1 - x0))
         warp.reproject(
-            self._pixels(Window(x0, y0, x1 - x0, y1 - y0), (rows, columns), quick),
+            self._pixels((x0, y0, x1, y1), (rows, columns), quick),
             values,
             src_transform=_transform(self._own, (x0, y0, x1, y1), (rows, columns)),
             src_crs=self._own.crs or _ANY_CRS,
@@ -97,7 +95,8 @@ class Layer:
         x0, y0, x1, y1 = found = round(min(xs)), round(min(ys)), round(max(xs)), round(max(ys))
         return found, math.dist((*xs, *ys), (x0, x0, x1, x1, y0, y1, y0, y1)) < 0.02
 
-    def _pixels(self, window: Window, shape: tuple[int, int], quick: bool) -> np.ndarray:
+    def _pixels(self, box: Box, shape: tuple[int, int], quick: bool) -> np.ndarray:
+        window = window_of(box)
         # GDAL's average leaves out only the no-data that the file itself declares.
         blends = not quick and self._palette is None and self._nodata == self.dataset.nodata
         resampling = Resampling.average if blends else Resampling.nearest
@@ -117,7 +116,7 @@ class Layer:
         # In 8-bit colour one band at the no-data value is a deep shadow; elsewhere it is a band that ends early.
         invalid = (missing.all(axis=0) if self.dtype == "uint8" else missing.any(axis=0)) | (mask == 0)
         if self.border:
-            invalid |= self.border.covers(raw, window, self.dataset)
+            invalid |= self.border.covers(raw, box, self._own.size)
         raw[:, invalid] = 0
         if self._palette is None:
             values = np.abs(raw) if raw.dtype.kind == "c" else raw.astype(np.float32)

@@ -1,4 +1,4 @@
-"""The polygons of any vector file, and their place on a grid."""
+"""The polygons of any vector file in the pixels of a grid, and the area of interest that they make."""
 
 import re
 import warnings
@@ -16,12 +16,12 @@ from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
 
 from tabcap import SetupError
-from tabcap_clients.jobs.land.grid import Grid, outline
+from tabcap_clients.jobs.land.grid import Grid, clip, outline
 from tabcap_clients.jobs.land.shapes import polygons_of
 
 MOST_MIB, MOST_CORNERS = 512, 10_000_000
 SUFFIXES = (".shp", ".gpkg", ".geojson", ".kml", ".fgb", ".tab", ".gml")  # that are looked for in a ZIP file
-MARGIN = 64  # pixels around the grid that are kept
+MARGIN, LEAST_SIDE = 64, 512  # pixels of surroundings, which the model, the alignment and the statistics all need
 DETAIL = 0.1  # pixels by which an edge may move
 _QUOTED_COORDINATE = re.compile(rb'"coordinates"\s*:[^"}]*[\[,]\s*("\s*[-+.\d][^"]{0,30}")')
 
@@ -103,6 +103,25 @@ class PolygonFile:
                 fields = {name: column[is_area] for name, column in zip(about["fields"], columns, strict=True)}
                 fields.pop("WKT", None)  # a CSV file's shapes
                 yield VectorLayer(geometries[is_area], fields, about["crs"] and CRS.from_user_input(about["crs"]))
+
+
+class AreaOfInterest:
+    def __init__(self, path: Path) -> None:
+        self.file = PolygonFile(path, "--aoi")
+        self._placed: dict[Grid, shapely.MultiPolygon] = {}
+
+    def on(self, grid: Grid) -> shapely.MultiPolygon:
+        if grid not in self._placed:
+            area = polygons_of(shapely.clip_by_rect(self.file.on(grid), *grid.box))
+            shapely.prepare(area)
+            self._placed[grid] = area
+        return self._placed[grid]
+
+    def crop(self, grid: Grid) -> Grid:
+        low, high = np.reshape(self.on(grid).bounds, (2, 2))
+        size = np.minimum(np.maximum(high - low + 2 * MARGIN, LEAST_SIDE), grid.size).round()
+        corner = np.clip((low + high - size) / 2, 0, grid.size - size).round()
+        return grid.cut(clip([*corner, *corner + size], grid.box))
 
 
 def _in_pixels(layer: VectorLayer, grid: Grid) -> list[shapely.MultiPolygon]:

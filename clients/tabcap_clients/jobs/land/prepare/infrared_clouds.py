@@ -61,7 +61,5 @@ def _classes(date: Bands, metres: float) -> np.ndarray:
 
 
 def _parts_where(mask: np.ndarray, values: np.ndarray, least_mean: float, least_size: float) -> np.ndarray:
-    parts, _ = ndimage.label(mask)
-    sizes = np.bincount(parts.ravel())
-    means = np.bincount(parts.ravel(), values.ravel()) / sizes.clip(1)
-    return mask & ((sizes >= least_size) & (means >= least_mean))[parts]
+    parts, count = ndimage.label(large_parts(mask, least_size))
+    return np.append(False, ndimage.mean(values, parts, np.arange(1, count + 1)) >= least_mean)[parts]

@@ -44,9 +44,10 @@ class Overview:
 
         self._paint(samples)
         has_infrared = "nir" in selection.roles
-        spectra = (self._sample(date, date.spectrum)[0] if has_infrared else None for date in dates)
+        unread = np.zeros((len(selection.roles), 0))
+        spectra = (self._sample(date, date.spectrum)[0] if has_infrared else unread for date in dates)
         for interval, pair in enumerate(pairwise(spectra)):
-            values = np.concatenate(pair) if has_infrared else np.zeros((2 * len(selection.roles), 0))
+            values = np.concatenate(pair)
             fit = partial(Reflectance.fit, roles=selection.roles, is_8_bit=selection.is_8_bit(interval))
             for side in (0, 1):
                 if inputs.clouds and not dates[interval + side].mask_kind:

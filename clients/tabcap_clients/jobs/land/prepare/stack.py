@@ -15,7 +15,7 @@ from tabcap import InputError
 from tabcap.results import Box
 from tabcap_clients.jobs.land.grid import Grid, common_grid, shape_of
 from tabcap_clients.jobs.land.open.acquisition import Acquisition, date_labels, open_acquisition
-from tabcap_clients.jobs.land.open.aoi import AreaOfInterest
+from tabcap_clients.jobs.land.open.polygons import AreaOfInterest
 from tabcap_clients.jobs.land.prepare.alignment import align, shift_warnings
 from tabcap_clients.jobs.land.prepare.offsets import correct_offsets
 from tabcap_clients.jobs.land.prepare.overview import Overview
@@ -103,7 +103,7 @@ class Stack:
 
     def _masks(self, interval: int, box: Box, shape: Shape) -> np.ndarray:
         """What the products' own masks call missing, and clouded."""
-        return np.logical_or(*(date.masks(box, shape) for date in self.dates[interval : interval + 2]))
+        return np.any([date.masks(box, shape) for date in self.dates[interval : interval + 2]], axis=0)
 
 
 def open_stack(inputs: Inputs, files: ExitStack) -> Stack:

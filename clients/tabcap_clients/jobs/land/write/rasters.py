@@ -21,10 +21,9 @@ from rasterio.io import DatasetWriter, MemoryFile
 from tabcap.files import replacing
 from tabcap_clients.jobs.answers import Answers
 from tabcap_clients.jobs.land.grid import Grid, shape_of, window_of
-from tabcap_clients.jobs.land.scene import Scene
+from tabcap_clients.jobs.land.scene import SEEN, Scene
 from tabcap_clients.jobs.land.shapes import burn
 from tabcap_clients.jobs.land.tiles import TileRow, attention_over
-from tabcap_clients.jobs.land.visibility import SEEN
 from tabcap_clients.jobs.land.write.survey import Survey
 
 NOT_SEEN, NO_ATTENTION = 255, -1

@@ -64,7 +64,8 @@ class Survey:
 def survey_of(
     scene: Scene, findings: Iterable[Judged], shows: Callable[[Judged], bool], categories: Sequence[str]
 ) -> Survey:
-    kept, left_out = [], []
+    kept: list[LandChange] = []
+    left_out: list[LandChange] = []
     for judged in findings:
         if one := _land_change(judged, scene):
             (kept if shows(judged) and not judged.reason else left_out).append(one)

@@ -1,16 +1,47 @@
-"""A job's result in words: its headline, and the paragraph that opens its report."""
+"""A job's result in words: its headline, the paragraph that opens its report, and summary.json with both."""
 
+import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from tabcap.files import replacing
 from tabcap_clients.jobs.land.tiles import place_of
 from tabcap_clients.jobs.land.write.survey import LandChange, Survey
-from tabcap_clients.jobs.land.write.tables import area_m2, grouped
+from tabcap_clients.jobs.land.write.tables import TOTALS, area_m2, grouped, totals
 from tabcap_clients.jobs.run import Run
 from tabcap_clients.reports.page import count
 
 MOST_NAMED = 3  # kinds of change, and places
 NOUNS = {"building": "buildings", "road": "roads", "field": "fields", "vehicle": "vehicles"}
+
+
+def write_summary(survey: Survey, path: Path) -> None:
+    scene = survey.scene
+    intervals = [
+        interval.model_dump(include={"from_date", "to_date", "shift"})
+        | {name: round(getattr(interval.visibility, name), 4) for name in ("cloud_share", "no_data_share")}
+        for interval in scene.intervals
+    ]
+    summary = {
+        "format_version": 1,
+        "headline": headline(survey),
+        "text": survey.text,
+        "warnings": survey.warnings,
+        "dates": scene.dates,
+        "method": scene.method,
+        "bands": scene.bands,
+        "count": len(survey.changes),
+        "area_m2": area_m2(survey.changes) if scene.grid.crs else None,
+        "shift": max((interval["shift"] for interval in intervals), key=lambda shift: shift["pixels"] or 0),
+        "cloud_share": round(scene.cloud_share, 4),
+        "no_data_share": round(scene.no_data_share, 4),
+        "intervals": intervals,
+        "totals": [dict(zip(TOTALS, row, strict=True)) for row in totals(survey, survey.changes)],
+        "codes": survey.legend.codes,
+    }
+    with replacing(path) as draft:
+        draft.write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
 
 
 def headline(survey: Survey) -> str:
@@ -51,17 +82,16 @@ def _found(survey: Survey) -> Iterator[str]:
         return
     verb = "was" if len(changes) == 1 else "were"
     yield f"{period} {count(len(changes), 'change')} covering {_size(changes)} {verb} found in an area of {whole}."
-    kinds = [f"{kind} in {count(len(group), 'place')} ({_size(group)})" for kind, group in _largest(changes, _kind)]
-    yield _listed(kinds)[0].upper() + _listed(kinds)[1:] + "."
+    kinds = [f"{kind} in {count(len(group), 'place')} ({_size(group)})" for kind, group in grouped(changes, _kind)]
+    yield f"{_listed(kinds[:MOST_NAMED])}.".capitalize()
 
     def whereabouts(one: LandChange) -> str:
         if survey.districts:
             return f"in {one.district}" if one.district else "outside the districts"
         return place_of(one.change.box, scene.grid)
 
-    places = [f"{_size(group)} {place}" for place, group in _largest(changes, whereabouts)]
-    is_all = len(grouped(changes, whereabouts)) <= MOST_NAMED
-    yield f"There are {_listed(places)}{'' if is_all else ', with the rest elsewhere'}."
+    places = [f"{_size(group)} {place}" for place, group in grouped(changes, whereabouts)]
+    yield f"There are {_listed(places[:MOST_NAMED])}{', with the rest elsewhere' if places[MOST_NAMED:] else ''}."
 
 
 def _filters(run: Run) -> Iterator[str]:
@@ -98,10 +128,6 @@ def _kind(one: LandChange) -> str:
     if category == "other":
         return "something else changed"
     return f"{NOUNS.get(category, category)} {one.change.event or 'changed'}"
-
-
-def _largest(changes: Sequence[LandChange], name: Callable[[LandChange], str]) -> list[tuple[str, list[LandChange]]]:
-    return grouped(changes, name)[:MOST_NAMED]
 
 
 def _size(changes: Sequence[LandChange]) -> str:
