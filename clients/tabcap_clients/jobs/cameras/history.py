@@ -9,7 +9,7 @@ from tabcap.results import Box
 from tabcap.wording import label
 from tabcap_clients.jobs.cameras.events import Event, Evidence
 from tabcap_clients.jobs.cameras.recent import Picture, Recent, Visit
-from tabcap_clients.jobs.cameras.samples import Mark, Observation, SampleRow
+from tabcap_clients.jobs.cameras.samples import INSTANT, Mark, Observation, SampleRow
 
 
 class Shot(Mark):
@@ -47,10 +47,13 @@ class History(BaseModel):
             self.samples += 1
         if seen.change is not None:
             self._shoot(row.changes[seen.change], row)
-        if seen.undisturbed is not None and (seen.state != "seen" or earlier is seen):
-            self.before = recent.picture_until(seen.undisturbed)
-            if seen.state != "seen":
-                self.by = recent.visitor(seen.box, seen.undisturbed, seen.since, but=self.things)
+        is_first = earlier is seen
+        if seen.undisturbed is None or (seen.state == "seen" and not is_first):
+            return
+        if seen.state != "seen":
+            self.by = recent.visitor(seen.box, seen.undisturbed, seen.since, but=self.things)
+        until = min(seen.undisturbed, self.by.time - INSTANT) if self.by else seen.undisturbed
+        self.before = recent.picture_until(until)
 
     def continue_from(self, earlier: "History") -> None:
         """It is that thing, which has moved off."""

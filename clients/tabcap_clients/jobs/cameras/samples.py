@@ -7,6 +7,8 @@ from pydantic import BaseModel
 from tabcap.results import Box, Notice
 from tabcap_clients.jobs.rows import Row
 
+INSTANT = 1e-3  # seconds; times are rounded to it
+
 State = Literal["seen", "resting", "hidden", "gone", "lost"]
 
 

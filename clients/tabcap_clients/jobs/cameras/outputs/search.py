@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tabcap import SetupError
 from tabcap_clients.jobs.cameras.events import Event
-from tabcap_clients.jobs.cameras.outputs.query import Query, read_moment  # noqa: F401  TRANSITIONAL
+from tabcap_clients.jobs.cameras.outputs.query import Query
 from tabcap_clients.jobs.cameras.records import last_seen, stored_events
 from tabcap_clients.jobs.cameras.sources.clock import local
 from tabcap_clients.jobs.cameras.state import load_camera

@@ -7,12 +7,11 @@ moves, and nothing that passes in front can end its track. It has gone when the 
 from tabcap.results import Box
 from tabcap_clients.jobs.boxes import area, iou, padded, share_inside, span
 from tabcap_clients.jobs.cameras.categories import PERSON
+from tabcap_clients.jobs.cameras.samples import INSTANT
 from tabcap_clients.jobs.cameras.scene.background import Background
 from tabcap_clients.jobs.cameras.tracking import association
 from tabcap_clients.jobs.cameras.tracking.step import Step
 from tabcap_clients.jobs.cameras.tracking.tracks import Track
-
-INSTANT = 1e-3  # seconds; times are rounded to it
 
 
 class Resting:

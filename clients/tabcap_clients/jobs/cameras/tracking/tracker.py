@@ -10,10 +10,11 @@ from tabcap import Change
 from tabcap.results import Box
 from tabcap_clients.jobs.boxes import area, distance, iou, padded, share_inside, size_ratio
 from tabcap_clients.jobs.cameras.categories import ITEM, PERSON
+from tabcap_clients.jobs.cameras.samples import INSTANT
 from tabcap_clients.jobs.cameras.scene.background import Background
 from tabcap_clients.jobs.cameras.tracking import life
 from tabcap_clients.jobs.cameras.tracking.association import assign, companion, may_be_cast_by
-from tabcap_clients.jobs.cameras.tracking.resting import INSTANT, Resting
+from tabcap_clients.jobs.cameras.tracking.resting import Resting
 from tabcap_clients.jobs.cameras.tracking.step import CloserLook, Step
 from tabcap_clients.jobs.cameras.tracking.tracks import Detection, Track
 
