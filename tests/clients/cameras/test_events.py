@@ -17,8 +17,11 @@ from tabcap import InputError
 from tabcap_clients.jobs.cameras.events import Event
 from tabcap_clients.jobs.cameras.options import CameraOptions
 from tabcap_clients.jobs.cameras.source import CameraSource
+from tabcap_clients.jobs.folder import open_folder
 from tabcap_clients.jobs.job import stream_job
+from tabcap_clients.jobs.publishing import publisher_for
 from tabcap_clients.jobs.tiling import merge_changes
+from tabcap_clients.review.deciding import Order, decide
 
 
 def film(folder, frames, captioner=None, **options):
@@ -370,3 +373,13 @@ def test_events_are_streamed_as_soon_as_they_are_known(tmp_path):
     items = list(stream_job(CameraSource([video], CameraOptions(dwell=5)), captioner, tmp_path / "out"))
     (at,) = [at for at, item in enumerate(items) if isinstance(item, Event)]
     assert (items[at - 1].time, items[at].event) == (7, "left")
+
+
+def test_what_another_jobs_verdict_sets_aside_is_neither_streamed_nor_listed(tmp_path):
+    film(tmp_path, stage(14, (2, [bag()] * 8)), dwell=5)
+    with open_folder(tmp_path / "out", write=True) as store:
+        decide(publisher_for(store), [Order("reject", "event-1")])
+    source = CameraSource([tmp_path / "yard.mp4"], CameraOptions(dwell=5))
+    items = list(stream_job(source, DifferenceCaptioner(), tmp_path / "next", learn_from=[tmp_path / "out"]))
+    assert not any(isinstance(item, Event) for item in items)
+    assert (rows(tmp_path / "next", "events.jsonl"), len(rows(tmp_path / "next", "set-aside.jsonl"))) == ([], 2)

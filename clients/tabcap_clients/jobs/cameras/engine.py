@@ -7,7 +7,7 @@ import shutil
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -30,6 +30,7 @@ from tabcap_clients.jobs.cameras.scene.observer import Observer
 from tabcap_clients.jobs.cameras.sources.clock import timestamp
 from tabcap_clients.jobs.cameras.sources.footage import EVERY, Frame
 from tabcap_clients.jobs.findings import Finding, Findings
+from tabcap_clients.jobs.judging import Judge
 from tabcap_clients.jobs.store import Store
 from tabcap_clients.reports.pictures import Pictures
 
@@ -70,6 +71,7 @@ class Engine:
         self._store, self._captioner, self._options, self._live = store, captioner, options, live
         self.camera, self.progress, self._concurrency = camera, progress, concurrency
         self._answers, self._findings = Answers(store, SampleRow), Findings(store)
+        self.judge = Judge(store)
         self._unstored = _Unstored(deque(maxlen=MOST_UNSTORED if live else None))
         self._committed, self._last_row = time.monotonic(), -IDLE_ROWS
         self._stored_picture: np.ndarray | None = None
@@ -131,7 +133,7 @@ class Engine:
                 event.picture = self.camera.size and draw_snapshot(event, folder, self.camera.size)
                 if self._live:
                     self._live.cut_clip(event)
-            arrival = self.finding(event.follows) if event.follows else None
+            arrival = self._finding(event.follows) if event.follows else None
             self._unstored.findings[event.id] = records.finding_of(
                 event, self.camera, self.progress.reading, folder, arrival
             )
@@ -139,8 +141,11 @@ class Engine:
         self.finder.amended.clear()
         return events
 
-    def finding(self, id: str) -> Finding | None:
-        return self._unstored.findings.get(id) or self._findings.get(id)
+    def shown(self, events: Sequence[Event]) -> list[Event]:
+        """Those of the recorded events that the verdicts and `--only` let through, under the names that they give."""
+        self.judge.refresh()
+        findings = filter(None, (self._finding(event.id) for event in events))
+        return list(records.Showing(self._store, self.judge).events(findings)) if events else []
 
     @property
     def commit_is_due(self) -> bool:
@@ -173,6 +178,9 @@ class Engine:
             also()
         self._stored_picture = observer.background.picture if observer else None
         self._unstored = _Unstored(deque(maxlen=unstored.rows.maxlen))
+
+    def _finding(self, id: str) -> Finding | None:
+        return self._unstored.findings.get(id) or self._findings.get(id)
 
     def _new_observer(self, size: tuple[int, int]) -> Observer:
         layout = Layout(size, self._options.tiles, self._options.ignore, self._captioner.info().grid)

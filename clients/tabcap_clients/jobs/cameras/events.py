@@ -5,7 +5,6 @@ from typing import Literal, get_args
 from pydantic import BaseModel, ConfigDict
 
 from tabcap import Change
-from tabcap.classes import Only
 from tabcap.results import UNNAMED, Box
 from tabcap.wording import one
 from tabcap_clients.jobs.cameras.categories import Categories
@@ -72,11 +71,6 @@ class Event(BaseModel):
     """The frame that shows it best, with its box drawn in."""
     clip: str | None = None
     clip_start: float | None = None
-
-
-def is_wanted(event: Event, only: Only) -> bool:
-    """A blind camera or a gap matters whatever the operator is looking for."""
-    return event.kind != "change" or not only or bool(only.matching(event.category, event.object))
 
 
 def rest_of(category: str | None, categories: Categories) -> Happening:

@@ -13,7 +13,6 @@ from tabcap_clients.jobs.cameras.events import (
     Event,
     Evidence,
     departure_of,
-    is_wanted,
     rest_of,
     words,
 )
@@ -40,10 +39,13 @@ def finding_of(event: Event, camera: Camera, reading: int, folder: Path, arrival
         named = {"category": event.category, "object": event.object} if event.event else {}
         finding.change = event.changes[0].model_copy(update=named)
         event.changes = [change.model_copy(update={"embedding": None}) for change in event.changes]
-        if arrival and arrival.change and (embedding := arrival.change.embedding):
-            half = len(embedding) // 2
-            finding.change.embedding = embedding[half:] + embedding[:half]
-        finding.spectrum = _spectrum(finding, finding.change, folder)
+        if arrival and arrival.change:
+            finding.change.embedding, finding.spectrum = (
+                _reversed(arrival.change.embedding),
+                _reversed(arrival.spectrum),
+            )
+        else:
+            finding.spectrum = _spectrum(finding, finding.change, folder)
     finding.record = event.model_dump(mode="json") | {READING: reading}
     return finding
 
@@ -61,15 +63,9 @@ def event_of(finding: Finding, as_told: bool = False) -> Event:
     return Event.model_validate({name: value for name, value in fields.items() if name not in (READING, AS_TOLD)})
 
 
-def stored_events(store: Store) -> Iterator[Event]:
-    """One at a time, as they stand now."""
-    return Showing(store, Judge(store)).events(Findings(store))
-
-
-def last_seen(store: Store) -> str | None:
-    """The timestamp of the latest sample."""
-    camera = load_camera(store)
-    return timestamp(camera.origin, camera.last.time) if camera.last else None
+def stored_events(store: Store, start: float | None = None, end: float | None = None) -> Iterator[Event]:
+    """Those that reach into this period, one at a time, as they stand now."""
+    return Showing(store, Judge(store)).events(Findings(store).between(start, end))
 
 
 class Showing:
@@ -95,7 +91,9 @@ class Showing:
         event.review = judged.review
         if judged.finding.change and judged.finding.change != finding.change:
             self._rename(event, judged.finding.change)
-        return event if is_wanted(event, self._only) else None
+        # A blind camera or a gap matters whatever the operator is looking for.
+        is_wanted = event.kind != "change" or not self._only or self._only.matching(event.category, event.object)
+        return event if is_wanted else None
 
     def _rename(self, event: Event, change: Change) -> None:
         event.category, event.object, event.caption = change.category, change.object, change.caption
@@ -124,6 +122,11 @@ class Showing:
             ]
             event.picture = before if has_gone else after
         return event
+
+
+def _reversed(halves: list[float] | None) -> list[float] | None:
+    """With before and after exchanged."""
+    return halves and halves[len(halves) // 2 :] + halves[: len(halves) // 2]
 
 
 def _spectrum(finding: Finding, change: Change, folder: Path) -> list[float] | None:

@@ -13,7 +13,7 @@ from tabcap import InputError, ServiceError, SetupError
 from tabcap_clients.jobs.answers import Answers
 from tabcap_clients.jobs.cameras import adoption, records, state
 from tabcap_clients.jobs.cameras.engine import Engine
-from tabcap_clients.jobs.cameras.events import DEPARTURES, Event, is_wanted
+from tabcap_clients.jobs.cameras.events import DEPARTURES, Event
 from tabcap_clients.jobs.cameras.evidence import clip_period
 from tabcap_clients.jobs.cameras.finder import FinderMemory
 from tabcap_clients.jobs.cameras.ids import EventIds
@@ -89,12 +89,12 @@ class CameraSource(Source[SampleRow]):
                 engine.commit()
             if row:
                 yield Task(row)
-        self._news[None] = engine.record(engine.finder.finish(engine.camera.last))
+        self._news[None] = engine.shown(engine.record(engine.finder.finish(engine.camera.last)))
         engine.camera.recordings = len(self._reader.position.recordings)
         engine.commit()
 
     def events(self, row: SampleRow | None, workspace: Workspace[SampleRow]) -> list[Event]:
-        return [event for event in self._news.pop(row.id if row else None, ()) if is_wanted(event, workspace.only)]
+        return self._news.pop(row.id if row else None, [])
 
     def conclude(self, workspace: Workspace[SampleRow]) -> None:
         gaps = []
@@ -171,7 +171,7 @@ class CameraSource(Source[SampleRow]):
                 row.timestamp = stamp
                 workspace.answers.put(row)
             if events := [] if adoption.is_untracked(row) else engine.record(engine.finder.add(row)):
-                self._news[row.id] = events
+                self._news[row.id] = engine.shown(events)
                 untold -= {event.id for event in events}
             if engine.commit_is_due:
                 engine.commit(whole=False)
@@ -199,7 +199,7 @@ class CameraSource(Source[SampleRow]):
                 error.code,
             ) from error
         if events:
-            self._news[row.id] = events
+            self._news[row.id] = engine.shown(events)
         return row
 
     def _cut_clip(self, event: Event, out: Path) -> bool:

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from tabcap_clients.jobs.cameras.finder import FinderMemory
 from tabcap_clients.jobs.cameras.samples import Mark
 from tabcap_clients.jobs.cameras.scene.observer import ObserverMemory
+from tabcap_clients.jobs.cameras.sources.clock import timestamp
 from tabcap_clients.jobs.cameras.sources.position import Position
 from tabcap_clients.jobs.store import Store
 
@@ -29,6 +30,10 @@ class Camera(BaseModel):
     recordings: int = 0
     last: Mark | None = None
     """The latest sample that was looked at."""
+
+    @property
+    def last_seen(self) -> str | None:
+        return timestamp(self.origin, self.last.time) if self.last else None
 
 
 class Progress(BaseModel):

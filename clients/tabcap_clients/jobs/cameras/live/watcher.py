@@ -25,7 +25,6 @@ from tabcap_clients.jobs.cameras.live.courier import Courier
 from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
 from tabcap_clients.jobs.cameras.outputs.receivers import open_receivers
 from tabcap_clients.jobs.cameras.publisher import WatchPublisher
-from tabcap_clients.jobs.cameras.records import Showing
 from tabcap_clients.jobs.cameras.samples import Mark
 from tabcap_clients.jobs.cameras.sources.footage import Frame, Silence
 from tabcap_clients.jobs.cameras.sources.listing import CLIPS, SNAPSHOTS
@@ -164,13 +163,12 @@ class Watcher:
         """Each is judged, stored and then told. On a full disk it is told all the same, and stored later."""
         engine = self._engine
         events = [*events, *self._news_of_the_disk()]
-        self._publisher.judge.refresh()
         self._ongoing = {event.id for event in engine.finder.memory.ongoing()}
         is_due = time.monotonic() - self._wholly_committed >= WHOLE_COMMITS
         has_other_rests = self._show_resting()
         if not (events or has_other_rests or is_due or engine.commit_is_due):
             return
-        alerts = self._shown([event.id for event in events])
+        alerts = engine.shown(events)
         self._commit(alerts, whole=is_due)
         for event in alerts:
             self._metrics.events.labels(self.camera.name, event.event or event.kind).inc()
@@ -198,17 +196,15 @@ class Watcher:
             courier.send(alerts, is_stored)
         return is_stored
 
-    def _shown(self, ids: list[str]) -> list[Event]:
-        findings = filter(None, map(self._engine.finding, ids))
-        return list(Showing(self._store, self._publisher.judge).events(findings)) if ids else []
-
     def _show_resting(self) -> bool:
         """Tell the receivers what rests there, if that has changed."""
-        ids = [event.id for event in self._engine.finder.memory.ongoing() if event.event in RESTS]
-        earlier, self._resting = self._resting, (ids, self._publisher.judge.revision)
+        engine = self._engine
+        engine.judge.refresh()
+        rests = [event for event in engine.finder.memory.ongoing() if event.event in RESTS]
+        earlier, self._resting = self._resting, ([event.id for event in rests], engine.judge.revision)
         if earlier == self._resting:
             return False
-        events = self._shown(ids)
+        events = engine.shown(rests)
         for courier in self._couriers:
             courier.receiver.set_resting(events)
         return True

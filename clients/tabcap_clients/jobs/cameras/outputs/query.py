@@ -98,6 +98,16 @@ class Query:
             return event.start_timestamp is not None
         return not limits or event.start is not None
 
+    def period(self, origin: datetime | None) -> tuple[float | None, float | None]:
+        """Seconds of footage that began then, outside which no event fits."""
+
+        def in_footage(limit: Limit | None, slack: float) -> float | None:
+            if isinstance(limit, datetime) and origin:
+                return limit.timestamp() - origin.timestamp() + slack
+            return limit if isinstance(limit, float) else None
+
+        return in_footage(self.since, -1), in_footage(self.until, 1)
+
     @property
     def _is_reversed(self) -> bool:
         if self.since is None or self.until is None or type(self.since) is not type(self.until):

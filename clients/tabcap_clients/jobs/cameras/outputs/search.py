@@ -10,7 +10,7 @@ from pathlib import Path
 from tabcap import SetupError
 from tabcap_clients.jobs.cameras.events import Event
 from tabcap_clients.jobs.cameras.outputs.query import Query
-from tabcap_clients.jobs.cameras.records import last_seen, stored_events
+from tabcap_clients.jobs.cameras.records import stored_events
 from tabcap_clients.jobs.cameras.sources.clock import local
 from tabcap_clients.jobs.cameras.state import load_camera
 from tabcap_clients.jobs.folder import open_folder, stored_run
@@ -59,8 +59,9 @@ class Search:
         with ExitStack() as opened:
             if source.path.name == FILE:
                 store = opened.enter_context(open_folder(folder))
-                source.camera, source.last_seen = load_camera(store).name, last_seen(store)
-                events = stored_events(store)
+                camera = load_camera(store)
+                source.camera, source.last_seen = camera.name, camera.last_seen
+                events = stored_events(store, *self._query.period(camera.origin))
             else:
                 events = read_lines(source.path, Event)
             for event in events:
