@@ -51,7 +51,8 @@ def find_features(grey: np.ndarray, size: Size) -> Features:
     width, height = (max(1, round(FEATURE_SIDE * side / max(size))) for side in size)
     picture = cv2.resize(grey, (width, height), interpolation=cv2.INTER_AREA)
     picture = cv2.createCLAHE(clipLimit=3, tileGridSize=(4, 4)).apply(picture)
-    found, histograms = cv2.SIFT.create(MOST_FEATURES, contrastThreshold=0.015).detectAndCompute(picture, None)
+    sift = cv2.SIFT.create(MOST_FEATURES, contrastThreshold=0.015)
+    found, histograms = sift.detectAndCompute(picture, None)  # type: ignore[call-overload]  # the stubs want a mask
     if not found:
         return Features(np.zeros((0, 2)), np.zeros((0, 128), np.float32))
     points = (np.array([feature.pt for feature in found]) + 0.5) / (width, height)
