@@ -17,7 +17,9 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -37,7 +39,7 @@ from tabcap_clients.review.deciding import Order, decide
 from tabcap_clients.review.estimates import Z, estimate
 from tabcap_clients.review.places import places_of
 from tabcap_clients.review.queue import Queue
-from tabcap_clients.review.rewriting import Rewriter
+from tabcap_clients.review.rewriting import Rewriter, rewrite
 from tabcap_clients.review.sampling import UNSEEN, allocate, strata_of
 from tabcap_clients.review.site import ReviewSite
 
@@ -67,7 +69,7 @@ def land(data: Path, out: Path) -> None:
                 decide(job, [Order("undo", id) for id in ids])
     for way, total in totals.items():
         gone, kept = total["false gone"] / max(total["false"], 1), 1 - total["true gone"] / max(total["true"], 1)
-        print(f"{way}: {gone:.0%} of the false go, {kept:.0%} of the true stay")
+        print(f"{way}: {gone:.0%} of {total['false']} false go, {kept:.0%} of {total['true']} true stay")
 
 
 def _choices(truth: dict[str, bool]) -> Iterator[tuple[str, list[str]]]:
@@ -129,7 +131,7 @@ def _kind_of(finding: Finding, rows: list[dict[str, str]], clip: str) -> str:
 
 
 def speed(out: Path) -> None:
-    """Processor time from the page's request to its answer, with every list, beside that of writing the files."""
+    """Processor time from the page's request to its answer, which holds every list."""
     random = np.random.default_rng(0)
     model = ModelInfo(name="none", version=1, fingerprint="", size=224, grid=16, threshold=0.5)
     looks = random.normal(size=(50, 256))
@@ -147,15 +149,25 @@ def speed(out: Path) -> None:
                 job.findings.put(Finding(id=f"change-{number}", scene=row.id, change=change))
         decide(job, [Order("reject", f"change-{number}") for number in range(EARLIER_VERDICTS)])
         site = ReviewSite(job, places_of(job), Rewriter(job.folder, print), _no_model).site()
-        seconds = []
-        for number in range(EARLIER_VERDICTS, EARLIER_VERDICTS + 5):
-            start = time.process_time()
-            json.dumps(site.actions["/decide"](json.dumps({"action": "reject", "id": f"change-{number}"}).encode(), {}))
-            seconds.append(time.process_time() - start)
+        numbers = iter(range(EARLIER_VERDICTS, FINDINGS))
+
+        def slowest() -> float:
+            seconds = []
+            for number in islice(numbers, 5):
+                start, body = time.process_time(), json.dumps({"action": "reject", "id": f"change-{number}"})
+                json.dumps(site.actions["/decide"](body.encode(), {}))
+                seconds.append(time.process_time() - start)
+            return max(seconds)
+
+        print(f"the slowest of five verdicts: {slowest():.2f} s", flush=True)
         start = time.process_time()
-        job.publish()
-        writing = time.process_time() - start
-    print(f"the slowest verdict: {max(seconds):.2f} s, {max(seconds) / writing:.1%} of the files' {writing:.1f} s")
+        with ThreadPoolExecutor(1) as writer:
+            writing = writer.submit(rewrite, job.folder)
+            while time.process_time() < start + 1 and not writing.done():
+                time.sleep(0.1)
+            print(f"while the files are written, with that work's share: {slowest():.2f} s", flush=True)
+            writing.result()
+        print(f"writing the files: {time.process_time() - start:.0f} s")
 
 
 def _no_model() -> Any:

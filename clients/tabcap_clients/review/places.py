@@ -19,8 +19,8 @@ from tabcap_clients.jobs.publishing import Publisher
 
 if TYPE_CHECKING:
     from tabcap_clients.jobs.cameras.state import Camera
+    from tabcap_clients.jobs.land.prepare.stack import Stack
     from tabcap_clients.jobs.land.publisher import RasterPublisher
-    from tabcap_clients.jobs.land.stack import Stack
 
 LARGEST_SIDE = 1024  # at which a raster is read
 LIVE_SECONDS = 24 * 3600  # of a live camera, the samples of this long are listed
