@@ -89,9 +89,9 @@ def _with_shapes(ground: np.ndarray, textures: list[np.ndarray], count: int, rng
         box = (tuple(rng.uniform(0, size, 2)), tuple(extent), rng.choice([0, rng.uniform(0, 180)]))
         mask = np.zeros((size, size), np.uint8)
         if rng.random() < 0.5:
-            cv2.fillConvexPoly(mask, cv2.boxPoints(box).astype(np.int32), 1)
+            cv2.fillConvexPoly(mask, cv2.boxPoints(box).astype(np.int32), (1,))
         else:
-            cv2.ellipse(mask, box, 1, cv2.FILLED)
+            cv2.ellipse(mask, box, (1,), cv2.FILLED)
             mask &= smooth_noise(rng, size, 10)[..., 0] > -0.8
         ground[mask > 0] = _texture(textures, size, rng)[mask > 0]
     return ground

@@ -57,7 +57,8 @@ def make_reviewed_set(examples: Iterable[Reviewed], out: Path) -> list[Pair]:
         raise SetupError(f"{out} holds a training set that was not made from verdicts; choose another folder")
     kinds = ModelSpec.read(BUNDLED_CHECKPOINT / SPEC).kinds
     categories = {noun: kind.name for kind in kinds for noun in kind.nouns}
-    pairs, places = [], {}
+    pairs: list[Pair] = []
+    places = {}
     for example in examples:
         places[example.id] = example.place
         for lesson in _lessons(example):

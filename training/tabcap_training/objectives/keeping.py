@@ -2,7 +2,7 @@
 
 A few dozen tiles would otherwise overwrite that within some steps. Four things prevent it: the model must answer
 scenes without labels as it did at the start; its comparison may move only so far; the weights that are saved lie
-halfway between the starting and the trained ones; and what was fitted to many sources is not fitted again to one.
+between the starting and the trained ones; and what was fitted to many sources is not fitted again to one.
 """
 
 import copy
@@ -25,7 +25,7 @@ from tabcap_training.objectives.outlining import Outlining
 FIRMNESS = 60.0  # the weight of each output's relative squared difference from the starting model's
 SHIFT = 0.5  # of each feature's spread is added at random to both dates, to stand for places that no scene resembles
 REACH = 0.035  # how far the comparison's weights may move, as a share of their length, however long the run
-BLEND = 0.5  # the trained weights' share in those that are saved
+BLEND = 0.4  # the trained weights' share in those that are saved
 PATCHES = 16  # of each rehearsed picture are named through the bottleneck
 _BY_CATEGORY = ("kinds", "named")
 
