@@ -4,13 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 import shapely
+from scipy import ndimage
 from shapely import affinity
 
 from tabcap_clients.jobs.land.shapes import polygons_of
 
-FIT = 0.87  # intersection over union with the traced outline; a square and a circle reach 0.83
-STRAIGHT = 0.2  # how far its walls share two directions at right angles, from 0 for a circle to 1
+FIT = 0.85  # intersection over union with the traced outline; a square and a circle reach 0.83
+STRAIGHT = 0.15  # how far its walls share two directions at right angles, from 0 for a circle to 1
 JOG = 1 / 10  # of its side; a smaller step in a wall is noise
+SMOOTHING = 2  # pixels
 GAP = 0.25  # pixels that are left between it and a neighbour
 
 
@@ -39,7 +41,10 @@ def squared_apart(
 def squared(polygon: shapely.Polygon) -> shapely.Polygon:
     """A rectangle if that fits, else walls along its two directions, else itself."""
     jog = max(1, JOG * np.sqrt(polygon.area))
-    sides = np.diff(polygon.exterior.simplify(0.75).coords, axis=0) @ (1, 1j)
+    places = np.linspace(0, 1, max(16, round(polygon.exterior.length)), endpoint=False)
+    points = shapely.get_coordinates(shapely.line_interpolate_point(polygon.exterior, places, normalized=True))
+    # Smoothed, or the steps of its pixels would point along the grid.
+    sides = ndimage.gaussian_filter1d(points, SMOOTHING, axis=0, order=1, mode="wrap") @ (1, 1j)
     direction = np.average(np.exp(4j * np.angle(sides)), weights=np.abs(sides))
     if abs(direction) < STRAIGHT:
         return polygon
