@@ -6,7 +6,7 @@ import numpy as np
 
 from tabcap.categories import CLOUD, COVERS
 from tabcap.spec import ModelSpec, Regions
-from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, each_row, tensor
+from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, each_row, stack, tensor
 from tabcap_serving.families.outliner.footprints import cut_by_footprints
 from tabcap_serving.families.outliner.instances import (
     FINER,
@@ -66,8 +66,7 @@ class InstanceRegions(Stage):
         )
 
     def __call__(self, batch: Tensors) -> Tensors:
-        rows = [self._row(row) for row in each_row(batch)]
-        return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        return stack([self._row(row) for row in each_row(batch)])
 
     def _row(self, row: TensorRow) -> TensorRow:
         (limit,), (_, side, _) = (spec.shape for spec in region_tensors(self.spec).values())

@@ -8,7 +8,7 @@ import numpy as np
 from tabcap.spec import ModelSpec, OutlinerSpec, Regions
 from tabcap.spec.rules import SplittingRules
 from tabcap_serving.families.outliner.instances import on_cells, on_patches
-from tabcap_serving.stages.boxes import strongest_region
+from tabcap_serving.stages.boxes import box_share, strongest_region
 
 
 def sizes_of(spec: ModelSpec) -> OutlinerSpec:
@@ -95,7 +95,7 @@ def join_moves(regions: list[Region], appearance: np.ndarray, spec: ModelSpec) -
         for j, second in enumerate(come):
             likeness = looks[0][i] @ looks[1][j] / max(np.linalg.norm(looks[0][i]) * np.linalg.norm(looks[1][j]), 1e-12)
             both = first.either | second.either
-            near = len(gone) == len(come) == 1 or _box_share(both) <= rules.crowded_move
+            near = len(gone) == len(come) == 1 or box_share(both) <= rules.crowded_move
             overlap = np.count_nonzero(first.either & second.either) / np.count_nonzero(both)
             if overlap >= rules.replaced or ((near or overlap) and likeness >= (spec.regions or Regions()).same_object):
                 candidates.append((likeness + overlap, i, j))
@@ -157,8 +157,3 @@ def _claimed(covers: np.ndarray, patches: np.ndarray, rules: SplittingRules) -> 
 
 def _cells_of(patches: np.ndarray, side: int, land: bool, cells: int) -> np.ndarray:
     return on_cells(patches, cells) & np.array([land or side == 0, land or side == 1])[:, None, None]
-
-
-def _box_share(cells: np.ndarray) -> float:
-    _, _, width, height = cv2.boundingRect(cells.view(np.uint8))
-    return width * height / cells.size
