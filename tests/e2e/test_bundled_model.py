@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import sys
 
@@ -19,6 +20,11 @@ from tabcap_clients.jobs.boxes import iou
 
 EXAMPLES = example_pairs()
 NO_CHANGE = "there is no change"
+
+
+def plain(caption):
+    """Whether a dark coat is sure enough to be told of differs between processors."""
+    return re.sub(r" in (black|blue|grey)\b", "", caption)
 
 
 def tabcap(*arguments):
@@ -43,15 +49,15 @@ def captioner():
 def test_the_demo_captions_the_examples_through_triton(tmp_path):
     done = tabcap("demo", "--out", tmp_path)
     captions = {name: caption for name, _, caption in (line.split(None, 2) for line in done.stdout.splitlines())}
-    assert captions["arrival"] == "a person has appeared on the right"
-    assert captions["departure"].startswith("people have disappeared")
+    assert plain(captions["arrival"]) == "a person has appeared on the right"
+    assert plain(captions["departure"]).startswith("two people have disappeared")
     assert captions["quiet"] == captions["arrival-zeroed"] == NO_CHANGE
     assert "over gRPC" in done.stderr
     assert all(Image.open(tmp_path / f"{name}.png").width > 640 for name in captions)
 
 
 def test_swapping_the_images_swaps_the_event(captioner):
-    assert captioner.caption(*EXAMPLES["arrival"][::-1]).caption == "a person has disappeared on the right"
+    assert plain(captioner.caption(*EXAMPLES["arrival"][::-1]).caption) == "a person has disappeared on the right"
 
 
 @pytest.mark.parametrize("nuisance", ["same", "recompressed", "relit", "shifted"])
@@ -73,8 +79,8 @@ def test_focus_and_ignore_choose_among_two_changes(captioner):
     empty, occupied = (read_image(path)[:, 160:] for path in EXAMPLES["arrival"])
     pair = np.hstack([occupied[:, ::-1], empty]), np.hstack([empty[:, ::-1], occupied])
     left, right, lawn = (0, 0, 160, 240), (160, 0, 320, 240), (0, 200, 320, 240)
-    assert captioner.caption(*pair, edit=Edit(focus=[left])).caption == "a person has disappeared on the left"
-    assert captioner.caption(*pair, edit=Edit(ignore=[left])).caption == "a person has appeared on the right"
+    assert plain(captioner.caption(*pair, edit=Edit(focus=[left])).caption) == "a person has disappeared on the left"
+    assert plain(captioner.caption(*pair, edit=Edit(ignore=[left])).caption) == "a person has appeared on the right"
     assert captioner.caption(*pair, edit=Edit(ignore=[left, right])).caption == NO_CHANGE
     assert captioner.caption(*pair, edit=Edit(focus=[lawn])).caption == NO_CHANGE
 

@@ -25,10 +25,10 @@ def footprints(houses):
     return np.where([roofs, cores], 5.0, -5.0)
 
 
-def cut(changed, before, after, logit=1.5, built=True):
+def cut(changed, before, after, logit=1.5, built=1.0):
     instances = each_instance(number_instances(changed, NOWHERE, 0 * NOWHERE, 5))
     dates = np.stack([footprints(before), footprints(after)])
-    return cut_by_footprints(instances, np.where(changed, logit, -8), dates, changed & built, SplittingRules())
+    return cut_by_footprints(instances, np.where(changed, logit, -8), dates, changed * built, SplittingRules())
 
 
 def boxes(found):
@@ -60,16 +60,20 @@ def test_the_part_of_a_large_roof_that_its_footprint_misses_is_still_a_change():
 
 def test_a_flood_keeps_its_old_house_and_a_clearing_gives_up_its_new_one():
     ground = block(0, 0, 40, 40)
-    (flood,) = cut(ground, [LEFT], [LEFT], logit=6, built=False)
-    house, clearing = cut(ground, [], [LEFT], logit=6, built=False)
+    (flood,) = cut(ground, [LEFT], [LEFT], logit=6, built=0.3)
+    house, clearing = cut(ground, [], [LEFT], logit=6, built=0.3)
     assert np.array_equal(flood, ground)
     assert np.array_equal(house, block(*LEFT)) and np.array_equal(clearing, ground & ~house)
+
+
+def test_a_pond_that_looks_like_a_roof_stays_one_pond():
+    assert boxes(cut(block(*STREET), [], [LEFT], built=0.01)) == {STREET}
 
 
 places = st.builds(lambda x, y, side: (x, y, x + side, y + side), *[st.integers(0, 30)] * 2, st.integers(5, 18))
 
 
-@given(places, st.lists(places, max_size=4), st.lists(places, max_size=4), st.booleans())
+@given(places, st.lists(places, max_size=4), st.lists(places, max_size=4), st.floats(0, 1))
 def test_no_change_is_empty_and_no_two_overlap(changed, before, after, built):
     found = cut(block(*changed), before, after, logit=6, built=built)
     assert all(cells.any() for cells in found) and np.sum([NOWHERE, *found], axis=0).max() <= 1

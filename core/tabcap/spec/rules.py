@@ -34,6 +34,8 @@ class SplittingRules(Strict):
     """The masks' mean chance from which a footprint is a change, if the other date has none there …"""
     rebuilt: float = 0.9
     """… and if it has."""
+    least_built: float = 0.2
+    """The comparison's chance of a footprint's kind, below which the footprint is not believed."""
     explained: float = 0.25
     """Footprints replace a built instance if they cover this share of it …"""
     widest_gap: PositiveInt = 16

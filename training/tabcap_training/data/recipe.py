@@ -33,6 +33,10 @@ class Ingredient(Strict):
     folders: list[str]
     scenes: PositiveInt
     domain: str = ""
+    size: PositiveInt | None = None
+    """Of its views, in place of the recipe's."""
+    for_validation: bool = False
+    """All its scenes are validation scenes."""
 
     @field_validator("kind")
     @classmethod
@@ -103,6 +107,8 @@ def _pairs(recipe: Recipe, out: Path) -> Iterator[Pair]:
     (out / HEADER).unlink(missing_ok=True)  # the views that it describes are about to be replaced
     splits: tuple[Split, ...] = ("train", "val", "test")
     for (number, ingredient), split in itertools.product(enumerate(recipe.sources), splits):
+        if ingredient.for_validation and split != "val":
+            continue
         sides = [
             [image for image in images[name] if image.held_back == (split != "train")] for name in ingredient.folders
         ]
@@ -116,11 +122,13 @@ def _pairs(recipe: Recipe, out: Path) -> Iterator[Pair]:
             raise SetupError(
                 f"{error.message} (among the {'training' if split == 'train' else 'held-back'} images)"
             ) from None
-        count = ingredient.scenes if split == "train" else max(4, round(ingredient.scenes * recipe.held_back_scenes))
+        count = max(4, round(ingredient.scenes * recipe.held_back_scenes))
+        if split == "train" or ingredient.for_validation:
+            count = ingredient.scenes
         for index in track(range(count), f"{ingredient.kind} scenes, {split}", console=Console(stderr=True)):
             rng = np.random.default_rng([recipe.seed, number, splits.index(split), index])
             name = f"{ingredient.kind}{number}-{split}-{index:05d}"
-            scene = source.scene(recipe.size, rng)
+            scene = source.scene(ingredient.size or recipe.size, rng)
             yield from _store(scene, name, split, ingredient.domain or ingredient.kind, recipe, out, rng)
 
 
@@ -139,7 +147,7 @@ def _store(
                 before=paths[first],
                 after=paths[second],
                 split=split,
-                size=(recipe.size, recipe.size),
+                size=scene.views[0].pixels.shape[1::-1],
                 scene=scene.origin,
                 domain=domain,
                 changes=changes,

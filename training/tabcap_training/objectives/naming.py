@@ -18,55 +18,78 @@ from tabcap.images import read_image
 from tabcap_training.data.pairs import Pair
 from tabcap_training.features import in_low_precision
 from tabcap_training.models.bottleneck import HIDDEN
-from tabcap_training.models.outliner import Outliner
+from tabcap_training.models.outliner import Naming, Outliner
 from tabcap_training.objectives.instances import UNKNOWN
 
 if TYPE_CHECKING:
     from tabcap_training.objectives.outlining import Outlining
 
-PROBE_STIFFNESS = 30.0  # how much the probe's squared weights cost, against the mean loss
+Observations = tuple[Tensor, Tensor, Tensor]
+"""Of each pair's largest change, on both dates: the bottleneck's vectors, the embeddings, the categories."""
+
+STIFFNESSES = (30, 300, 3000)  # what the probe's squared drift may cost, against the summed loss
 WORDED = 0.6  # the weight of the nouns' likeness while the probe learns what it gets wrong
 USUAL_TRUST = (0.5, 0.4, 0.6)  # what `trust` stays near when there are few held-back pairs
+DRAWN = "car-parks"
+"""These scenes are left out. Their vehicles are drawn, so the namer sees no real car in them, and held-back ones are no
+different from those that the bottleneck has learnt, which would earn it trust that it lacks on a new camera."""
 
 
 @torch.no_grad()
 def fit_naming(objective: "Outlining", validation: Sequence[Pair]) -> None:
-    """The probe learns from training pairs. The bottleneck has seen those, so trust is fitted to the others."""
+    """The probe learns from training pairs. The bottleneck has seen those, so the others fit the trust.
+
+    They also choose how far the probe may move.
+    """
     model, naming = objective.model, objective.model.naming
     _embed_nouns(model)
-    views = torch.tensor([category.view == "land" for category in model.sizes.categories], device=naming.trust.device)
-    same_view = views[:, None] == views
-
-    def loss(logits: Tensor, categories: Tensor) -> Tensor:
-        known = categories != UNKNOWN
-        return F.cross_entropy(logits[known].masked_fill(~same_view[categories[known]], HIDDEN), categories[known])
-
+    on_land = torch.tensor([kind.view == "land" for kind in model.sizes.categories], device=naming.trust.device).long()
+    probes = [naming.probe.clone()]
     if training := _spread(objective, objective.pairs, objective.closeups):
-        vectors, embeddings, categories = _observe(objective, training)
-        worded, contrasted = naming.readings(vectors, embeddings)[..., 1], naming.contrasted(embeddings)
-        earlier = naming.probe.clone()
+        seen = _observe(objective, training)
+        probes = [_fitted_probe(naming, seen, on_land, stiffness) for stiffness in STIFFNESSES]
 
-        def probe_loss(probe: Tensor) -> Tensor:
-            drift = (probe - earlier).square()
-            cost = PROBE_STIFFNESS * drift[:, 1:].sum() + 0.01 * drift[:, 0].sum()
-            return loss(WORDED * worded + F.linear(contrasted, probe[:, 1:], probe[:, 0]), categories) + cost / len(
-                training
-            )
-
-        naming.probe.copy_(_minimise(probe_loss, earlier))
-
-    usual = naming.trust.new_tensor(USUAL_TRUST).repeat(2, 1)
-    naming.trust.copy_(usual[views.long()])
+    probe, trust = probes[0], naming.trust.new_tensor(USUAL_TRUST).repeat(2, 1)
     if held_back := _spread(objective, validation, objective.closeups // 2):
-        vectors, embeddings, categories = _observe(objective, held_back)
-        readings = naming.readings(vectors, embeddings)
+        seen, fits = _observe(objective, held_back), []
+        for probe in probes:
+            naming.probe.copy_(probe)
+            fits.append((*_fitted_trust(naming, seen, on_land), probe))
+        _, trust, probe = min(fits, key=lambda fit: fit[0])
+    naming.probe.copy_(probe)
+    naming.trust.copy_(trust[on_land])
 
-        def trust_loss(trust: Tensor) -> Tensor:
-            return loss((readings * trust[views.long()]).sum(-1), categories) + 20 * (
-                trust - usual
-            ).square().sum() / len(held_back)
 
-        naming.trust.copy_(_minimise(trust_loss, usual).clamp(min=0)[views.long()])
+def _fitted_probe(naming: Naming, seen: Observations, on_land: Tensor, stiffness: float) -> Tensor:
+    vectors, embeddings, categories = seen
+    worded, contrasted = naming.readings(vectors, embeddings)[..., 1], naming.contrasted(embeddings)
+
+    def loss(probe: Tensor) -> Tensor:
+        drift = (probe - naming.probe).square()
+        cost = stiffness * drift[:, 1:].sum() + 0.01 * drift[:, 0].sum()
+        logits = WORDED * worded + F.linear(contrasted, probe[:, 1:], probe[:, 0])
+        return _error(logits, categories, on_land) + cost / len(vectors)
+
+    return _minimise(loss, naming.probe)
+
+
+def _fitted_trust(naming: Naming, seen: Observations, on_land: Tensor) -> tuple[float, Tensor]:
+    """The error that is left, and the trust [2, readings] on cameras and on land."""
+    vectors, embeddings, categories = seen
+    readings, usual = naming.readings(vectors, embeddings), naming.trust.new_tensor(USUAL_TRUST).repeat(2, 1)
+
+    def error(trust: Tensor) -> Tensor:
+        return _error((readings * trust[on_land]).sum(-1), categories, on_land)
+
+    trust = _minimise(lambda trust: error(trust) + 20 * (trust - usual).square().sum() / len(vectors), usual).clamp(0)
+    return float(error(trust)), trust
+
+
+def _error(logits: Tensor, categories: Tensor, on_land: Tensor) -> Tensor:
+    """Among the categories of each change's own view."""
+    known = categories != UNKNOWN
+    other_view = on_land[categories[known], None] != on_land
+    return F.cross_entropy(logits[known].masked_fill(other_view, HIDDEN), categories[known])
 
 
 def _embed_nouns(model: Outliner) -> None:
@@ -87,7 +110,7 @@ def _spread(objective: "Outlining", pairs: Sequence[Pair], count: int) -> list[P
     seen: set[str] = set()
     for index in np.random.default_rng(0).permutation(len(pairs)):
         pair = pairs[index]
-        if pair.changed and not {pair.before, pair.after} & seen:
+        if pair.changed and not pair.id.startswith(DRAWN) and not {pair.before, pair.after} & seen:
             labels = objective.instances(pair)
             if len(order := labels.by_size()) and (categories := labels.categories[order[0]]).max() != UNKNOWN:
                 groups[pair.id.partition("-")[0], min(categories[categories != UNKNOWN])].append(pair)
@@ -95,8 +118,7 @@ def _spread(objective: "Outlining", pairs: Sequence[Pair], count: int) -> list[P
     return [pair for turn in zip_longest(*groups.values()) for pair in turn if pair][:count]
 
 
-def _observe(objective: "Outlining", pairs: Sequence[Pair]) -> tuple[Tensor, Tensor, Tensor]:
-    """Of each pair's largest change, on both dates: the bottleneck's vectors, the embeddings, the categories."""
+def _observe(objective: "Outlining", pairs: Sequence[Pair]) -> Observations:
     model, device = objective.model, objective.model.mean.device
     tower, embeddings, categories = in_low_precision(model.namer.image), [], []
     for pair in track(pairs, "close-ups", console=Console(stderr=True)):

@@ -12,12 +12,12 @@ def cut_by_footprints(
 ) -> list[np.ndarray]:
     """The cells of each change: whole things that came or went, and what is left of the masks' own instances.
 
-    `logits` are the masks', `footprints` [2, kinds + 1, side, side] those of both dates, and `built` the cells that the
-    comparison takes for one of their kinds. A built instance gives way to the things in it, unless they leave most of
+    `logits` are the masks', `footprints` [2, kinds + 1, side, side] those of both dates, and `built` the comparison's
+    chance of one of their kinds. A built instance gives way to the things in it, unless they leave most of
     it unexplained, as they do where a pixel is too coarse to show a house.
     """
     covered = (footprints[:, :-1] > rules.footprint).any(axis=1)
-    kept_whole, rest = np.zeros_like(built), []
+    kept_whole, rest = np.zeros(built.shape, bool), []
     for cells in instances:
         if built[cells].mean() < 0.5:
             rest.append(cells)
@@ -27,14 +27,15 @@ def cut_by_footprints(
         else:
             rest += _thick_parts(cells & ~covered.any(axis=0), rules)
 
-    chances, taken, things = (1 + np.tanh(logits / 2)) / 2, np.zeros_like(built), []
+    chances, taken, things = (1 + np.tanh(logits / 2)) / 2, np.zeros(built.shape, bool), []
     for date in (1, 0):  # what was rebuilt is told of once, by its new outline
         for cells in _things(footprints[date], rules):
             stood = covered[1 - date][cells].mean()
             needed = rules.came + (rules.rebuilt - rules.came) * stood
             if chances[cells].mean() < needed or (kept_whole | taken)[cells].mean() > rules.hidden:
                 continue
-            if stood < 0.5 or built[cells].mean() > 0.5:  # a house that a flood surrounds has not changed
+            # A new pond can look like a roof, and a house that a flood surrounds has not changed.
+            if built[cells].mean() >= (rules.least_built if stood < 0.5 else 0.5):
                 things.append(cells & ~taken)
                 taken |= cells
     return things + _outside(rest, taken, rules)

@@ -103,10 +103,7 @@ class InstanceRegions(Stage):
         visible = np.array([on_cells(patches[1:] > 0, side) for patches in row["mask"]])
         forced = row["weight"] > 0
         if land:
-            drawn = (logits[0] > 0) & visible.any(axis=0)
-            instances = self._land_instances(row, drawn, logits[0], borders[0], visible.any(axis=0))
-            if "footprints" in row and not instances and not forced.any() and self._stood(row, drawn):
-                return []
+            instances = self._land_instances(row, logits[0], borders[0], visible.any(axis=0))
         else:
             instances = self._things((logits > 0) & visible, borders)
         regions = attended_regions(instances, logits, row["maps"], forced, land, self.spec)
@@ -129,35 +126,29 @@ class InstanceRegions(Stage):
         return instances
 
     def _land_instances(
-        self, row: TensorRow, drawn: np.ndarray, logits: np.ndarray, borders: np.ndarray, visible: np.ndarray
+        self, row: TensorRow, logits: np.ndarray, borders: np.ndarray, visible: np.ndarray
     ) -> list[Region]:
         """A change of land lies on both dates."""
-        sizes = sizes_of(self.spec)
-        structures, kinds = self._structures(row["kinds"], len(drawn))
-        numbers = number_instances(drawn, borders > sizes.splitting.border, kinds, sizes.splitting.smallest)
-        instances = each_instance(numbers)
+        sizes, side = sizes_of(self.spec), len(logits)
+        structures, chances = self._structures(row["kinds"], side)
+        drawn, parted, kinds = (logits > 0) & visible, borders > sizes.splitting.border, chances.argmax(axis=0)
+        instances = each_instance(number_instances(drawn, parted, kinds, sizes.splitting.smallest))
         if "footprints" in row:
-            names = np.array(["", *structures])[kinds]
-            clear = np.where(visible & (names != CLOUD), logits, -np.inf)
-            footprints, built = self._footprints(row, len(drawn)), np.isin(names, sizes.footprints)
-            instances = [
-                one & visible for one in cut_by_footprints(instances, clear, footprints, built, sizes.splitting)
-            ]
+            clear = np.where(visible & (structures[kinds] != CLOUD), logits, -np.inf)
+            built = chances[np.isin(structures, sizes.footprints)].sum(axis=0)
+            things = cut_by_footprints(instances, clear, self._footprints(row, side), built, sizes.splitting)
+            instances = [cells & visible for cells in things]
         return [Region(np.stack([cells, cells])) for cells in instances]
 
-    def _structures(self, logits: np.ndarray, side: int) -> tuple[list[str], np.ndarray]:
-        """Their names, such as building or road, and which is in each cell on either date, from 1; 0 for none."""
+    def _structures(self, logits: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+        """Their names, such as building or road, and each one's chance in each cell on either date. None is first."""
         categories = sizes_of(self.spec).categories
         odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
         built = [at for at, kind in enumerate(categories) if kind.view == "land" and kind.name not in OPEN_GROUND]
         chances = (odds / odds.sum(axis=-1, keepdims=True))[..., built].max(axis=0)
         layers = np.column_stack([1 - chances.sum(axis=1), chances]).T.reshape(-1, self.spec.grid, self.spec.grid)
-        return [categories[at].name for at in built], np.argmax([enlarged(layer, side) for layer in layers], axis=0)
+        names = ["", *(categories[at].name for at in built)]
+        return np.array(names), np.array([enlarged(layer, side) for layer in layers])
 
     def _footprints(self, row: TensorRow, side: int) -> np.ndarray:
         return np.array([[enlarged(layer, side) for layer in date] for date in row["footprints"]])
-
-    def _stood(self, row: TensorRow, drawn: np.ndarray) -> bool:
-        """Whether the masks drew only what has a footprint on both dates, such as a roof in another light."""
-        standing = (self._footprints(row, len(drawn))[:, :-1] > sizes_of(self.spec).splitting.footprint).any(axis=1)
-        return bool(drawn.any() and standing.all(axis=0)[drawn].mean() > 0.5)

@@ -24,11 +24,11 @@ class OutlinedResult(BottleneckResult):
         return regions | {"region_names": tensor("BYTES", 1), "region_sentences": sentences}
 
     def score(self, row: TensorRow) -> float:
-        """Under the threshold if all that drew the attention is nothing, or things that stood on both dates."""
+        """Under the threshold if all that drew the attention is nothing."""
         score, names = super().score(row), NAMES.validate_json(row["region_names"][0])
-        if round(score, DECIMALS) < self.spec.threshold or not all(one.is_nothing for one in names):
-            return score
-        return self.spec.threshold * (1 - min((one.nothing for one in names), default=0.5))
+        if names and all(one.is_nothing for one in names):
+            return self.spec.threshold * (1 - min(one.nothing for one in names))
+        return score
 
     def changes(self, row: TensorRow, size: tuple[int, int], score: float) -> list[Change]:
         changes = []
