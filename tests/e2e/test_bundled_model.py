@@ -23,8 +23,8 @@ NO_CHANGE = "there is no change"
 
 
 def plain(caption):
-    """Whether a dark coat is sure enough to be told of differs between processors."""
-    return re.sub(r" in (black|blue|grey)\b", "", caption)
+    """Whether the colour of a coat is sure enough to be told of differs between processors."""
+    return re.sub(r" in (black|blue|grey|red)\b", "", caption)
 
 
 def tabcap(*arguments):
