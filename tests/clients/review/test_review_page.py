@@ -3,9 +3,11 @@ from playwright.sync_api import expect
 
 from difference import ground, with_block
 from reviewing import found, reviewing, run_batch, set_aside
+from tabcap_clients.jobs.findings import Findings
 from tabcap_clients.jobs.folder import open_folder
 from tabcap_clients.jobs.publishing import publisher_for
 from tabcap_clients.review.deciding import Order, decide
+from tabcap_clients.review.queue import Queue
 
 
 def choose(page, pair):
@@ -85,3 +87,17 @@ def test_a_tab_cannot_overrule_a_verdict_that_it_has_not_seen(tmp_path, page):
         refusal = page.request.post(f"{url}decide", data=order | {"action": "accept"})
         assert "meanwhile been rejected" in refusal.json()["error"]["message"]
     assert set_aside(out) == {"far": "rejected"}
+
+
+def test_the_lists_follow_a_running_job_and_another_review(tmp_path):
+    out = run_batch(tmp_path)
+    with open_folder(out, write=True) as store, open_folder(out, write=True) as running:
+        queue = Queue(publisher_for(store))
+        findings = Findings(running)
+        (far,) = findings.of_scene("far")
+        findings.put(far.model_copy(update={"id": "later"}))
+        queue.follow()
+        assert "later" in [row["id"] for row in queue.lists()["queue"]]
+        decide(publisher_for(running), [Order("reject", far.id)])
+        queue.follow()
+        assert [row["id"] for row in queue.lists()["aside"]] == [far.id, "later"]
