@@ -73,7 +73,7 @@ def test_a_resumed_parallel_run_gives_the_same_files_and_keeps_finished_pictures
     generate_scenes(tmp_path, 3, SceneSettings(size=32))
     kept, lost = sorted(tmp_path.rglob("*.png"))[:2]
     written = kept.stat().st_mtime_ns
-    lost.rename(lost.with_suffix(".partial"))
+    lost.unlink()
     generate_scenes(tmp_path, 12, SceneSettings(size=32), workers=2)
     assert files(tmp_path) == files(tiny_scenes)
     assert kept.stat().st_mtime_ns == written
