@@ -14,7 +14,7 @@ RESAMPLES = 2000
 ENOUGH_SCENES = 10  # to draw whole scenes, whose pairs go right and wrong together
 CLEAR_LOSS = 2.0  # points
 FOUND, QUIET, BALANCED = "change_found", "no_change_recognised", "balanced_accuracy"
-DECIDING = (BALANCED, "object_and_event", "pixel_f1")
+DECIDING = (BALANCED, "object_and_event", "pixel_f1", "box_recall")
 _SHARES = (FOUND, QUIET, "object_and_event", "count_exact", "colour_right", "box_iou", "box_recall", "box_precision")
 
 
