@@ -2,6 +2,7 @@
 
 import re
 
+import cv2
 import numpy as np
 import pytest
 import rasterio
@@ -127,7 +128,8 @@ def test_changes_past_the_limits_say_why_they_have_no_picture_and_still_count(pa
 
 def test_the_map_shows_districts_and_what_was_taken_for_cloud_under_the_written_summary(page, tmp_path):
     districts = write_area(tmp_path / "wards.geojson", [shapely.box(0, 0, 320, 448)], name=["<b>West"])
-    compare(tmp_path, LAND, with_block(BUILT, (420, 10, 630, 230), level=LEVEL["magenta"]), districts=districts)
+    clouded = cv2.circle(BUILT.copy(), (525, 120), 105, LEVEL["magenta"], -1)
+    compare(tmp_path, LAND, clouded, districts=districts)
     page.goto((tmp_path / "out/report.html").as_uri())
     expect(page.locator("#summary")).to_contain_text("<b>West")
     expect(page.locator(".labels span")).to_have_text("<b>West")
