@@ -32,7 +32,7 @@ def earlier_run(out: Path) -> Run | None:
     settings = dict(found.settings)
     if found.format_version == 1 and settings.get("classes") == _PRESETS.get(found.command):
         settings["classes"] = None
-    return Run.of(found.command, ModelInfo(**_UNRECORDED | found.model), settings, found.output_settings)
+    return Run.of(found.command, ModelInfo.model_validate(_UNRECORDED | found.model), settings, found.output_settings)
 
 
 def migrate(store: Store, run: Run) -> None:

@@ -25,7 +25,7 @@ class PairPublisher(Publisher[PairRow]):
             yield _reviewed(row, judged).narrowed(self.run.only)
 
     def write(self) -> Page:
-        statuses = Counter(row.status for row in self.rows())
+        statuses = Counter[str](row.status for row in self.rows())
         return Page(
             subject=Path(self.run.settings["source"]).name,
             headline=_headline(statuses),
