@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tabcap.categories import COLOURS
 from tabcap.spec.rules import ColourRules
-from tabcap_serving.families.outliner.colours import colour_of
+from tabcap_serving.families.outliner.colours import colour_of, upper_half
 
 CELLS = np.pad(np.ones((8, 8), bool), 12)
 
@@ -35,3 +35,10 @@ def test_a_colour_is_said_only_if_the_namer_is_sure_and_the_things_own_pixels_ag
 def test_an_infrared_picture_has_no_colours_whatever_its_tint(tint, believed, level):
     grey = picture((level,) * 3).mean(axis=2, keepdims=True)
     assert said((grey * tint).astype(np.uint8), believed) is None
+
+
+def test_blue_trousers_do_not_make_a_person_in_blue():
+    pixels, chances = picture((40, 70, 160)), np.array(COLOURS) == "blue"
+    pixels[24:34, 24:40] = 20
+    assert colour_of(chances, pixels, CELLS, ColourRules()) == "blue"
+    assert colour_of(chances, pixels, upper_half(CELLS), ColourRules()) is None

@@ -11,7 +11,7 @@ def sunlit(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A float image with the shadows of trees, buildings and poles that stand out of view."""
     size = len(x)
     heading = rng.uniform(0, 2 * np.pi)
-    shade = np.zeros((size, size), np.float32)
+    shade: np.ndarray = np.zeros((size, size), np.float32)
     for _ in range(rng.integers(1, 6)):
         caster = (_tree, _tree, _wall, _pole)[rng.integers(4)]
         shade = np.maximum(shade, caster(size, heading, rng))
@@ -53,7 +53,7 @@ def _tree(size: int, heading: float, rng: np.random.Generator) -> np.ndarray:
 
 def _wall(size: int, heading: float, rng: np.random.Generator) -> np.ndarray:
     extent = size * log_uniform(0.08, 0.9, rng), size * log_uniform(0.06, 0.6, rng)
-    corners = cv2.boxPoints((rng.uniform(0, size, 2).tolist(), extent, np.degrees(heading)))
+    corners: np.ndarray = cv2.boxPoints((rng.uniform(0, size, 2).tolist(), extent, np.degrees(heading)))
     corners += rng.normal(0, 0.12 * min(extent), (4, 2))
     return cv2.fillPoly(np.zeros((size, size), np.float32), [corners.astype(np.int32)], (1,))
 

@@ -23,6 +23,12 @@ def colour_of(chances: np.ndarray, picture: np.ndarray, cells: np.ndarray, rules
     return name if share >= rules.neutral_shares.get(name, rules.hue_share) else None
 
 
+def upper_half(cells: np.ndarray) -> np.ndarray:
+    """A person is said to be in the colour of their top, not of their jeans."""
+    rows = np.flatnonzero(cells.any(axis=1))
+    return cells & (np.arange(len(cells)) <= rows[len(rows) // 2])[:, None]
+
+
 def colourfulness(picture: np.ndarray) -> float:
     """How far its most colourful pixels lie from the one tint that an infrared picture may have, in grey levels."""
     pixels = picture.reshape(-1, 3).astype(np.float64)

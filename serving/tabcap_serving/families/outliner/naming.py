@@ -13,7 +13,7 @@ from tabcap.closeups import WHOLE, Window, closeup, closeup_map, window_around
 from tabcap.request import SIDES
 from tabcap.spec.rules import CloseupRules
 from tabcap.tensors import Signature, TensorRow, Tensors, each_row, row_count, tensor, texts
-from tabcap_serving.families.outliner.colours import colour_of
+from tabcap_serving.families.outliner.colours import colour_of, upper_half
 from tabcap_serving.families.outliner.new_names import NewNames
 from tabcap_serving.families.outliner.regions import footprint_tensors, region_tensors
 from tabcap_serving.families.outliner.splitting import sizes_of
@@ -145,7 +145,8 @@ class Naming(Stage):
         """A thing's colour, and the chance that it is nothing. What the caller painted is never that."""
         date, fields = int(cells[1].any()), dict[str, object]()
         if (chances := self._vocabulary.colours(names.category, seen[date])) is not None:
-            fields["colour"] = colour_of(chances, row[f"{SIDES[date]}_detail"], cells[date], self._sizes.colours)
+            painted = upper_half(cells[date]) if names.category == "person" else cells[date]
+            fields["colour"] = colour_of(chances, row[f"{SIDES[date]}_detail"], painted, self._sizes.colours)
         if self._sizes.nothing and index >= row["regions_forced"][0]:
             fields["nothing"] = min(
                 self._vocabulary.nothing(names.category, own) for own in seen[cells.any(axis=(1, 2))]

@@ -82,7 +82,7 @@ class InstanceRegions(Stage):
             for date in np.flatnonzero(region.cells.any(axis=(1, 2))):
                 cover = on_patches(region.cells[date], self.spec.grid)
                 maps[index, date] = np.append(0, cover / cover.sum())
-        outputs = {
+        outputs: TensorRow = {
             "region_maps": maps.reshape(2 * limit, -1),
             "region_weights": np.ones(2 * limit, np.float32),
             "regions_forced": np.array([sum(region.forced for region in regions)], np.int64),

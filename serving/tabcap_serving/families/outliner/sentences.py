@@ -36,7 +36,8 @@ class SlotDecoder(GreedyDecoder):
         """Every pair's first sentence is written ahead of all the others, since export compares it as the caption."""
         count, limit = batch["region_scores"].shape
         region_vectors = batch["region_vectors"].reshape(count, limit, 2, -1)
-        firsts, seconds, regions = {}, {}, {}
+        firsts, seconds = {}, {}
+        regions: dict[tuple[int, int], Subject] = {}
         for row, tensors in enumerate(each_row(batch)):
             whole, own = self._subjects(tensors)
             firsts[row] = whole[0]

@@ -59,7 +59,8 @@ class CarParks:
     def _parked(self, camera: Camera, bays: np.ndarray, rng: np.random.Generator) -> list[_Parked]:
         """The farthest first. A mask leaves out what is hidden in every view that shows the vehicle."""
         photographed = rng.choice([0, 0.3, 1]) if self.cutouts else 0
-        vans, parked = rng.choice([0.1, 0.8], p=[0.85, 0.15]), []
+        vans = rng.choice([0.1, 0.8], p=[0.85, 0.15])
+        parked: list[_Parked] = []
         presence = _presence(len(bays), rng)
         for index in np.argsort(-camera.depth(bays)):
             if not presence[index].any():

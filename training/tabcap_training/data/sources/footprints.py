@@ -57,7 +57,7 @@ def turned_tile(image: Labelled, size: int, rng: np.random.Generator) -> tuple[n
     height, width = image.mask.shape
     centre = rng.uniform(0.3, 0.7, 2) * (width, height)
     angle = rng.uniform(0, 360) if rng.random() < 0.7 else 90 * rng.integers(4)
-    matrix = cv2.getRotationMatrix2D(centre.tolist(), float(angle), 1 / shrinking)
+    matrix: np.ndarray = cv2.getRotationMatrix2D(centre.tolist(), float(angle), 1 / shrinking)
     matrix[:, 2] += size / 2 - centre
     smooth = cv2.GaussianBlur(image.pixels, (0, 0), 0.35 * shrinking) if shrinking > 1.3 else image.pixels
     pixels, mask = (

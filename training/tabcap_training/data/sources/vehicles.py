@@ -56,7 +56,7 @@ def draw_vehicle(camera: Camera, place: np.ndarray, angle: float, van: bool, rng
 
     paint = np.array(_PAINTS[0] if van and rng.random() < 0.6 else pick(_PAINTS, rng)) * rng.uniform(0.85, 1.1)
     glass, tyres = rng.uniform(20, 75) * np.array([0.9, 1, 1.15]), np.full(3, 22)
-    solids = [
+    solids: list[tuple[np.ndarray, ...]] = [
         (ring(0.08, 0.08, 0.98, 0), ring(0.08, 0.08, 0.98, 0.3), tyres, tyres),
         (ring(0, 0, 1, 0.3), ring(0.02, 0.03, 0.97, waist), paint, paint),
         (ring(boot + 0.02, bonnet, 0.92, waist), ring(boot + rear_slope, bonnet + 0.15, 0.74, top), glass, paint),
