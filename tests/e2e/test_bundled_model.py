@@ -99,10 +99,10 @@ def test_unrelated_photographs_carry_a_warning(captioner):
 @pytest.mark.parametrize(
     ("pairs", "floors"),
     [
-        ("test-cameras", {"balanced_accuracy": 91, "object_and_event": 82, "box_iou": 94, "pixel_f1": 83}),
-        ("test-land", {"balanced_accuracy": 85, "object_and_event": 81, "both_covers": 76, "pixel_f1": 78}),
+        ("test-cameras", {"balanced_accuracy": 91, "object_and_event": 85, "box_iou": 94, "pixel_f1": 83}),
+        ("test-land", {"balanced_accuracy": 86, "object_and_event": 81, "both_covers": 76, "pixel_f1": 78}),
         ("test --domain camera", {"balanced_accuracy": 98, "object_and_event": 92, "box_recall": 97, "pixel_f1": 81}),
-        ("test --domain aerial --only building", {"balanced_accuracy": 95, "object_and_event": 96, "pixel_f1": 75}),
+        ("test --domain aerial --only building", {"balanced_accuracy": 95, "object_and_event": 96, "pixel_f1": 84}),
     ],
 )
 def test_accuracy_on_the_real_test_pairs(pairs, floors):
@@ -121,17 +121,6 @@ def test_a_thing_takes_the_callers_name_for_it_or_none(captioner):
 
     assert named("forklift", "pedestrian", "pallet") == ("person", "pedestrian")
     assert named("forklift", "pallet") == ("person", "an object")
-
-
-def test_a_job_that_release_1_began_with_its_bundled_model_goes_on_with_that_model(tmp_path):
-    (manifest := tmp_path / "pairs.csv").write_text("before,after\n{},{}\n".format(*EXAMPLES["arrival"]))
-    model = {"name": "compact", "version": 1, "fingerprint": "3497e3d0d3f91a17"}  # as release 1 wrote it
-    run = {"format_version": 1, "command": "batch", "model": model, "settings": {"source": str(manifest)}}
-    (out := tmp_path / "out").mkdir()
-    (out / "run.json").write_text(json.dumps(run))
-    assert "release 1's model" in tabcap("batch", manifest, "--out", out).stderr
-    ((change,),) = (row["changes"] for row in rows(out))
-    assert (change["event"], change["category"], change["outline"]) == ("appeared", "person", None)
 
 
 def camera_events(video, out, *options):

@@ -81,3 +81,10 @@ def test_each_parked_vehicle_is_a_change_of_its_own_where_the_images_differ(kind
         contrasts.append(apart[where].mean() / apart[~where].mean())
     assert {change.object for pair in pairs for change in pair.changes} == {"vehicle"}
     assert max(len(pair.changes) for pair in pairs) > 3 and np.median(contrasts) > 1.5
+
+
+def test_a_source_for_validation_gives_only_validation_pairs_at_its_own_size(tmp_path):
+    folders = {"mine": {"path": labels.masked_folder(tmp_path / "in"), "classes": {"*": "crate"}}}
+    source = {"kind": "camera", "folders": ["mine"], "scenes": 2, "size": 128, "for_validation": True}
+    pairs = make_set(Recipe(folders=folders, sources=[source], size=96), tmp_path / "out")
+    assert {(pair.split, pair.size, read_image(pair.after).shape[:2]) for pair in pairs} == {("val", *[(128, 128)] * 2)}

@@ -147,7 +147,7 @@ def _store(
                 before=paths[first],
                 after=paths[second],
                 split=split,
-                size=scene.views[0].pixels.shape[1::-1],
+                size=picture.size,
                 scene=scene.origin,
                 domain=domain,
                 changes=changes,
