@@ -20,6 +20,8 @@ from tabcap_training.data.rehearsal import rehearsal_scenes
 from tabcap_training.models.outliner import Outliner
 from tabcap_training.models.outlining import OutliningComparison
 from tabcap_training.objectives.base import Example, Start
+from tabcap_training.objectives.calibration import calibrate
+from tabcap_training.objectives.naming import refit_probe
 from tabcap_training.objectives.outlining import Outlining
 
 FIRMNESS = 60.0  # the weight of each output's relative squared difference from the starting model's
@@ -68,17 +70,13 @@ class Keeping(Outlining):
     @torch.no_grad()
     def calibrate(self, pairs: Sequence[Pair]) -> None:
         self._blend()
-        model, naming = self.model, self.model.naming
-        temperature, probe, trust = model.spec.temperature, naming.probe.clone(), naming.trust.clone()
-        bottleneck = copy.deepcopy(model.bottleneck.state_dict())
-
-        super().calibrate(pairs)
-
-        # One source's threshold and its commonest classes would be wrong everywhere else.
+        model = self.model
+        temperature, bottleneck = model.spec.temperature, copy.deepcopy(model.bottleneck.state_dict())
+        calibrate(self, pairs)
+        # One source's threshold would be wrong everywhere else.
         model.bottleneck.load_state_dict(bottleneck)
         model.spec = model.spec.model_copy(update={"temperature": temperature})
-        naming.probe[:, 0] = probe[:, 0]
-        naming.trust[: self.known] = trust[: self.known]
+        refit_probe(self, self.known)
 
     def _blend(self) -> None:
         """What is new has no earlier values: a category's rows, and a decoder that has learnt new words."""

@@ -27,9 +27,11 @@ if TYPE_CHECKING:
 Observations = tuple[Tensor, Tensor, Tensor]
 """Of each pair's largest change, on both dates: the bottleneck's vectors, the embeddings, the categories."""
 
-STIFFNESSES = (30, 300, 3000)  # what the probe's squared drift may cost, against the summed loss
 WORDED = 0.6  # the weight of the nouns' likeness while the probe learns what it gets wrong
+STIFFNESSES = (30, 300, 3000)  # what the probe's squared drift may cost, against the summed loss
 USUAL_TRUST = (0.5, 0.4, 0.6)  # what `trust` stays near when there are few held-back pairs
+KNOWN_STIFFNESS = 1000  # what drift costs in fine-tuning, for the categories that the model has already
+IMAGINED, MOVED = 4, 0.4  # imagined examples for each real one, and how far they lie from it, in its lengths
 DRAWN = "car-parks"
 """These scenes are left out. Their vehicles are drawn, so the namer sees no real car in them, and held-back ones are no
 different from those that the bottleneck has learnt, which would earn it trust that it lacks on a new camera."""
@@ -58,6 +60,64 @@ def fit_naming(objective: "Outlining", validation: Sequence[Pair]) -> None:
         _, trust, probe = min(fits, key=lambda fit: fit[0])
     naming.probe.copy_(probe)
     naming.trust.copy_(trust[on_land])
+
+
+@torch.no_grad()
+def refit_probe(objective: "Outlining", known: int) -> None:
+    """For fine-tuning, where the first `known` categories keep their trust, and how common each is taken to be.
+
+    A set seldom shows what a new category is not, and the category would then take in everything else. So the probe
+    also learns from imagined examples of the known ones.
+    """
+    model, naming = objective.model, objective.model.naming
+    _embed_nouns(model)
+    views = [kind.view for kind in model.sizes.categories]
+    for category, view in enumerate(views[known:], known):
+        first = views.index(view)
+        naming.trust[category] = naming.trust[first] if first < known else naming.trust.new_tensor(USUAL_TRUST)
+    if not (training := _spread(objective, objective.pairs, objective.closeups)):
+        return
+    on_land = torch.tensor([view == "land" for view in views], device=naming.trust.device).long()
+    real = _observe(objective, training)
+    imagined = _imagined(model, real, on_land, known)
+    # What the probe adds to. The bottleneck has seen nothing of an imagined example.
+    rests = [
+        (naming.readings(*real[:2]) * naming.trust)[..., :2].sum(-1),
+        (naming.readings(*imagined[:2]) * naming.trust)[..., 1],
+    ]
+    stiffness = torch.full_like(naming.probe, KNOWN_STIFFNESS)
+    stiffness[known:, 1:], stiffness[known:, 0] = STIFFNESSES[0], 1
+
+    def loss(probe: Tensor) -> Tensor:
+        total = (stiffness * (probe - naming.probe).square()).sum() / len(training)
+        for rest, (_, embeddings, categories) in zip(rests, (real, imagined), strict=True):
+            if (categories != UNKNOWN).any():
+                probed = F.linear(naming.contrasted(embeddings), probe[:, 1:], probe[:, 0])
+                total = total + _error(rest + naming.trust[:, 2] * probed, categories, on_land)
+        return total
+
+    probe = _minimise(loss, naming.probe)
+    probe[:known, 0] = naming.probe[:known, 0]
+    naming.probe.copy_(probe)
+
+
+def _imagined(model: Outliner, real: Observations, on_land: Tensor, known: int) -> Observations:
+    """Each real embedding, moved from the nouns that it is like towards a noun of a known category of its view."""
+    naming, (vectors, embeddings, categories) = model.naming, real
+    labelled = categories != UNKNOWN
+    seen = naming.contrasted(embeddings)[labelled].repeat(IMAGINED, 1)
+    owners = torch.tensor([owner for _, owner in model.sizes.nouns], device=seen.device)
+    same_view = on_land[categories[labelled]].repeat(IMAGINED)[:, None] == on_land[owners]
+    own_nouns = (seen @ naming.nouns.T).masked_fill(~same_view, HIDDEN).softmax(-1) @ naming.nouns
+    chances = same_view * (owners < known) / owners.bincount()[owners]  # alike for each category
+    drawn = torch.multinomial(chances.cpu() + 1e-12, 1, generator=torch.Generator().manual_seed(0))[:, 0]
+    moved = seen + MOVED * seen.norm(dim=-1, keepdim=True) * (naming.nouns[drawn] - own_nouns)
+    labels = torch.where(chances.any(-1), owners[drawn], UNKNOWN)
+    return (
+        vectors.new_zeros(len(moved), *vectors.shape[1:]),
+        torch.stack([moved / naming.scale, torch.zeros_like(moved)], dim=1),
+        torch.stack([labels, torch.full_like(labels, UNKNOWN)], dim=1),
+    )
 
 
 def _fitted_probe(naming: Naming, seen: Observations, on_land: Tensor, stiffness: float) -> Tensor:
