@@ -117,6 +117,14 @@ def test_districts_are_named_by_the_field_that_names_them(tmp_path, fields, want
     assert list(Districts(write_area(tmp_path / "a.gpkg", [SQUARE, EAST], **fields), wanted).on(GRID)) == expected
 
 
+def test_districts_may_have_lists_among_their_properties(tmp_path):
+    path = write_area(tmp_path / "a.geojson", [SQUARE], code=[1])
+    collection = json.loads(path.read_text())
+    collection["features"][0]["properties"] = {"com_name": ["Paris"], "geo_point_2d": [30.1, -97.2]}
+    path.write_text(json.dumps(collection))
+    assert list(Districts(path, None).on(GRID)) == ["Paris"]
+
+
 @pytest.mark.parametrize(("wanted", "cause"), [(None, "--district-field with one of: a, b"), ("c", "fields are: a, b")])
 def test_districts_whose_names_cannot_be_found_are_refused_with_their_fields(tmp_path, wanted, cause):
     with pytest.raises(SetupError, match=cause):

@@ -16,6 +16,7 @@ from jobs import write_raster
 from rasters import compare, properties, summary_of, write_area
 from tabcap import SetupError
 from tabcap_clients.jobs.land.open.items import may_lead_to
+from tabcap_clients.jobs.land.open.names import without_secrets
 from tabcap_clients.jobs.land.prepare.stack import open_stack
 from tabcap_clients.jobs.land.scene import Inputs
 
@@ -173,3 +174,15 @@ def test_what_is_no_item_is_refused_with_the_cause(tmp_path, served):
             compare(tmp_path, f"{served}/item.json", tmp_path / "item.json")
     with pytest.raises(SetupError, match=r"gone\.json answers 404"):
         compare(tmp_path, f"{served}/gone.json?sig=Secret", tmp_path / "item.json")
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("cut.tif?se=1&sig=Secret, band 1: failed", "cut.tif, band 1: failed"),
+        ('"https://u:Secret@host/a.tif?bands=1,2&sig=Secret" is gone', '"https://host/a.tif" is gone'),
+        ("https://host/a.tif?sig=Secret,https://host/b.tif?sig=Secret", "https://host/a.tif,https://host/b.tif"),
+    ],
+)
+def test_no_message_passes_on_a_signature(text, shown):
+    assert without_secrets(text) == shown

@@ -181,7 +181,8 @@ def _open(name: str, files: ExitStack, drivers: Sequence[str] | None = None) -> 
     except RasterioIOError as error:
         raise SetupError(without_secrets(f'raster "{name}" cannot be opened: {error}')) from error
     if not dataset.count:
-        raise SetupError(f"{name} holds several rasters; name one of them: {', '.join(dataset.subdatasets[:20])}")
+        choices = ", ".join(dataset.subdatasets[:20])
+        raise SetupError(without_secrets(f"{name} holds several rasters; name one of them: {choices}"))
     if dataset.transform.is_identity and (dataset.gcps[1] or dataset.rpcs):
         # Control points and camera models place an image without a transform; the warp gives it one.
         has_mask = dataset.nodata is not None or ColorInterp.alpha in dataset.colorinterp

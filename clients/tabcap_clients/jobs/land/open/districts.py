@@ -52,7 +52,9 @@ class Districts:
 
     def _guess(self, layer: VectorLayer) -> str:
         """Of several fields of names, such as the country's and the county's, the one that tells most apart."""
-        texts = [field for field, values in layer.fields.items() if values.dtype == object and any(values)]
+        texts = [
+            field for field, values in layer.fields.items() if values.dtype == object and any(map(_as_name, values))
+        ]
         candidates = list(filter(_LIKE_A_NAME.search, texts))
         if not candidates and len(texts or layer.fields) > 1:
             raise SetupError(
@@ -70,6 +72,8 @@ class Districts:
 
 
 def _as_name(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return ", ".join(map(_as_name, value))
     if isinstance(value, float | np.floating):  # as whole numbers come from a column that has gaps
         return "" if np.isnan(value) else f"{value:.15g}"
     return "" if value is None else tidy_name(str(value))

@@ -99,7 +99,7 @@ def find_item(source: str) -> Item | None:
     """None if `source` is no STAC item."""
     path = path_of(source)
     is_json = path.suffix.lower() in (".json", ".geojson")
-    is_served = is_address(source) and "items" in path.parts and not path.suffix
+    is_served = is_address(source) and "items" in path.parts and not path.suffix.strip(".0123456789")
     if not (is_served or (is_json and (is_address(source) or exists(source)))):
         return None
     title = without_secrets(source)

@@ -9,6 +9,8 @@ from tabcap_clients.jobs.rows import digest
 
 _ADDRESS = re.compile(r"(?i)(/vsicurl/)?https?://")
 _SECRETS = re.compile(r"(?i)(https?://)(?:[^/\s]*@)?([^\s?,'\"]*)(?:\?[^\s,'\"]*)?")
+# GDAL's errors give a file's name with its query, but without the rest of its address.
+_QUERY = re.compile(r"""\?[^\s=?]+=\S*?(?=[,:'"]?(?:\s|$)|,https?://)""")
 
 
 def is_address(name: str) -> bool:
@@ -39,7 +41,7 @@ def path_of(name: str) -> Path:
 
 def without_secrets(text: str) -> str:
     """A signed address has a key in its query, and no message or report may pass that on."""
-    return _SECRETS.sub(r"\1\2", text)
+    return _SECRETS.sub(r"\1\2", _QUERY.sub("", text))
 
 
 def identity(name: str) -> str:

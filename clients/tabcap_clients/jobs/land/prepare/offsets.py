@@ -20,6 +20,7 @@ from tabcap_clients.jobs.land.prepare.selection import Selection
 
 OFFSET = -SENTINEL_OFFSET
 TOO_DARK = 850  # for numbers that hold the offset; correcting the atmosphere takes water a little below 1000
+FAR_TOO_DARK = 600  # what it takes to overrule an offset that is declared
 ALIKE = 350  # by which haze and the season move the darkest ground
 METRES = (9, 21)  # the resolutions of bands that may be Sentinel-2's without saying so
 SAMPLE = (128, 128)
@@ -78,7 +79,7 @@ def _measured(acquisition: Acquisition, bands: Sequence[Band], grid: Grid) -> _D
     date = _Date(np.array(floors), is_declared=bool(bands[0].offset), holds=bool(bands[0].offset), certainty=_UNSAID)
     if acquisition.is_whole:
         date.certainty = _SURE
-    elif np.count_nonzero(date.floors < TOO_DARK) >= min(2, len(floors)):
+    elif np.count_nonzero(date.floors < (FAR_TOO_DARK if date.is_declared else TOO_DARK)) >= min(2, len(floors)):
         date.holds, date.certainty = False, _SURE
     elif acquisition.is_product:
         date.certainty = _DECLARED

@@ -99,7 +99,7 @@ def _filters(run: Run) -> Iterator[str]:
     if run.only:
         limits.append(f"of {' or '.join(run.only.names)}")
     if settings.get("min_area"):
-        limits.append(f"of at least {settings['min_area']:,g} m²")
+        limits.append(f"of at least {settings['min_area']:,.10g} m²")
     if settings.get("threshold"):
         limits.append(f"with a score of at least {settings['threshold']:g}")
     if limits:
