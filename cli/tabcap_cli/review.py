@@ -42,6 +42,8 @@ def review(
 
     with ExitStack() as stack:
         job = publisher_for(stack.enter_context(open_folder(folder, write=True)))
+        if not job.is_finished:
+            job.catch_up()
         orders = [Order("accept", id) for id in accept or ()]
         orders += [Order("reject", id) for id in reject or ()]
         orders += [relabel_order(job, text) for text in relabel or ()]

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import socket
 import sqlite3
@@ -67,7 +68,9 @@ def test_a_folder_that_lost_its_store_goes_on_from_results_cut_at_any_byte(tmp_p
     captioner, kept = DifferenceCaptioner(), whole[: int(share * len(whole)) + 1].count(b"\n")
     (path.parent / "job.sqlite").unlink()
     batch(manifest, captioner)
-    assert (path.read_bytes(), captioner.calls) == (whole, 6 - kept)
+    assert (path.read_bytes().splitlines()[:kept], captioner.calls) == (whole.splitlines()[:kept], 6 - kept)
+    # A change that is answered again gets a new id, since nothing tells any longer what its old one was given to.
+    assert re.sub(rb"change-\d+", b"", path.read_bytes()) == re.sub(rb"change-\d+", b"", whole)
 
 
 def test_a_replaced_image_is_captioned_again_and_a_removed_one_keeps_its_result(tmp_path):

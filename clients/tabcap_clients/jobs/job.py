@@ -19,7 +19,7 @@ from tabcap_clients.jobs.asking import JobCaptioner
 from tabcap_clients.jobs.findings import Findings
 from tabcap_clients.jobs.folder import claim_folder
 from tabcap_clients.jobs.metrics import JobMetrics
-from tabcap_clients.jobs.publishing import RESULTS, Summary, publisher_for
+from tabcap_clients.jobs.publishing import RESULTS, WARNINGS, Summary, publisher_for
 from tabcap_clients.jobs.rows import Row, to_json
 from tabcap_clients.jobs.run import Run
 from tabcap_clients.jobs.runner import CONCURRENCY, PATIENCE, Runner
@@ -101,13 +101,15 @@ def stream_job(
     only.check(model)
     settings = source.settings | {"classes": classes or None}
     run = Run.of(source.command, model, settings, source.output_settings | {"only": only.names})
+    learnt = judging.verdicts_elsewhere(learn_from, out)
     source.prepare(None if overwrite else out)
     with (
         metrics.served(metrics_port),
         claim_folder(out, run, overwrite) as store,
         Runner(captioner, concurrency, patience, metrics.retries.inc) as runner,
     ):
-        judging.learn_from(store, learn_from)
+        judging.learn(store, learnt)
+        store.write(WARNINGS, b"")
         publisher = publisher_for(store)
         workspace = Workspace(store, publisher.answers, publisher.findings, publisher.pictures, runner, only)
         tally = _Tally(only, only.matching(*model.categories, *(classes or ())))
@@ -123,7 +125,7 @@ def stream_job(
         yield from source.events(None, workspace)
         workspace.answers.keep(tally.ids)
         source.conclude(workspace)
-        store.write("warnings", to_json([*source.warnings, *tally.warnings(captioner.info())]))
+        store.write(WARNINGS, to_json([*source.warnings, *tally.warnings(captioner.info())]))
         summary = publisher.publish()
         publisher.drop_unused_pictures()
     summary.reused = tally.reused

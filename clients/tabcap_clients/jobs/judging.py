@@ -138,15 +138,20 @@ def title_of(verdict: Verdict) -> str:
     return f"{verdict.finding.id} of {verdict.source}" if verdict.source else verdict.finding.id
 
 
-def learn_from(store: Store, folders: Sequence[Path]) -> None:
-    """Copy the verdicts of other jobs into the store, in place of those that were copied before."""
+def verdicts_elsewhere(folders: Sequence[Path], out: Path) -> list[dict[str, object]]:
+    """Those of other jobs. They are read before `out` is touched, so that a wrong folder costs nothing."""
     from tabcap_clients.jobs.folder import open_folder  # which needs the publishers, and they need this module
 
     learnt = []
     for folder in dict.fromkeys(path.resolve() for path in folders):
-        if folder != store.folder.resolve():
+        if folder != out.resolve():
             with open_folder(folder) as other:
                 learnt += [_without_pictures(verdict, folder.name) for verdict in Verdicts(other)]
+    return learnt
+
+
+def learn(store: Store, learnt: list[dict[str, object]]) -> None:
+    """Keep the verdicts of other jobs, in place of those that were kept before."""
     if learnt or store.read(LEARNT):
         with store.transaction():
             store.write(LEARNT, to_json(learnt))

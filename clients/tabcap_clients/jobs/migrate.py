@@ -1,5 +1,7 @@
 """Converts a folder that has no store, once. It is either of format 1, or has lost its store."""
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -44,6 +46,18 @@ def migrate(store: Store, run: Run) -> None:
         for row in read_lines(store.folder / "results.jsonl", publisher.row_type):
             publisher.answers.put(row.whole())
         publisher.adopt()
+
+
+def skip_given_ids(store: Store) -> None:
+    """Advance the counters past every id in the folder's files."""
+    paths = (store.folder / name for name in ("results.jsonl", "changes.geojson", "set-aside.jsonl"))
+    last = defaultdict[str, int](int)
+    for path in filter(Path.exists, paths):
+        with path.open(errors="replace") as lines:
+            for prefix, number in (found for line in lines for found in re.findall(r'"id": "([a-z]+)-(\d+)"', line)):
+                last[prefix] = max(last[prefix], int(number))
+    for prefix, number in last.items():
+        store.count(prefix, number)
 
 
 def read_lines(path: Path, kind: type[Record]) -> Iterator[Record]:

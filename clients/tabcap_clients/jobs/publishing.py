@@ -32,6 +32,8 @@ PUBLISHERS = {
 """By name, since a raster's needs libraries that a camera's user does not install."""
 
 RESULTS, SET_ASIDE = "results.jsonl", "set-aside.jsonl"
+WARNINGS = "warnings"
+"""In the store: a JSON list, and empty from the start of a run to its end."""
 EDITABLE = (".gpkg", ".geojson", ".csv", ".tif")
 """What users open in a GIS or a spreadsheet, and may save again."""
 
@@ -70,6 +72,14 @@ class Publisher(ABC, Generic[R]):
     def adopt(self) -> None:
         """Take into the store what a folder without one holds besides its rows, which are in `answers` by now."""
 
+    @property
+    def is_finished(self) -> bool:
+        """Whether the latest run came to its end."""
+        return bool(self.store.read(WARNINGS))
+
+    def catch_up(self) -> None:
+        """Store the findings of a run that was stopped, if its rows alone give them."""
+
     def rows(self) -> Iterator[R]:
         """As the results show them."""
         return (row.narrowed(self.run.only) for row in self.answers)
@@ -85,7 +95,7 @@ class Publisher(ABC, Generic[R]):
     def publish(self) -> Summary:
         with FileLock(self.folder / ".publishing.lock"):
             self.judge.refresh()
-            warnings = [*json.loads(self.store.read("warnings") or b"[]"), *self._move_edited_files()]
+            warnings = [*json.loads(self.store.read(WARNINGS) or b"[]"), *self._move_edited_files()]
             try:
                 return self._write_all(warnings)
             finally:

@@ -34,6 +34,8 @@ def decide(job: Publisher[Any], orders: Sequence[Order]) -> list[str]:
                     raise InputError(f"{finding.id} was given two different verdicts; give it one")
                 if order.action != "undo":
                     verdicts.put(_verdict(job, finding, order))
+                    if finding.added:  # it may have been undone
+                        job.findings.put(finding)
                     continue
                 verdicts.undo(finding.id)
                 if finding.added:

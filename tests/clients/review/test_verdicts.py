@@ -133,3 +133,41 @@ def test_a_name_on_land_sets_what_it_implies_and_the_caption_follows(text, categ
     assert Name.read(name.text("land"), change, CATEGORIES, "land") == name
     renamed = name.given_to(change, "land")
     assert (renamed.category, renamed.event, renamed.caption) == (category, event, caption)
+
+
+def ids(out):
+    return {pair: changes[0]["id"] for pair, changes in found(out).items()}
+
+
+def test_a_verdict_stays_with_files_that_were_copied_and_not_with_another_thing_in_their_place(out):
+    (id,) = give(out, ("reject", "glare"))
+    images = out.parent / "B"
+    (images / "glare.png").write_bytes((images / "glare.png").read_bytes())
+    assert set_aside(run_batch(out.parent))["glare"] == "rejected"
+    shutil.copy(images / "person.png", images / "glare.png")
+    assert ids(run_batch(out.parent))["glare"] != id
+
+
+def test_changes_keep_their_ids_when_the_store_is_lost(out):
+    give(out, ("reject", "far"))
+    earlier = ids(out)
+    (out / "job.sqlite").unlink()
+    assert ids(run_batch(out.parent)) == earlier
+
+
+def test_a_stopped_batch_can_be_reviewed(out):
+    def stop(row):
+        if row.id == "person":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run_batch(out.parent, "stopped", on_row=stop)
+    command(out.parent / "stopped", "--reject", "far")
+    assert set_aside(out.parent / "stopped") == {"far": "rejected"}
+
+
+def test_a_wrong_folder_to_learn_from_is_refused_before_anything_is_discarded(out):
+    with pytest.raises(SetupError, match="not a job's folder"):
+        run_batch(out.parent, overwrite=True, learn_from=[out.parent / "A"])
+    run_batch(out.parent, captioner=(captioner := DifferenceCaptioner()))
+    assert captioner.calls == 0

@@ -24,6 +24,7 @@ from tabcap_clients.jobs.land.open.acquisition import date_labels, open_acquisit
 from tabcap_clients.jobs.land.scene import NO_DATA, SEEN, Inputs, Interval, PolygonRecord, Scene, StoredGrid, Visibility
 from tabcap_clients.jobs.land.shapes import geometry_of, polygons_of, with_geometry
 from tabcap_clients.jobs.land.tiles import TileChange, TileRow, Tiles
+from tabcap_clients.jobs.migrate import skip_given_ids
 from tabcap_clients.jobs.rows import to_json
 from tabcap_clients.jobs.run import Run
 from tabcap_clients.jobs.store import Store
@@ -34,7 +35,7 @@ _UNREADABLE = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
 def adopt(store: Store, run: Run, answers: Answers[TileRow]) -> None:
     folder, findings = store.folder, Findings(store)
-    _skip_given_ids(store)
+    skip_given_ids(store)
     if not len(answers):
         return
     summary = _json_in(folder / "summary.json", r"(?s)(.*)", {})
@@ -145,17 +146,6 @@ def _take_pictures(finding: Finding, card: dict[str, Any]) -> None:
     x, y = np.subtract(card["place"]["box"], comparison["changes"][0]["box"])[:2].tolist()
     width, height = comparison["size"]
     finding.pictures, finding.window = comparison["pictures"], (x, y, x + width, y + height)
-
-
-def _skip_given_ids(store: Store) -> None:
-    paths = (store.folder / name for name in ("results.jsonl", "changes.geojson", "set-aside.jsonl"))
-    last = defaultdict[str, int](int)
-    for path in filter(Path.exists, paths):
-        with path.open(errors="replace") as lines:
-            for prefix, number in (found for line in lines for found in re.findall(r'"id": "([a-z]+)-(\d+)"', line)):
-                last[prefix] = max(last[prefix], int(number))
-    for prefix, number in last.items():
-        store.count(prefix, number)
 
 
 def _json_in(path: Path, pattern: str, otherwise: Any) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tabcap import Change, Edit
 from tabcap_clients.jobs.judging import Judged
+from tabcap_clients.jobs.migrate import skip_given_ids
 from tabcap_clients.jobs.pairs.rows import PairRow, store_findings
 from tabcap_clients.jobs.publishing import Publisher
 from tabcap_clients.jobs.rows import NO_CHANGE
@@ -17,6 +18,10 @@ class PairPublisher(Publisher[PairRow]):
     row_type = PairRow
 
     def adopt(self) -> None:
+        skip_given_ids(self.store)
+        self.catch_up()
+
+    def catch_up(self) -> None:
         store_findings(self.answers, self.findings, self.folder)
 
     def rows(self) -> Iterator[PairRow]:
@@ -36,7 +41,7 @@ class PairPublisher(Publisher[PairRow]):
 
 
 def _reviewed(row: PairRow, judged: list[Judged]) -> PairRow:
-    if not judged:
+    if not judged or row.status == "error":
         return row
     changes = sorted((_shown(one) for one in judged if not one.reason), key=lambda change: -change.score)
     fields: dict[str, object] = {"changes": changes}

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+from PIL import Image
+
 from tabcap import Change, Edit
 from tabcap_clients.jobs.answers import Answers
 from tabcap_clients.jobs.boxes import iou
@@ -13,6 +16,8 @@ from tabcap_clients.jobs.rows import Row
 from tabcap_clients.reports.pictures import shrink_file
 
 SAME_CHANGE = 0.5  # the overlap of boxes from which a pair that is answered again has found the same thing
+
+SAME_COLOURS = 0.1  # the most by which a logarithm of its colours may differ then
 
 
 class PairRow(Row):
@@ -34,15 +39,30 @@ def _findings_of(row: PairRow, findings: Findings, folder: Path) -> Iterator[Fin
     read_pictures = cache(lambda: [shrink_file(folder / name) for name in row.pictures if (folder / name).exists()])
     for change in row.changes:
         earlier = max(known, key=lambda one: _overlap(change, one.change), default=None)
-        if earlier and _overlap(change, earlier.change) >= SAME_CHANGE:
+        is_in_place = earlier and _overlap(change, earlier.change) >= SAME_CHANGE
+        if earlier and is_in_place and (earlier.pictures == row.pictures or _still_shows(earlier, read_pictures())):
             known.remove(earlier)
             finding = earlier.model_copy(update={"pictures": row.pictures, "window": window})
         else:
-            finding = Finding(id=findings.new_id("change"), scene=row.id, pictures=row.pictures, window=window)
+            finding = Finding(id=_new_id(change, findings), scene=row.id, pictures=row.pictures, window=window)
         if finding.change != change and len(pictures := read_pictures()) == 2:
             finding.spectrum = colours(pictures[0], pictures[1], change, window)
         finding.change = change
         yield finding
+
+
+def _new_id(change: Change, findings: Findings) -> str:
+    """A row that was read back from results.jsonl, after the store was lost, brings its changes' ids."""
+    id = getattr(change, "id", None)
+    return id if id and findings.get(id) is None else findings.new_id("change")
+
+
+def _still_shows(earlier: Finding, pictures: list[Image.Image]) -> bool:
+    """Whether a pair whose files were written again has the same thing in that place."""
+    if not (earlier.change and earlier.spectrum and len(pictures) == 2):
+        return True
+    now = colours(pictures[0], pictures[1], earlier.change, earlier.window)
+    return float(np.abs(np.subtract(now, earlier.spectrum)).max()) <= SAME_COLOURS
 
 
 def _overlap(change: Change, earlier: Change | None) -> float:

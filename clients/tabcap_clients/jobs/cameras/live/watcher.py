@@ -31,7 +31,7 @@ from tabcap_clients.jobs.cameras.sources.listing import CLIPS, SNAPSHOTS
 from tabcap_clients.jobs.cameras.sources.stream import LiveStream
 from tabcap_clients.jobs.findings import Findings
 from tabcap_clients.jobs.folder import claim_folder
-from tabcap_clients.jobs.judging import learn_from
+from tabcap_clients.jobs.judging import learn, verdicts_elsewhere
 from tabcap_clients.jobs.rows import digest
 from tabcap_clients.jobs.run import Run
 from tabcap_clients.jobs.runner import Runner
@@ -93,10 +93,11 @@ class Watcher:
         shown = {"source": str(camera.address), "zones": options.zones, "dwell": options.dwell, "every": options.every}
         settings = options.settings() | {"classes": camera.classes}
         self._run = Run.of("watch", captioner.info(), settings, shown | {"only": camera.only.names})
+        learnt = verdicts_elsewhere(camera.learn_from, camera.out)
         self._store = store = opened.enter_context(claim_folder(camera.out, self._run, overwrite, any_settings=True))
         for folder in (FOLDER, CLIPS, SNAPSHOTS) if overwrite else ():
             shutil.rmtree(camera.out / folder, ignore_errors=True)
-        learn_from(store, camera.learn_from)
+        learn(store, learnt)
 
         known, progress = state.load_camera(store), store.load(state.PROGRESS, state.Progress) or state.Progress()
         known.name = known.subject = camera.name
