@@ -62,11 +62,13 @@ def _coloured(noun: str, colour: str | None, category: str | None) -> str:
 def _article(phrase: str) -> str:
     if _PLAIN_VOWEL.match(phrase):
         return "an"
-    return "a" if _PLAIN_CONSONANT.match(phrase) else _english().a(phrase).partition(" ")[0]
+    return "a" if not phrase or _PLAIN_CONSONANT.match(phrase) else _english().a(phrase).partition(" ")[0]
 
 
 @lru_cache(maxsize=4096)
 def _plural(noun: str) -> str:
+    if not noun.strip():  # a label may name no object, and inflect refuses that
+        return noun
     return f"{noun}s" if noun[-2:].isupper() else _english().plural_noun(noun)  # inflect would give "UAVS"
 
 

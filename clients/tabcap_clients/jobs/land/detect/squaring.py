@@ -49,6 +49,8 @@ def squared(polygon: shapely.Polygon) -> shapely.Polygon:
     if abs(direction) < STRAIGHT:
         return polygon
     angle, origin = np.angle(direction) / 4, polygon.centroid
+    if abs(angle) * np.sqrt(polygon.area) < 0.5:  # a turn of under half a pixel along a wall is noise
+        angle = 0
     upright = affinity.rotate(polygon, -angle, origin, use_radians=True)
     walls = [_walls(ring, jog) for ring in (upright.exterior, *upright.interiors)]
     candidates = [shapely.Polygon(walls[0], walls[1:])]
