@@ -74,6 +74,8 @@ function drawStage() {
     if (!isAdding() && !isWhole) closeUp(figure.firstChild, comparison);
   }
   const video = clip && element("video", { src: `clip?${new URLSearchParams({ id })}`, controls: true, autoplay: true, muted: true, loop: true });
+  // No browser plays MJPEG, for one.
+  if (video) video.onerror = () => video.replaceWith(element("a", { href: video.src, download: `${id}-clip`, textContent: "Download the clip, which this browser cannot play" }));
   $("stage").replaceChildren(...figures.map((figure) => cellOf(figure, comparison.size)), ...(video ? [video] : []));
   painter = isAdding() && makePainter(shown, figures, (changes, problem) => {
     $("add").disabled = $("relabel").disabled = !changes.length;

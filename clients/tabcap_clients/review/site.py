@@ -16,6 +16,7 @@ from tabcap import Captioner, Change, InputError
 from tabcap.results import Box
 from tabcap_clients.editor.server import Content, Query, Site, html, identify, jpeg
 from tabcap_clients.jobs import boxes
+from tabcap_clients.jobs.cameras.sources.clock import shown
 from tabcap_clients.jobs.findings import Finding
 from tabcap_clients.jobs.publishing import Publisher
 from tabcap_clients.jobs.renaming import Name, known_nouns
@@ -117,7 +118,7 @@ class ReviewSite:
             "Score": f"{change.score:.2f}",
             "Category": change.category,
             "Area": f"{area:,.0f} m²" if area else None,
-            "Time": finding.record.get("start_timestamp") or _clock(finding.start),
+            "Time": shown(stamp) if (stamp := finding.record.get("start_timestamp")) else _clock(finding.start),
             {"batch": "Pair", "raster": "From"}.get(self._job.run.command, "Camera"): finding.scene,
         }
 
