@@ -77,3 +77,9 @@ def test_what_a_category_can_do_comes_from_the_model():
 )
 def test_an_item_with_a_walkers_figure_is_a_person(box, is_a_person):
     assert life.is_a_person(track(seen("item", box)), WALKERS, USUAL) == is_a_person
+
+
+@pytest.mark.parametrize(("misses", "counts"), [(0, True), (1, False)])
+def test_someone_glimpsed_in_a_crowd_counts_unless_they_then_drop_out_of_sight(misses, counts):
+    glimpsed = track(walker(0), walker(50), in_a_crowd=True, misses=misses)
+    assert life.is_credible(glimpsed, False, USUAL) is counts

@@ -33,7 +33,9 @@ def is_credible(track: Track, is_sparse: bool, parameters: Parameters) -> bool:
         return False
     if track.category is None or is_sparse:
         return True
-    if track.in_a_crowd and categories.lives(track.category) and track.sightings < parameters.crowd_sightings:
+    # Only one that has dropped out of sight is known to have been brief. The footage may end on any other.
+    was_brief = track.misses > 0 and track.sightings < parameters.crowd_sightings
+    if was_brief and track.in_a_crowd and categories.lives(track.category):
         return False
     if categories.moves_itself(track.category):
         # A glimpse of a hand may be called anything, and a vehicle that never drove may be a parked car's door.
