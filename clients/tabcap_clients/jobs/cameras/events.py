@@ -10,6 +10,7 @@ from tabcap.wording import one
 from tabcap_clients.jobs.cameras.categories import Categories
 from tabcap_clients.jobs.cameras.scene.scene_change import MESSAGES
 
+EVENTS = "events.jsonl"
 DWELL = 30.0
 
 Happening = Literal["passed", "left", "parked", "removed", "departed", "stayed"]

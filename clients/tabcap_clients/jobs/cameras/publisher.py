@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tabcap_clients.jobs.cameras import adoption
-from tabcap_clients.jobs.cameras.events import Event
+from tabcap_clients.jobs.cameras.events import EVENTS, Event
 from tabcap_clients.jobs.cameras.live.growing import GrowingFile
 from tabcap_clients.jobs.cameras.outputs.report import camera_page
 from tabcap_clients.jobs.cameras.records import Showing
@@ -16,7 +16,7 @@ from tabcap_clients.jobs.rows import from_json, to_json
 from tabcap_clients.reports.page import Page
 from tabcap_clients.reports.spreadsheet import write_table
 
-EVENTS, TABLE = "events.jsonl", "events.csv"
+TABLE = "events.csv"
 COLUMNS = (
     *("id", "kind", "label", "start", "end", "start_timestamp", "end_timestamp", "samples", "score", "caption"),
     *("first", "last", "camera", "event", "category", "object", "zones", "box", "follows", "picture", "clip"),

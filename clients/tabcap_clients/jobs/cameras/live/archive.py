@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from tabcap_clients.jobs.cameras.live.growing import PRUNINGS
 from tabcap_clients.jobs.cameras.publisher import WatchPublisher
+from tabcap_clients.jobs.cameras.sources.clock import DAY
 from tabcap_clients.jobs.cameras.sources.listing import CLIPS, SNAPSHOTS
 from tabcap_clients.jobs.cameras.state import load_camera
 from tabcap_clients.jobs.findings import Finding
@@ -15,7 +16,6 @@ from tabcap_clients.jobs.rows import from_json
 from tabcap_clients.jobs.store import Store
 from tabcap_clients.reports.pictures import FOLDER
 
-DAY = 86_400
 PRUNINGS_IN_KEEP = 50  # each writes results.jsonl afresh
 REPORT_SHARE = 0.02  # of the time, at most, goes into writing the report
 LONGEST_PAUSE = 300.0

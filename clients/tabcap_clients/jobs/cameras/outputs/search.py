@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tabcap import SetupError
-from tabcap_clients.jobs.cameras.events import Event
+from tabcap_clients.jobs.cameras.events import EVENTS, Event
 from tabcap_clients.jobs.cameras.outputs.query import Query
 from tabcap_clients.jobs.cameras.records import stored_events
 from tabcap_clients.jobs.cameras.sources.clock import local
@@ -18,8 +18,6 @@ from tabcap_clients.jobs.migrate import read_lines
 from tabcap_clients.jobs.rows import from_json, to_json
 from tabcap_clients.jobs.run import RUN_FILE
 from tabcap_clients.jobs.store import FILE
-
-EVENTS = "events.jsonl"
 
 
 @dataclass
