@@ -31,6 +31,8 @@ class ModelInfo(BaseModel, frozen=True):
     """It takes `view`."""
     embeds: bool = False
     """It gives each change an `embedding` on request."""
+    follows: bool = False
+    """It takes `followed`."""
     aligns: bool = False
     """It brings a pair into line, unless `align` is off."""
     living: tuple[str, ...] = LIVING

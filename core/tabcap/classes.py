@@ -87,6 +87,8 @@ class Only:
 
     def matching(self, *nouns: str | None) -> set[str]:
         """Those of the names that mean one of these nouns."""
+        if not self:  # a plural can take a second's import
+            return set()
         forms = {form for noun in nouns if noun for form in (noun.casefold(), several(noun.casefold()))}
         return forms.intersection(self.names)
 

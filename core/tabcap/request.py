@@ -15,8 +15,9 @@ import numpy as np
 from pydantic import Field, StringConstraints, TypeAdapter, ValidationError
 
 from tabcap.categories import Viewpoint
-from tabcap.edits import Edit, complete_edit
+from tabcap.edits import Edit, complete_edit, touched_patches
 from tabcap.errors import InputError, explain
+from tabcap.results import Box
 from tabcap.tensors import TensorRow, TensorSpec, tensor, texts
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ class RequestOptions(TypedDict, total=False):
     """Give each change its `embedding`."""
     align: bool | None
     """False compares the images as they came, as a model that cannot align always does."""
+    followed: Sequence[Box] | None
+    """Where in the after image a tracker expects those whom it has named already. They need no close-up."""
 
 
 class Option(ABC):
@@ -177,12 +180,35 @@ class _Align(Option):
         return {"may_align": np.array([not given or bool(given["align"][0])])}
 
 
+class _Followed(Option):
+    inputs = {"followed": tensor("BOOL", -1, optional=True)}
+    codes = {"followed": "invalid_input"}
+
+    def refusal(self, info: ModelInfo) -> InputError | None:
+        message = f'the model "{info.name}" names every change alike, so leave out followed'
+        return None if info.follows else InputError(message, "no_following")
+
+    def encode(self, value: Sequence[Box], info: ModelInfo, size: tuple[int, int]) -> TensorRow:
+        patches = [touched_patches(box, info.grid, size) for box in value]
+        return {"followed": np.any(patches, axis=0).ravel()} if patches else {}
+
+    def outputs(self, info: ModelInfo) -> dict[str, TensorSpec]:
+        return {"followed_patches": tensor("BOOL", info.grid**2)}
+
+    def prepare(self, given: TensorRow, info: ModelInfo) -> TensorRow:
+        patches = given.get("followed", np.zeros(info.grid**2, bool))
+        if len(patches) != info.grid**2:
+            raise InputError(f"followed has {len(patches)} patches; this model needs {info.grid**2}", "invalid_input")
+        return {"followed_patches": patches}
+
+
 OPTIONS: dict[str, Option] = {
     "edit": _Edit(),
     "classes": _Classes(),
     "view": _View(),
     "embeddings": _Embeddings(),
     "align": _Align(),
+    "followed": _Followed(),
 }
 
 OPTIONAL_INPUTS = {name: spec for option in OPTIONS.values() for name, spec in option.inputs.items()}

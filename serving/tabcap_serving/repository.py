@@ -94,6 +94,7 @@ class ServedModel(Document):
             outlines=family.outlines,
             views=family.names and self.format_version >= 3,
             embeds=family.names and self.format_version >= 3,
+            follows=family.names and self.format_version >= 3,
             aligns=self.aligning is not None,
             living=tuple(kind.name for kind in kinds if kind.lives) if kinds else LIVING,
             driving=tuple(kind.name for kind in kinds if kind.drives) if kinds else DRIVING,

@@ -11,7 +11,7 @@ from tabcap_training.config import read_config
 from tabcap_training.data.recipe import Recipe, make_set
 
 RECIPE = read_config("bundled").recipe
-RUNS = ["bundled", "bundled-towns", "bundled-footprints", "bundled-hard"]
+RUNS = ["bundled", "bundled-footprints"]
 
 
 def make(kind, folders, out, scenes):

@@ -10,7 +10,7 @@ from tabcap.images import ImageSource
 from tabcap.request import RequestOptions
 from tabcap.results import ModelRef
 
-OPTION_REFUSALS = ("no_views", "no_embeddings", "no_names", "no_alignment")
+OPTION_REFUSALS = ("no_views", "no_embeddings", "no_names", "no_alignment", "no_following")
 
 
 class JobCaptioner:
@@ -34,6 +34,8 @@ class JobCaptioner:
         self, before: ImageSource, after: ImageSource, *, id: str = "", **options: Unpack[RequestOptions]
     ) -> Result:
         model = self._model
+        if not model.follows:
+            options.pop("followed", None)
         try:
             result = self._captioner.caption(before, after, id=id, **(self._options(model) | options))
         except InputError as error:

@@ -72,6 +72,8 @@ class NamingRules(Strict):
     """The same, where the caller has named nothing of that noun's category."""
     outlined: float = 0.6
     """A change with this share of it in footprints is named without a close-up."""
+    followed: float = 0.7
+    """So is someone with this share of them where the caller follows someone."""
     in_footprint: float = 5.0
     """The logits that a category gains on a date where its footprints cover the change …"""
     outside_footprint: float = 1.0

@@ -8,7 +8,7 @@ import numpy as np
 from tabcap_training.data.cutouts import log_uniform
 from tabcap_training.data.nuisance import smooth_noise
 from tabcap_training.data.scene import View
-from tabcap_training.data.shadows import sunlit, wet
+from tabcap_training.data.shadows import raked, standing, sunlit, wet
 
 _LIGHTS = {"day": 0.52, "infrared": 0.14, "dusk": 0.08, "thermal": 0.06, "switched": 0.2}
 
@@ -21,13 +21,17 @@ def weathered(views: list[View], rng: np.random.Generator, *, outdoors: bool = F
     rainy, windy, lamps, shaky, stamped = rng.random(5) < (0.2, 0.25, 0.25, 0.3, 0.2)
     swaying = np.clip(1.5 * smooth_noise(rng, size, 3) + rng.uniform(-0.8, 0.8), 0, 1)
     sensor, corner = int(rng.integers(2**32)), (int(rng.integers(size // 2)), int(rng.choice([9, size - 4])))
+    covered = [np.any([np.zeros((size, size), bool), *(t.mask for t in v.things.values())], axis=0) for v in views]
+    ever_covered = np.any(covered, axis=0)
+    fixtures = standing(views[0].pixels / np.float32(255), rng) if rng.random() < 0.3 + 0.3 * sunny else None
     shown = []
-    for view in views:
+    for view, things in zip(views, covered, strict=True):
         x = view.pixels.astype(np.float32) / 255
-        things = np.any([np.zeros((size, size), bool), *(thing.mask for thing in view.things.values())], axis=0)
         if windy:
             x = np.where(things[..., None], x, _swayed(x, swaying, rng))
         now = str(rng.choice(["day", "infrared", "dusk"], p=[0.4, 0.4, 0.2])) if light == "switched" else light
+        if fixtures is not None and now != "thermal" and rng.random() < 0.6:
+            x = raked(x, (fixtures & ~ever_covered) | things, rng)
         if now == "day" and sunny and rng.random() < 0.75:
             x = sunlit(x, rng)
         if rainy and rng.random() < 0.4:

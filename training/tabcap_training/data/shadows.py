@@ -24,6 +24,28 @@ def sunlit(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (x * (sun + shade * (sky - sun))).astype(np.float32)
 
 
+def standing(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Blobs of a float image that differ from the ground around them, as its bushes, bins and posts do."""
+    size = len(x)
+    detail = cv2.GaussianBlur(x, (0, 0), 1.5) - cv2.GaussianBlur(x, (0, 0), size * log_uniform(0.04, 0.12, rng))
+    contrast = detail @ (rng.normal(0, 0.6, 3) + rng.choice([-1, 1], p=[0.7, 0.3])).astype(np.float32)
+    blobs = (contrast > max(0.12, np.quantile(contrast, rng.uniform(0.82, 0.97)))).astype(np.uint8)
+    return cv2.morphologyEx(blobs, cv2.MORPH_OPEN, np.ones((3, 3), np.uint8)) > 0
+
+
+def raked(x: np.ndarray, upright: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """What is upright catches the sun or hides from it, and throws a shadow: short at noon, long in the evening."""
+    size, solid = len(x), upright.astype(np.float32)
+    heading = rng.uniform(0, 2 * np.pi)
+    reach = size * log_uniform(0.015, 0.2, rng) * np.array([np.cos(heading), 0.3 + 0.5 * np.sin(heading)])
+    shifts = (np.column_stack([np.eye(2), share * reach]) for share in np.linspace(0.2, 1, 6))
+    shade = np.max([cv2.warpAffine(solid, shift, (size, size)) for shift in shifts], axis=0)
+    shade, solid = (cv2.GaussianBlur(layer, (0, 0), 0.8)[..., None] for layer in (shade * (1 - solid), solid))
+    light = rng.normal(0.1, 0.35) + 0.3 * smooth_noise(rng, size, 6)
+    warmth = np.maximum(light, 0) * np.array([0.35, 0.1, -0.45])
+    return (x * np.exp(solid * (light + warmth)) * (1 - rng.uniform(0.2, 0.85) * shade)).astype(np.float32)
+
+
 def wet(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Dark puddles that mirror what is above them, splashes, and drops on the lens."""
     size = len(x)

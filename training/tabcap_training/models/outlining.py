@@ -13,6 +13,7 @@ from tabcap_training.models.dinov2 import Dinov2
 from tabcap_training.models.footprints import CELLS, FootprintHead
 
 DETAIL = 16  # channels at the masks' resolution
+LOOKS = 96  # channels of the backbone by which changes of land are compared; no training moves them
 
 
 class PatchFeatures(Dinov2):
@@ -113,8 +114,10 @@ class OutliningComparison(nn.Module):
         self.register_buffer("far", 2.0 * (torch.cdist(cells, cells, p=torch.inf) > 1), persistent=False)
 
     def forward(self, before: Tensor, after: Tensor) -> dict[str, Tensor]:
-        """What `compared` gives, and any `footprints` [batch, 2, kinds + 1, side, side]."""
-        encoded = self.compared(before, after)
+        """What `compared` gives, each patch's `looks`, and any `footprints` [batch, 2, kinds + 1, side, side]."""
+        encoded, last_tap = self.compared(before, after), sum(self.sizes[:-2])
+        looks = slice(last_tap, last_tap + min(LOOKS, self.sizes[0]))
+        encoded["looks"] = torch.stack([before[..., looks], after[..., looks]], dim=1)
         if self.footprints:
             dates = [self.footprints(*self.footprints.laid_out(features)) for features in (before, after)]
             encoded["footprints"] = torch.stack(dates, dim=1)

@@ -1,6 +1,6 @@
 """The configuration of an outliner's training, from changes that are labelled with masks or boxes."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from tabcap.documents import Strict
 from tabcap.errors import SetupError
@@ -16,8 +16,6 @@ class GroundedConfig(Strict):
     """How many changes the namer is shown after training, to fit its probe."""
     keep: bool = True
     """With `start_from`: hold on to what that model knows of pictures unlike the training set's."""
-    extend: dict[str, Any] = {}
-    """Fields of the architecture to lay over the model's, such as more categories. What it has learnt is kept."""
 
     def build(self, start: Start) -> Objective:
         if not isinstance(start.origin().architecture, OutlinerSpec):
@@ -28,4 +26,4 @@ class GroundedConfig(Strict):
                     f"the grounded objective needs a box or mask for every change, but {pair.id} lacks one"
                 )
         objective = Keeping if self.keep and start.checkpoint else Outlining
-        return objective(start, self.closeups, self.extend)
+        return objective(start, self.closeups)

@@ -7,7 +7,6 @@ between the starting and the trained ones; and what was fitted to many sources i
 
 import copy
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -52,8 +51,8 @@ class Outputs(nn.Module):
 
 
 class Keeping(Outlining):
-    def __init__(self, start: Start, closeups: int, extension: dict[str, Any]) -> None:
-        super().__init__(start, closeups, extension)
+    def __init__(self, start: Start, closeups: int) -> None:
+        super().__init__(start, closeups)
         self.known = len(start.origin().kinds)
         self.starting_weights = load_file(locate(start.checkpoint or "") / WEIGHTS)
         self.teacher = copy.deepcopy(Outputs(self.model)).requires_grad_(False)

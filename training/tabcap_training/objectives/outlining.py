@@ -2,15 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from pydantic import ValidationError
 from torch import Tensor
 from torch.nn import functional as F
 
-from tabcap.errors import SetupError, explain
 from tabcap.findings import Findings
 from tabcap.spec import Category, ModelSpec, OutlinerSpec, Regions
 from tabcap_training.data.geometry import focus_map
@@ -32,8 +29,8 @@ SENTENCES = 4  # that a detailed decoder learns from each pair, since it has far
 class Outlining(Objective):
     model: Outliner
 
-    def __init__(self, start: Start, closeups: int, extension: dict[str, Any] | None = None) -> None:
-        spec = _with_categories(_extended(start.origin(), extension or {}), start.pairs)
+    def __init__(self, start: Start, closeups: int) -> None:
+        spec = _with_categories(start.origin(), start.pairs)
         assert isinstance(spec.architecture, OutlinerSpec)
         rng = np.random.default_rng(0)
         findings = [Findings(), *(random_findings(rng, spec.architecture.detailed) for _ in range(1000))]
@@ -188,22 +185,6 @@ def _category_loss(logits: Tensor, categories: Tensor, land: Tensor) -> Tensor:
     differs = ~known & known.flip(-1) & land[:, None, None]
     losses = own * known - (1.001 - same).log() * differs
     return (losses.sum((1, 2)) / (known | differs).sum((1, 2)).clamp(min=1)).mean()
-
-
-def _extended(spec: ModelSpec, fields: dict[str, Any]) -> ModelSpec:
-    """With these fields of the architecture in place of its own. They may only add to what has been learnt."""
-    if not fields:
-        return spec
-    try:
-        sizes = OutlinerSpec.model_validate(spec.architecture.model_dump() | fields)
-    except ValidationError as error:
-        raise SetupError(f"objective.extend: {explain(error)}") from error
-    earlier = spec.architecture
-    assert isinstance(earlier, OutlinerSpec)
-    if sizes.nouns[: len(earlier.nouns)] != earlier.nouns or sizes.phrases[: len(earlier.phrases)] != earlier.phrases:
-        raise SetupError("objective.extend: keep the model's categories, nouns and phrases, and add new ones last")
-    decoding = spec.decoding.model_copy(update={"max_tokens": sizes.language.positions})
-    return spec.model_copy(update={"architecture": sizes, "decoding": decoding})
 
 
 def _with_categories(spec: ModelSpec, pairs: Sequence[Pair]) -> ModelSpec:

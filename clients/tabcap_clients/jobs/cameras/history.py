@@ -91,8 +91,9 @@ class History(BaseModel):
         return frames
 
     def _shoot(self, change: Change, row: SampleRow) -> None:
-        """The best is the largest sure view under the name that won the vote."""
+        """The best is the largest sure close-up under the name that won the vote."""
         merit = change.score * math.sqrt(change.area or 1) * (1 if change.category == self.latest.category else 0.1)
+        merit *= 1 if change.embedding else 0.1  # only a close-up gives a colour, and something for verdicts to go by
         picture = row.pictures[-1] if row.pictures else None
         shot = Shot(id=row.id, time=row.clock, change=change, box=self.latest.box, merit=merit, picture=picture)
         self.best = max(self.best or shot, shot, key=lambda one: one.merit)

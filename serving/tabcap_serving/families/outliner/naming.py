@@ -12,8 +12,9 @@ from tabcap.categories import Viewpoint
 from tabcap.closeups import WHOLE, Window, closeup, closeup_map, window_around
 from tabcap.request import SIDES
 from tabcap.spec.rules import CloseupRules
-from tabcap.tensors import Signature, TensorRow, Tensors, each_row, row_count, tensor, texts
+from tabcap.tensors import Signature, TensorRow, Tensors, TensorSpec, each_row, row_count, tensor, texts
 from tabcap_serving.families.outliner.colours import colour_of, upper_half
+from tabcap_serving.families.outliner.instances import on_patches
 from tabcap_serving.families.outliner.new_names import NewNames
 from tabcap_serving.families.outliner.regions import footprint_tensors, region_tensors
 from tabcap_serving.families.outliner.splitting import sizes_of
@@ -56,7 +57,7 @@ class Naming(Stage):
                 **region_tensors(model.spec),
                 **footprint_tensors(model.spec),
                 **({"regions_forced": tensor("INT64", 1)} if sizes_of(model.spec).nothing else {}),
-                **({"wants_embeddings": tensor("BOOL", 1)} if model.info().embeds else {}),
+                **(_for_jobs(model) if model.info().embeds else {}),
             },
             outputs={"region_names": tensor("BYTES", 1)},  # a JSON list of `Names`
         )
@@ -77,7 +78,8 @@ class Naming(Stage):
     def _name_all(self, rows: list[TensorRow]) -> list[list[Names]]:
         """Their close-ups are encoded in one call, so that each core can take its own."""
         cells = [row["region_cells"] == _numbers(row)[:, None, None, None] for row in rows]
-        plans = [self._plan(row, own) for row, own in zip(rows, cells, strict=True)]
+        plain = [self._is_plain(row, own) for row, own in zip(rows, cells, strict=True)]
+        plans = list(map(self._plan, rows, cells, plain))
         pictures = [
             closeup(row[f"{SIDES[date]}_detail"], window, self._sizes.closeup)
             for row, shown in zip(rows, plans, strict=True)
@@ -85,23 +87,28 @@ class Naming(Stage):
         ]
         tokens = iter(self._encode(pictures))
         return [
-            self._name(row, own, self._pool(own, shown, tokens)) if len(own) else []
-            for row, own, shown in zip(rows, cells, plans, strict=True)
+            self._name(row, own, self._pool(own, shown, tokens), is_plain) if len(own) else []
+            for row, own, shown, is_plain in zip(rows, cells, plans, plain, strict=True)
         ]
 
-    def _plan(self, row: TensorRow, cells: np.ndarray) -> dict[tuple[int, Window], list[int]]:
-        """What footprints have named gets a close-up only for a caller's classes or embeddings, and after the rest."""
-        outlined = self._outlined(row)
-        regions = np.flatnonzero(~outlined).tolist()
-        if row.get("wants_embeddings", False) or json.loads(row["class_names"][0]):
-            regions += np.flatnonzero(outlined).tolist()
+    def _plan(self, row: TensorRow, cells: np.ndarray, is_plain: np.ndarray) -> dict[tuple[int, Window], list[int]]:
+        """What is plain gets a close-up only for a caller's classes, and after the rest."""
+        regions = np.flatnonzero(~is_plain).tolist()
+        if json.loads(row["class_names"][0]):
+            regions += np.flatnonzero(is_plain).tolist()
         return plan_closeups({at: cells[at] for at in regions}, tuple(row["sizes"][1]), self._sizes.closeups)
 
-    def _outlined(self, row: TensorRow) -> np.ndarray:
-        count = len(_numbers(row))
-        if "region_footprints" not in row:
-            return np.zeros(count, bool)
-        return row["region_footprints"][:count].max(axis=(1, 2)) >= self._sizes.naming.outlined
+    def _is_plain(self, row: TensorRow, cells: np.ndarray) -> np.ndarray:
+        """Which regions need no close-up for their category: what footprints outline, and whom the caller follows."""
+        if _view(row) == "land" and "region_footprints" in row:
+            return row["region_footprints"][: len(cells)].max(axis=(1, 2)) >= self._sizes.naming.outlined
+        if _view(row) == "land" or not len(cells) or not np.any(row.get("followed_patches")):
+            return np.zeros(len(cells), bool)
+        blank = np.zeros((len(cells), 2, self._vocabulary.stored.embeddings.shape[1]), np.float32)
+        logits = self.sessions["naming"].run({"vectors": _vectors(row), "embeddings": blank})["categories"]
+        covers = np.array([on_patches(own[1], self.spec.grid) for own in cells])
+        is_inside = covers @ row["followed_patches"] > self._sizes.naming.followed * covers.sum(axis=1)
+        return is_inside & self._vocabulary.moves_itself(logits[:, 1])
 
     def _encode(self, pictures: list[np.ndarray]) -> Iterable[np.ndarray]:
         if not pictures:
@@ -111,32 +118,34 @@ class Naming(Stage):
             lambda new: self.sessions["closeup_encoder"].run({"pixels": np.stack([pictures[index] for index in new])}),
         )["tokens"]
 
-    def _name(self, row: TensorRow, cells: np.ndarray, embeddings: np.ndarray) -> list[Names]:
+    def _name(self, row: TensorRow, cells: np.ndarray, embeddings: np.ndarray, is_plain: np.ndarray) -> list[Names]:
         view = _view(row)
         asked = self._asked(json.loads(row["class_names"][0]), view)
-        logits, seen = self._read(row, embeddings, view, asked is not None)
+        logits, seen = self._read(row, embeddings, is_plain)
         names = []
         for index, own in enumerate(cells):
             named = self._vocabulary.name(logits[index], seen[index], own.any(axis=(1, 2)), view, asked)
-            more = self._appearance(row, index, named, own, seen[index]) if view == "cameras" else {}
-            if row.get("wants_embeddings", False):
+            had_closeup = embeddings[index].any()
+            more = self._appearance(row, index, named, own, seen[index]) if view == "cameras" and had_closeup else {}
+            if row.get("wants_embeddings", False) and view == "land":
+                more["embedding"] = _sketch(on_patches(own[1], self.spec.grid) @ row["looks"])
+            elif row.get("wants_embeddings", False) and had_closeup:
                 more["embedding"] = _sketch(embeddings[index])
             names.append(named.model_copy(update=more))
         return names
 
-    def _read(self, row: TensorRow, embeddings: np.ndarray, view: Viewpoint, asked: bool) -> tuple[np.ndarray, ...]:
+    def _read(self, row: TensorRow, embeddings: np.ndarray, is_plain: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each region's logits of the categories, and its contrasted embeddings.
 
-        A close-up that was taken only on request must not sway the category.
+        A close-up that was taken only for a caller's classes must not sway the category.
         """
-        vectors = row["region_vectors"].reshape(len(row["region_scores"]), 2, -1)[: len(embeddings)]
-        needed = embeddings * ~self._outlined(row)[:, None, None]
-        read = self.sessions["naming"].run({"vectors": vectors, "embeddings": needed})
+        graph, vectors = self.sessions["naming"], _vectors(row)
+        read = graph.run({"vectors": vectors, "embeddings": embeddings * ~is_plain[:, None, None]})
         logits, seen = read["categories"], read["seen"]
-        if view == "land" and "region_footprints" in row:
+        if _view(row) == "land" and "region_footprints" in row:
             logits = logits + self._vocabulary.footprint_logits(row["region_footprints"][: len(logits)])
-            if asked:
-                seen = self.sessions["naming"].run({"vectors": vectors, "embeddings": embeddings})["seen"]
+        if embeddings[is_plain].any():
+            seen = graph.run({"vectors": vectors, "embeddings": embeddings})["seen"]
         return logits, seen
 
     def _appearance(
@@ -184,6 +193,19 @@ class Naming(Stage):
         view = _view(row)
         own = [name for name in json.loads(row["class_names"][0]) if name.casefold() not in self._vocabulary.views]
         self._new_names.require([name for name in own if self._vocabulary.stored_row(name, view) is None], view)
+
+
+def _for_jobs(model: ServedModel) -> dict[str, TensorSpec]:
+    return {
+        "wants_embeddings": tensor("BOOL", 1),
+        "looks": model.graphs["pair_encoder"].outputs["looks"],
+        "followed_patches": tensor("BOOL", model.spec.grid**2),
+    }
+
+
+def _vectors(row: TensorRow) -> np.ndarray:
+    """The bottleneck's, [regions, 2, width]."""
+    return row["region_vectors"].reshape(len(row["region_scores"]), 2, -1)[: len(_numbers(row))]
 
 
 def _sketch(embeddings: np.ndarray) -> list[float]:

@@ -109,6 +109,11 @@ class Vocabulary:
             return _softmax(np.stack([self._phrases[phrase.format(colour)] for colour in COLOURS]) @ seen)
         return None
 
+    def moves_itself(self, logits: np.ndarray) -> np.ndarray:
+        """For each row, whether the likeliest of the cameras' categories lives or drives."""
+        moving = np.array([kind.lives or kind.drives for kind in self._sizes.categories])
+        return moving[(logits + self._within("cameras")).argmax(axis=-1)]
+
     def footprint_logits(self, shares: np.ndarray) -> np.ndarray:
         """What a change's shares in footprints [2, kinds] add to its categories' logits."""
         gains = self.rules.in_footprint * shares - self.rules.outside_footprint * (1 - shares)

@@ -129,11 +129,11 @@ class Surveillance:
 
     def _cutout(self, noun: str, rng: np.random.Generator) -> Cutout:
         cutout = pick(self.cutouts[noun], rng)
-        return (
-            _bundle(pick(self.cutouts[pick(sorted(self.cutouts), rng)], rng), rng)
-            if noun == "item" and rng.random() < 0.35
-            else cutout
-        )
+        if noun == "item" and rng.random() < 0.35:
+            return _bundle(pick(self.cutouts[pick(sorted(self.cutouts), rng)], rng), rng)
+        if noun == "person" and rng.random() < 0.2:  # behind a counter or a bench, or sitting
+            return Cutout(noun, cutout.rgba[: round(len(cutout.rgba) * rng.uniform(0.3, 0.65))])
+        return cutout
 
 
 def _is_one_camera(folder: list[Labelled]) -> bool:

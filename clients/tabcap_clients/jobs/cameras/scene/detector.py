@@ -1,8 +1,9 @@
 """Asking the model how a frame differs from the settled picture: in the whole view, in its tiles, or in one crop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -11,7 +12,7 @@ from PIL import Image
 from tabcap import Captioner, Change, Edit, Result, SetupError
 from tabcap.results import Attention, Box
 from tabcap.wording import label
-from tabcap_clients.jobs.boxes import centre, longer_side
+from tabcap_clients.jobs.boxes import centre, longer_side, share_inside, shifted
 from tabcap_clients.jobs.cameras.scene.areas import ignored_pixels
 from tabcap_clients.jobs.rows import heat
 from tabcap_clients.jobs.tiling import (
@@ -74,15 +75,18 @@ class Detector:
         self._captioner, self._layout, self._concurrency = captioner, layout, concurrency
         self.calls = 0
 
-    def survey(self, before: np.ndarray, after: np.ndarray, differs: Callable[[Box], bool]) -> Result | None:
+    def survey(
+        self, before: np.ndarray, after: np.ndarray, followed: Sequence[Box], differs: Callable[[Box], bool]
+    ) -> Result | None:
         """One result from the tiles in which something differs: the strongest one's caption, and every change once."""
         size, windows = self._layout.size, list(filter(differs, self._layout.windows))
         if not windows:
             return None
+        ask = partial(self._caption, before, after, followed)
         if windows == [(0, 0, *size)]:
-            return self._caption(before, after, windows[0])
+            return ask(windows[0])
         with ThreadPoolExecutor(self._concurrency) as pool:
-            answers = list(zip(windows, pool.map(lambda one: self._caption(before, after, one), windows), strict=True))
+            answers = list(zip(windows, pool.map(ask, windows), strict=True))
         sightings = [Sighting(window, change) for window, result in answers for change in result.changes]
         changes = [merge_changes([sightings[at].change for at in group]) for group in group_sightings(sightings)]
         window, strongest = max(answers, key=lambda tile: tile[1].score)
@@ -101,17 +105,20 @@ class Detector:
             return strongest.model_copy(update=fields | {"attention": Attention(**sides)})
         return strongest.model_copy(update=fields)
 
-    def look_closer(self, before: np.ndarray, after: np.ndarray, box: Box, zoom: float) -> list[Change]:
+    def look_closer(
+        self, before: np.ndarray, after: np.ndarray, followed: Sequence[Box], box: Box, zoom: float
+    ) -> list[Change]:
         """The changes in a square that is `zoom` times as large as the box."""
         model = self._captioner.info()
         side = round(max(zoom * longer_side(box), zoom / 3 * model.size / MOST_MAGNIFIED, model.grid))
         (width, height), (x, y) = (min(side, length) for length in self._layout.size), centre(box)
         x0 = min(max(0, round(x - width / 2)), self._layout.size[0] - width)
         y0 = min(max(0, round(y - height / 2)), self._layout.size[1] - height)
-        changes = self._caption(before, after, (x0, y0, x0 + width, y0 + height)).changes
+        others = [one for one in followed if share_inside(box, one) < 0.5]
+        changes = self._caption(before, after, others, (x0, y0, x0 + width, y0 + height)).changes
         return [change.model_copy(update={"caption": label(change)}) for change in changes]
 
-    def _caption(self, before: np.ndarray, after: np.ndarray, window: Box) -> Result:
+    def _caption(self, before: np.ndarray, after: np.ndarray, followed: Sequence[Box], window: Box) -> Result:
         # A settled picture is sent as the same pixels each time, so the model encodes it only once.
         # It is not resized here, since the model needs its true shape to take undistorted close-ups.
         first, second = (np.ascontiguousarray(self._layout.blanked(pixels, window)) for pixels in (before, after))
@@ -119,6 +126,7 @@ class Detector:
         visible = self._layout.visible(window, model.grid)
         self.calls += 1
         edit = None if visible.all() or not model.editable else Edit(visible=visible.tolist())
-        result = self._captioner.caption(first, second, edit=edit)
+        within = [shifted(box, -window[0], -window[1]) for box in followed if share_inside(box, window)]
+        result = self._captioner.caption(first, second, edit=edit, followed=within or None)
         changes = [placed(change, result.size, window) for change in result.changes]
         return result.model_copy(update={"changes": changes, "size": self._layout.size})

@@ -153,8 +153,9 @@ class Observer:
         if is_in_other_light:
             background.relight()
         settled = background.picture
-        result = self.detector.survey(settled, pixels, background.differs_in) if has_moved else None
-        tracker = Tracker(step, background, partial(self.detector.look_closer, settled, pixels))
+        followed = step.follow() if self._captioner.info().follows else []
+        result = self.detector.survey(settled, pixels, followed, background.differs_in) if has_moved else None
+        tracker = Tracker(step, background, partial(self.detector.look_closer, settled, pixels, followed))
         tracker.update(result.changes if result else ())
         if is_in_other_light or background.is_stale():
             in_question = [track.box for track in tracks.tracks if track.state == "moving" or track.bare_samples]

@@ -48,6 +48,14 @@ def is_credible(track: Track, is_sparse: bool, parameters: Parameters) -> bool:
     return held_still or (track.travelled and track.sightings > 2)
 
 
+def is_well_named(track: Track, time: float, parameters: Parameters) -> bool:
+    """Someone is named in their first two sightings, and then ever more seldom."""
+    if track.missing or time - track.last_seen >= parameters.patience:
+        return False
+    is_sure = parameters.categories.moves_itself(track.category) and track.votes.certainty >= parameters.sure
+    return is_sure and track.namings > 1 and parameters.renaming**track.namings > parameters.renaming * track.sightings
+
+
 def is_fast(track: Track, parameters: Parameters) -> bool:
     """Whether it is a vehicle that could be taken for another by the next sample. Its speed is not known at first."""
     if track.missing or not track.seen_twice or not parameters.categories.drives(track.category):

@@ -55,6 +55,8 @@ class Parameters:
     # Cost
     closer_looks: int = 4
     """In one sample."""
+    renaming: float = 4
+    """The factor by which someone's sightings grow from one naming to the next."""
     inspections: int = 2
     """Closer looks at one still patch, each at another scale, before it is left alone."""
     most_resting: int = 256

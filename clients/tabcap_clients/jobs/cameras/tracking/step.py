@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tabcap import Change
 from tabcap.results import Box
+from tabcap_clients.jobs.boxes import padded, span
 from tabcap_clients.jobs.cameras.samples import Observation, State
 from tabcap_clients.jobs.cameras.tracking import life
 from tabcap_clients.jobs.cameras.tracking.parameters import Parameters
@@ -25,6 +26,13 @@ class Step:
     changes: list[Change] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
     seen_as: dict[int, Detection] = field(default_factory=dict)
+    is_following: bool = False
+
+    def follow(self) -> list[Box]:
+        """Where those should be who need no name in this sample. From now on, a change may come without one."""
+        self.is_following = True
+        known = (track for track in self.memory.moving if life.is_well_named(track, self.time, self.parameters))
+        return [padded(span([track.box, track.expected_box(self.time)]), 0.3) for track in known]
 
     @property
     def is_sparse(self) -> bool:

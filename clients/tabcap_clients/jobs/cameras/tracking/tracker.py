@@ -57,7 +57,8 @@ class Tracker:
             if any(iou(box, place) > 0.5 for place in emptied):
                 self._step.note(change)
             elif self._background.supports(box):
-                yield Detection(change, box, missing, self._background.colour(box, missing), close)
+                is_named = change.embedding is not None or not self._step.is_following
+                yield Detection(change, box, missing, self._background.colour(box, missing), close, is_named)
 
     def _closer(self, box: Box, zoom: float) -> list[Detection]:
         self._looks_left -= 1

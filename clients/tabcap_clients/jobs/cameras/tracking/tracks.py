@@ -26,6 +26,8 @@ class Detection:
     colour: Colour
     close: bool = False
     """Seen in a closer look, which names small things far better than the whole view does."""
+    is_named: bool = True
+    """Otherwise it was taken for someone who is being followed, and has only a category."""
 
 
 class Votes(BaseModel):
@@ -42,6 +44,8 @@ class Votes(BaseModel):
         change = detection.change
         category = change.category or ""
         name = (change.before_object if detection.missing else change.after_object) or change.object or ""
+        if not detection.is_named and category == self.category:
+            name = self.object or name
         # The model gives a finer noun than the category's own only when it is sure of the category.
         chance = change.object_score if name == category and change.object_score else 1
         weight = 3 if detection.close else 1
@@ -93,6 +97,7 @@ class Track(BaseModel):
     companion: int | None = None
     """The track of the person with whom the model has been seeing it as one."""
     sightings: int = 0
+    namings: int = 0
     accompanied: int = 0
     """Sightings in which it touched a larger person."""
     in_a_crowd: bool = False
@@ -177,6 +182,7 @@ class Track(BaseModel):
     def vote(self, detection: Detection) -> None:
         self.votes = self.votes.plus(detection)
         self.votes_at_rest = self.votes_at_rest.plus(detection)
+        self.namings += detection.is_named
         self.confirmed |= detection.close
 
     def overrule(self, category: str) -> None:
