@@ -64,6 +64,14 @@ def test_every_model_takes_align_and_one_that_can_aligns_unless_it_is_off(asked,
     assert prepared(PLAIN.model_copy(update={"aligns": True}), align=asked)["may_align"].tolist() == [aligned]
 
 
+def test_followed_boxes_become_the_patches_that_they_touch():
+    following = NAMING.model_copy(update={"follows": True, "grid": 4})
+    row = encode_options({"followed": [(0, 0, 20, 5), (70, 35, 90, 50)]}, following, (80, 40))
+    assert np.flatnonzero(prepare_options(row, following)["followed_patches"]).tolist() == [0, 15]
+    with pytest.raises(InputError, match="has 3 patches; this model needs 16"):
+        prepare_options({"followed": np.ones(3, bool)}, following)
+
+
 def test_a_view_is_one_of_two_words_in_any_letter_case():
     viewing = NAMING.model_copy(update={"views": True})
     assert prepared(viewing, view="Land")["view_names"].tolist() == [b'["land"]']

@@ -1,6 +1,7 @@
 """A tiny outliner, trained on coloured blocks, then exported and asked as a caller would."""
 
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import labels
 import tiny_outliner
 from difference import ground
 from served import serving
-from tabcap import Edit, SetupError
+from tabcap import Edit
 from tabcap_clients import Client
 from tabcap_export import export
 from tabcap_serving import Pipeline
@@ -59,9 +60,9 @@ def write_set(folder, nouns, count):
     return folder
 
 
-def run(folder, nouns, steps, extend=None, **origin):
+def run(folder, nouns, steps, **origin):
     settings = {
-        "objective": {"kind": "grounded", "closeups": 30, "keep": False, "extend": extend or {}},
+        "objective": {"kind": "grounded", "closeups": 30, "keep": False},
         "optimizer": {"rate": 8e-3},
         "batch": 8,
         "steps": steps,
@@ -70,10 +71,15 @@ def run(folder, nouns, steps, extend=None, **origin):
     return train(TrainConfig.model_validate(settings | paths | origin), lambda _: None)
 
 
+def with_sizes(spec, **sizes):
+    return spec.model_copy(update={"architecture": spec.architecture.model_copy(update=sizes)})
+
+
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory, tiny_backbone):
     folder = tmp_path_factory.mktemp("outliner")
     spec = tiny_outliner.outliner_spec(tiny_backbone, tiny_outliner.write_namer(folder / "namer"))
+    spec = with_sizes(spec, nothing=("shade",))
     return run(folder, ["person", "item"], 500, model=spec)
 
 
@@ -152,6 +158,15 @@ def test_the_land_preset_gives_a_cover_for_both_dates(pipeline, pair):
     assert all({change.before_object, change.after_object} <= {"building", "field"} for change in changes)
 
 
+def test_someone_who_is_followed_gets_no_close_up_but_an_item_there_does(pipeline, pair):
+    def had_closeups(*followed):
+        changes = pipeline.caption(*pair, embeddings=True, followed=followed).changes
+        return {change.category: change.embedding is not None for change in changes}
+
+    assert had_closeups((0, 0, SIDE, SIDE)) == {"person": False, "item": True}
+    assert had_closeups(RIGHT) == {"person": True, "item": True}
+
+
 def test_triton_gives_the_same_answers(repository, pipeline, pair):
     large = [np.asarray(Image.fromarray(pixels).resize((400, 300))) for pixels in pair]
     with serving(repository) as server, Client(server.url) as client:
@@ -161,11 +176,12 @@ def test_triton_gives_the_same_answers(repository, pipeline, pair):
 
 @pytest.fixture(scope="module")
 def extended(checkpoint, pair, tmp_path_factory):
-    """Given footprints, and fine-tuned on forklifts. Every item is nothing to it."""
-    folder, sizes = tmp_path_factory.mktemp("extended"), load_checkpoint(checkpoint).spec.architecture
-    kinds = [kind.model_dump() | {"nothing_margin": -99 if kind.name == "item" else None} for kind in sizes.categories]
-    extend = {"footprints": ["building"], "nothing": ["shade"], "categories": kinds}
-    tuned = run(folder, ["forklift", "person", "item"], 150, extend, start_from=str(checkpoint))
+    """Fine-tuned on forklifts. Every item is nothing to it."""
+    folder, spec = tmp_path_factory.mktemp("extended"), load_checkpoint(checkpoint).spec
+    kinds = [kind.model_copy(update={"nothing_margin": -99}) if kind.name == "item" else kind for kind in spec.kinds]
+    start = shutil.copytree(checkpoint, folder / "start")
+    with_sizes(spec, categories=tuple(kinds)).write(start / "spec.json")
+    tuned = run(folder, ["forklift", "person", "item"], 150, start_from=str(start))
     export(tuned, folder / "repository", verify_pairs=[pair])
     return Pipeline(folder / "repository")
 
@@ -184,11 +200,6 @@ def test_what_is_nothing_leaves_every_part_of_the_result_unless_the_caller_paint
     assert [change.category for change in extended.caption(*pair).changes] == ["person"]
     insisted = extended.caption(empty, shaded, edit=Edit(after=painted(RIGHT)))
     assert insisted.changed and [change.category for change in insisted.changes] == ["item"]
-
-
-def test_an_extension_that_would_move_what_was_learnt_is_refused(checkpoint, tmp_path):
-    with pytest.raises(SetupError, match="add new ones last"):
-        run(tmp_path, ["person"], 1, {"categories": [{"name": "item", "view": "cameras"}]}, start_from=str(checkpoint))
 
 
 def test_footprints_are_learnt_from_single_tiles_and_nothing_else_moves(checkpoint, tmp_path):

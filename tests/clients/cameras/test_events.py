@@ -14,9 +14,11 @@ from difference import LEVEL, DifferenceCaptioner, ground, with_block
 from footage import BAG, CAR, DARK, PERSON, SPOT, YARD, bag, car, events, person, run, scene, stage, walk
 from jobs import rows, table, write_stills, write_video
 from tabcap import InputError
+from tabcap_clients.jobs.boxes import share_inside
 from tabcap_clients.jobs.cameras.events import Event
 from tabcap_clients.jobs.cameras.options import CameraOptions
 from tabcap_clients.jobs.cameras.source import CameraSource
+from tabcap_clients.jobs.findings import Findings
 from tabcap_clients.jobs.folder import open_folder
 from tabcap_clients.jobs.job import stream_job
 from tabcap_clients.jobs.publishing import publisher_for
@@ -277,6 +279,75 @@ def test_a_thing_too_small_to_be_the_vehicle_that_the_model_calls_it_is_an_item(
 def test_a_bag_that_falls_over_has_been_left_since_it_was_put_down(tmp_path, fallen):
     film(tmp_path, stage(22, (2, [bag((112, 120, 128, 156))] * 5 + [bag(fallen)] * 10)), dwell=10)
     assert events(tmp_path, "event", "start") == [("left", 2), ("removed", 17)]
+
+
+def test_a_bag_that_falls_over_is_not_removed_though_the_model_sees_only_what_has_gone(tmp_path):
+    upright, fallen = (112, 112, 132, 156), (112, 136, 156, 156)
+
+    class OnlyTheTop(DifferenceCaptioner):
+        def caption(self, before, after, **options):
+            result = super().caption(before, after, **options)
+            seen = [one for one in result.changes if one.before_box or one.box[3] - one.box[1] > one.box[2] - one.box[0]]
+            return result.model_copy(update={"changes": seen})
+
+    film(tmp_path, stage(26, (2, [bag(upright)] * 6 + [bag(fallen)] * 12)), OnlyTheTop(), dwell=4)
+    told = events(tmp_path, "event", "start", "box")
+    assert [(event, start) for event, start, _ in told] == [("left", 2), ("removed", 20)]
+    assert told[1][2] == pytest.approx(fallen, abs=3)
+
+
+@pytest.mark.parametrize(("there_until", "told"), [(1, []), (12, ["removed"])])
+def test_a_trace_of_the_first_frame_is_not_removed_when_something_like_it_comes_by(tmp_path, there_until, told):
+    class Overlooking(DifferenceCaptioner):
+        """It sees nothing at first, as in a crowd."""
+
+        sees = False
+
+        def caption(self, before, after, **options):
+            self.sees |= after.shape == YARD.shape and after[0, 0, 2] > 200
+            return super().caption(before, after if self.sees else before, **options)
+
+    frames = stage(22, (0, [bag()] * there_until), (12, [bag()]))
+    frames = [with_block(frame, (0, 0, 2, 2), level=255 * (at > 12)) for at, frame in enumerate(frames)]
+    film(tmp_path, frames, Overlooking(), dwell=5)
+    assert [event for (event,) in events(tmp_path, "event")] == told
+
+
+def test_an_item_that_the_model_sees_in_pieces_is_removed_once(tmp_path):
+    class InHalves(DifferenceCaptioner):
+        def caption(self, before, after, **options):
+            result = super().caption(before, after, **options)
+            if after.shape != YARD.shape or not result.changes:
+                return result
+            halves = [(112, 96, 136, 124), (112, 128, 136, 156)]
+            changes = [result.changes[0].model_copy(update={"box": box, "before_box": box}) for box in halves]
+            return result.model_copy(update={"changes": changes})
+
+    film(tmp_path, stage(14, (0, [bag((112, 96, 136, 156))] * 6)), InHalves(), dwell=5)
+    assert events(tmp_path, "event", "box") == [("removed", [112, 96, 136, 156])]
+
+
+def test_someone_is_named_a_few_times_and_their_event_has_a_sample_that_was(tmp_path):
+    class Following(DifferenceCaptioner):
+        named = 0
+
+        def info(self):
+            return super().info().model_copy(update={"follows": True})
+
+        def caption(self, before, after, followed=None, **options):
+            result = super().caption(before, after, **options)
+            for change in result.changes:
+                if any(share_inside(change.box, box) == 1 for box in followed or ()):
+                    change.object, change.after_object, change.embedding = "vehicle", "vehicle", None
+                self.named += change.embedding is not None
+            return result
+
+    model = Following()
+    film(tmp_path, stage(26, (1, [car(x) for x in range(0, 200, 10)])), model, every=1.01)
+    assert events(tmp_path, "event", "object") == [("passed", "car")]
+    with open_folder(tmp_path / "out") as store:
+        assert [bool(finding.change.embedding) for finding in Findings(store)] == [True]
+    assert model.named <= 4 < 15 < model.calls
 
 
 def test_uncovered_ground_that_the_model_takes_for_an_arrival_has_not_been_left(tmp_path):

@@ -29,7 +29,7 @@ Region = tuple[slice, slice]
 
 
 class Background:
-    WRITTEN_TO = ("still_since", "inspections", "taken_in")
+    WRITTEN_TO = ("still_since", "inspections", "taken_in", "doubted")
     STORED = ("picture", "bare", "previous", "compared", "differs_since", "refreshed", *WRITTEN_TO)
 
     def __init__(self, pixels: np.ndarray, time: float, ignored: np.ndarray | None, tiles: int = 1) -> None:
@@ -56,6 +56,8 @@ class Background:
         """How many closer looks each cell has had since it last moved."""
         self.taken_in = np.full(shape, -np.inf)
         """When each cell was last taken in as ground from a frame that differed there."""
+        self.doubted = np.zeros(shape)
+        """The seconds for which each cell has differed, but for its present spell, since it was last taken in."""
         self.refreshed = np.array(time, np.float64)
 
     def copy(self) -> Self:
@@ -111,6 +113,12 @@ class Background:
         region = self._region(box)
         times = self.taken_in[region][self.foreground[region]]
         return float(np.quantile(times, 0.5, method="lower")) if times.size else -math.inf
+
+    def doubted_for(self, box: Box) -> float:
+        """For how long what differs in the box had differed earlier on, as the trace of a passer-by mostly has."""
+        region = self._region(box)
+        seconds = self.doubted[region][self.foreground[region]]
+        return float(np.median(seconds)) if seconds.size else 0
 
     def supports(self, box: Box) -> bool:
         """Whether enough differs in the box for the model to have seen something there."""
@@ -181,6 +189,18 @@ class Background:
         uncovered = np.abs(cells - bare).max(axis=0) < np.clip(contrast / 3, LEAST_DIFFERENCE, MOST_NOISE)
         return float(self.foreground[region][thing].mean()), float(uncovered[thing].mean())
 
+    def remains_of(self, box: Box, explained: Iterable[Box]) -> Box | None:
+        """Where the thing that rested in the box lies now, if about as much of its colour holds still around it."""
+        cells = self._cells / self._gain(self._settled, self._cells)
+        thing = self._mask([box]) & (np.abs(self._settled - self._bare).max(axis=0) > MOST_NOISE)
+        near = self._mask([padded(box, 0.7)]) & ~self._mask(explained) & (self.still_since < self._time)
+        labels, _ = ndimage.label(near & (np.abs(cells - self._bare).max(axis=0) > MOST_NOISE))
+        if not thing.any() or not labels.any():
+            return None
+        patch = labels == 1 + np.bincount(labels.ravel())[1:].argmax()
+        is_alike = np.abs(cells[:, patch].mean(axis=1) - self._settled[:, thing].mean(axis=1)).max() < MOST_NOISE
+        return self._box(_numbered(patch)[0][1]) if is_alike and 0.5 < patch.sum() / thing.sum() < 2.5 else None
+
     def unexplained(self, explained: Iterable[Box], still_before: float, most_inspections: int) -> Iterator[Box]:
         """Patches that differ and hold still, outside the given boxes, the largest first."""
         left = self.foreground & (self.inspections < most_inspections)
@@ -191,9 +211,7 @@ class Background:
         patches = [(labels[region] == number) & left[region] for number, region in _numbered(labels)]
         for patch, (_, region) in sorted(zip(patches, _numbered(labels), strict=True), key=lambda one: -one[0].sum()):
             if patch.sum() >= 2 * LEAST_CELLS and (self.still_since[region][patch] <= still_before).mean() >= 0.9:
-                rows, columns = region
-                x0, y0, x1, y1 = (self._cell * edge for edge in (columns.start, rows.start, columns.stop, rows.stop))
-                yield x0, y0, min(x1, self.size[0]), min(y1, self.size[1])
+                yield self._box(region)
 
     def was_inspected(self, box: Box) -> bool:
         return bool(self.inspections[self._region(box)].all())
@@ -218,6 +236,7 @@ class Background:
             self.bare = _with(self.bare, pixels, self.picture[pixels])
             self.taken_in[cells & self.foreground] = self._time
         self._revise()
+        self.doubted[cells] = 0
 
     def uncover(self, box: Box, spared: Iterable[Box]) -> None:
         """Take out the thing that rested in the box, with its shadow."""
@@ -273,6 +292,8 @@ class Background:
 
     def _find_foreground(self) -> None:
         self.foreground = self._difference(self._settled, self._cells)
+        ended = ~self.foreground & np.isfinite(self.differs_since)
+        self.doubted[ended] += self._time - self.differs_since[ended]
         self.differs_since = np.where(self.foreground, np.minimum(self.differs_since, self._time), np.inf)
 
     def _sampled(self, cells: np.ndarray) -> np.ndarray:
@@ -319,6 +340,11 @@ class Background:
         rows, columns = self.foreground.shape
         return cells(box[1], box[3], rows), cells(box[0], box[2], columns)
 
+    def _box(self, region: Region) -> Box:
+        rows, columns = region
+        x0, y0, x1, y1 = (self._cell * edge for edge in (columns.start, rows.start, columns.stop, rows.stop))
+        return x0, y0, min(x1, self.size[0]), min(y1, self.size[1])
+
     def _mask(self, boxes: Iterable[Box]) -> np.ndarray:
         mask = np.zeros_like(self.foreground)
         for box in boxes:
@@ -330,7 +356,7 @@ class Background:
 
 
 def _numbered(labels: np.ndarray) -> list[tuple[int, Region]]:
-    return list(enumerate(ndimage.find_objects(labels), 1))
+    return list(enumerate(ndimage.find_objects(labels.astype(np.int32, copy=False)), 1))
 
 
 def _mapped(pixels: np.ndarray, curves: np.ndarray) -> np.ndarray:

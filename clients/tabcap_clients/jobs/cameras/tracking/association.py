@@ -108,7 +108,8 @@ def _cost(track: Track, detection: Detection, time: float, parameters: Parameter
     seconds, box = time - track.last_seen, detection.box
     is_other_kind = track.category != detection.change.category
     ratio = size_ratio(track.box, box)
-    if track.missing != detection.missing or (is_other_kind and ratio > 3):
+    may_be_put_down = not detection.is_named and area(box) < area(track.box)
+    if track.missing != detection.missing or (ratio > 3 and (is_other_kind or may_be_put_down)):
         return NO_MATCH
     categories = parameters.categories
     if track.misses and categories.lives(track.category) and categories.drives(detection.change.category):

@@ -68,6 +68,8 @@ def is_an_item(track: Track, walkers: Sequence[Box], is_sparse: bool, parameters
     votes, categories = track.votes_at_rest, parameters.categories
     if not categories.moves_itself(votes.category) or (track.travelled and track.category != PERSON):
         return False
+    if track.missing and categories.lives(track.category):  # it is what was not hidden of someone who has walked on
+        return False
     is_small = longer_side(track.box) < parameters.largest_item * height_at(track.box[3], walkers)
     is_an_animal = categories.lives(votes.category) and votes.category != PERSON
     if is_small and not (is_an_animal and votes.certainty >= parameters.very_sure):
@@ -87,12 +89,21 @@ def is_a_person(track: Track, walkers: Sequence[Box], parameters: Parameters) ->
     return height >= parameters.largest_item and votes.share(PERSON) >= 1 - parameters.sure
 
 
+def is_a_speck(track: Track, walkers: Sequence[Box], parameters: Parameters) -> bool:
+    """Beside the people there, too small to be told from a crumb of noise or of something larger."""
+    return longer_side(track.box) < parameters.smallest_item * height_at(track.box[3], walkers)
+
+
+def is_larger(box: Box, other: Box) -> bool:
+    return area(box) > 2 * area(other)
+
+
 def is_upright(box: Box) -> bool:
     return box[3] - box[1] >= 1.5 * (box[2] - box[0])
 
 
 def could_hold(person: Box, thing: Box) -> bool:
-    return area(person) > 2 * area(thing) and share_inside(thing, padded(person, 0.15)) > 0.3
+    return is_larger(person, thing) and share_inside(thing, padded(person, 0.15)) > 0.3
 
 
 def height_at(row: int, walkers: Sequence[Box]) -> float:

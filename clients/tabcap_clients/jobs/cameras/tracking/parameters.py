@@ -33,6 +33,8 @@ class Parameters:
     sure: float = 0.65
     very_sure: float = 0.9
     """The certainties from which a name counts against a thing's behaviour."""
+    smallest_item: float = 0.13
+    """Of a walker's height, which makes it about 20 cm."""
     largest_item: float = 0.45
     """Of a walker's height. Someone who crouches is larger, and so is a bicycle."""
     standing_height: float = 0.75
@@ -43,6 +45,8 @@ class Parameters:
     """Of stillness, after which a thing becomes a part of the settled picture."""
     settle_as_ground: float = 30
     """For which something that was taken in as ground must last, to count as a thing when it goes."""
+    most_doubt: float = 0.5
+    """The share of its time for which something that was never seen to come may have been out of sight."""
     sparse: float = 5
     """Between samples, from which one sample must be enough to go by."""
     faint_outline: float = 0.8

@@ -5,11 +5,11 @@ moves, and nothing that passes in front can end its track. It has gone when the 
 """
 
 from tabcap.results import Box
-from tabcap_clients.jobs.boxes import area, iou, padded, share_inside, span
+from tabcap_clients.jobs.boxes import iou, padded, share_inside, span
 from tabcap_clients.jobs.cameras.categories import PERSON
 from tabcap_clients.jobs.cameras.samples import INSTANT
 from tabcap_clients.jobs.cameras.scene.background import Background
-from tabcap_clients.jobs.cameras.tracking import association
+from tabcap_clients.jobs.cameras.tracking import association, life
 from tabcap_clients.jobs.cameras.tracking.step import Step
 from tabcap_clients.jobs.cameras.tracking.tracks import Track
 
@@ -37,7 +37,8 @@ class Resting:
         step = self._step
         for track in self._memory.resting:
             is_bare = track.bare_samples >= (1 if step.is_sparse else 2)
-            if is_bare and not any(self._is_shifted(track, one) for one in step.in_view()):
+            is_shifted = is_bare and any(self._is_shifted(track, one) for one in step.in_view())
+            if is_bare and not is_shifted and not self._follow_if_nudged(track):
                 self._remove(track)
         for track in self._memory.resting[: -self._parameters.most_resting]:
             step.drop(track)
@@ -57,7 +58,7 @@ class Resting:
         if track.is_a_piece and not is_light and step.time - track.since < self._parameters.covered_patience:
             return  # what is around it may yet go, or come to rest as a thing of its own
         is_faint = not track.travelled and background.outline_gain(track.box) < self._parameters.faint_outline
-        is_ground = is_light or is_faint or track.is_a_piece
+        is_ground = is_light or is_faint or track.is_a_piece or self._is_a_speck(track)
         undisturbed = background.differs_from(track.box) - INSTANT
         background.absorb(track.box, self._spared(track), as_ground=is_ground)
         if is_ground:
@@ -75,6 +76,9 @@ class Resting:
         known = max(self._memory.resting, key=lambda one: iou(place.box, one.box), default=None)
         if known and known.bare_samples and share_inside(place.box, padded(known.box, 0.3)) > 0.5:
             return  # the next sample will tell
+        if known and share_inside(place.box, padded(known.box, 0.1)) > 0.5 and self._follow_if_nudged(known):
+            return
+        self._gather_pieces(place)
         is_part_of_known = known and association.share_as_part(known, place, False, False, self._parameters) > 0.6
         has_an_outline = background.outline_gain(place.box) > self._parameters.faint_outline
         if background.is_only_light(place.box):
@@ -82,7 +86,7 @@ class Resting:
         elif known and known.state == "hidden" and iou(place.box, known.box) > 0.3:
             step.drop(place)
             self._remove(known)
-        elif is_part_of_known or has_an_outline or self._spills(place):
+        elif is_part_of_known or has_an_outline or self._spills(place) or self._is_a_speck(place):
             step.drop(place)
         else:
             self._end_unseen_rest(place)
@@ -104,6 +108,8 @@ class Resting:
         has_rested = disturbed + INSTANT >= max(
             self._memory.epoch + parameters.settle, taken_in + parameters.settle_as_ground
         )
+        lasted = disturbed - max(self._memory.epoch, taken_in)
+        has_rested &= background.doubted_for(place.box) <= parameters.most_doubt * lasted
         successor = self.successor(place)
         if successor and step.lives(successor) and not step.lives(place):
             place.overrule(successor.category or PERSON)
@@ -117,6 +123,22 @@ class Resting:
             successor=successor and successor.id,
             credible=has_rested or (moves_itself and step.is_credible(place)),
         )
+
+    def _follow_if_nudged(self, track: Track) -> bool:
+        """Of a bag that falls over, the model may see only the part that has gone."""
+        step = self._step
+        if step.is_sparse or self._parameters.categories.drives(track.category):
+            return False
+        people = [one.box for one in step.in_view() if step.lives(one) and life.is_larger(one.box, track.box)]
+        others = [one.box for one in self._memory.resting if one is not track]
+        if not (box := self._background.remains_of(track.box, people + others)):
+            return False
+        both = span([track.box, box])
+        self._background.absorb(both, people)
+        self._drop_tracks_of(both)
+        track.box, track.bare_samples, track.state = box, 0, "resting"
+        step.observe(track, "resting")
+        return True
 
     def _remove(self, track: Track) -> None:
         """A thing that was seen to settle has gone."""
@@ -137,9 +159,10 @@ class Resting:
         step = self._step
         if self._parameters.categories.moves_itself(track.category):
             return
-        for other in step.in_view(but=track):
+        on_its_side = (one for one in self._memory.moving if one.missing == track.missing and not one.misses)
+        for other in [one for one in on_its_side if one is not track]:
             came_together = abs(other.since - track.since) <= self._parameters.settle
-            is_like_it = not step.lives(other) and area(other.box) < 2 * area(track.box)
+            is_like_it = not step.lives(other) and (track.missing or not life.is_larger(other.box, track.box))
             if came_together and is_like_it and self._background.connects(track.box, other.box):
                 track.box = span([track.box, other.box])
                 step.drop(other)
@@ -189,6 +212,9 @@ class Resting:
             return False
         people = [padded(one.box, 0.2) for one in step.in_view() if step.lives(one)]
         return self._background.share_differing_around(track.box, people) > self._parameters.spill
+
+    def _is_a_speck(self, track: Track) -> bool:
+        return life.is_a_speck(track, self._memory.walkers, self._parameters)
 
     def _spared(self, track: Track) -> list[Box]:
         """What is still in question around the track, and must not be taken in with it."""

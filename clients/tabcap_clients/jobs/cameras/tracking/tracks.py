@@ -48,7 +48,7 @@ class Votes(BaseModel):
             name = self.object or name
         # The model gives a finer noun than the category's own only when it is sure of the category.
         chance = change.object_score if name == category and change.object_score else 1
-        weight = 3 if detection.close else 1
+        weight = (3 if detection.close else 1) if detection.is_named else 0.25
         names = dict(self.tally.get(category, {}))
         names[name] = names.get(name, 0) + weight * chance
         return Votes(tally=self.tally | {category: names}, weight=self.weight + weight)
