@@ -51,12 +51,13 @@ def events(
         since=read_limit(since, "--since") if since else None,
         until=read_limit(until, "--until") if until else None,
         now=now,
+        lasting=digest,
     )
     search, found = Search(folders, query), 0
     if digest:
         told = Digest(one for _, one in search)
         cameras = [source.camera for source in search.sources if query.takes_camera(source.camera)]
-        print(_printable(told.text(cameras, query.chooses_kinds) or "No event fits."))
+        print(_printable(told.text(cameras, query.chooses_kinds, search.ended()) or "No event fits."))
     else:
         for folder, one in search:
             print(to_json(one.model_dump()).decode() if json else _line(one, folder))
@@ -76,7 +77,7 @@ def describe(event: "Event") -> str:
     when = event.first if event.start is None else clock(round(event.start))
     when = shown(event.start_timestamp) if event.start_timestamp else when
     zones = f" ({', '.join(event.zones)})" if event.zones else ""
-    return _printable(f"{when}  {event.camera}  {event.event or event.kind:<8}  {event.label}{zones}")
+    return _printable(f"{when}  {event.camera}  {event.what:<8}  {event.label}{zones}")
 
 
 def _line(event: "Event", folder: Path) -> str:

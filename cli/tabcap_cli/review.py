@@ -1,3 +1,4 @@
+import os
 from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
@@ -42,6 +43,8 @@ def review(
 
     with ExitStack() as stack:
         job = publisher_for(stack.enter_context(open_folder(folder, write=True)))
+        if job.private:
+            stack.callback(os.umask, os.umask(0o077))
         if not job.is_finished:
             job.catch_up()
         orders = [Order("accept", id) for id in accept or ()]

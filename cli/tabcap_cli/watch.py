@@ -71,6 +71,8 @@ def watch(
     given |= {"out": out and out.absolute(), "baseline": baseline and baseline.absolute(), "ignore": ignore}
     given |= {"dwell": dwell, "every": every, "tiles": tiles, "classes": classes, "only": only}
     given |= {"zones": zone and dict(map(split_zone, zone))}
+    if zone and len(given["zones"]) < len(zone):
+        raise SetupError("two zones have the same name; each is a sensor of its own, so give each its own name")
     given |= {"learn_from": [folder.absolute() for folder in learn_from or ()], "retry_for": retry_for}
     given |= {"webhook_picture": webhook_picture or None, "discovery": False if no_discovery else None}
     given = {key: value for key, value in given.items() if value not in (None, [])}

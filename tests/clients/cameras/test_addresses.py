@@ -23,7 +23,6 @@ def read(text):
         ("http://localhost/hooks/me@127.0.0.2", "http://localhost", None),
         (" HTTP://u:Se@cr:et@[::1]:1/live\n", "http://[::1]:1", "Se@cr:et"),
         ("http://u:Se/cret@127.0.0.1/live", "http://127.0.0.1", "Se/cret"),
-        ("http://u:Se@cr#et@127.0.0.1/live", "http://127.0.0.1", "Se@cr#et"),
     ],
 )
 def test_an_address_with_one_reading_is_taken(text, shown, password):
@@ -40,6 +39,7 @@ def test_an_address_with_one_reading_is_taken(text, shown, password):
         "http://u:/Secret@127.0.0.1",
         "http://u:1234@Secret/x@127.0.0.1",
         "http://u:Secret@127.0.0.1:1234#@127.0.0.2",
+        "http://u:Secret@localhost#to@127.0.0.2",
         "http://1234/u:Secret@127.0.0.1",
     ],
 )

@@ -287,7 +287,9 @@ def test_a_bag_that_falls_over_is_not_removed_though_the_model_sees_only_what_ha
     class OnlyTheTop(DifferenceCaptioner):
         def caption(self, before, after, **options):
             result = super().caption(before, after, **options)
-            seen = [one for one in result.changes if one.before_box or one.box[3] - one.box[1] > one.box[2] - one.box[0]]
+            seen = [
+                one for one in result.changes if one.before_box or one.box[3] - one.box[1] > one.box[2] - one.box[0]
+            ]
             return result.model_copy(update={"changes": seen})
 
     film(tmp_path, stage(26, (2, [bag(upright)] * 6 + [bag(fallen)] * 12)), OnlyTheTop(), dwell=4)

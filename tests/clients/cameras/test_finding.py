@@ -70,11 +70,21 @@ def test_a_line_says_when_where_and_what_and_leads_to_the_clip(site):
 
 @pytest.mark.parametrize(
     ("filters", "cause"),
-    [(["--since", "01/02/2026"], "not one certain date"), (["--event", "stolen"], "not one of passed, left")],
+    [
+        (["--since", "01/02/2026"], "not one certain date"),
+        (["--event", "stolen"], "not one of passed, left"),
+        (["--since", "2026-12-25 22:00", "--until", "06:00"], "next day or every day"),
+    ],
 )
 def test_a_filter_that_is_ambiguous_or_unknown_is_refused(site, filters, cause):
     with pytest.raises(SetupError, match=cause):
         search(site, *filters)
+
+
+def test_what_a_review_writes_into_a_cameras_folder_is_private(site, tmp_path):
+    gate = shutil.copytree(site / "december/gate", tmp_path / "gate")
+    CliRunner().invoke(app, ["review", str(gate), "--accept", "event-1"], catch_exceptions=False)
+    assert (gate / "report.html").stat().st_mode & 0o077 == 0
 
 
 def test_a_search_follows_the_verdicts(site, tmp_path):
@@ -125,7 +135,16 @@ def test_the_digest_tells_a_night_of_several_cameras(site):
         "At yard, a car parked at 06:00, and was still there at the end. A person passed at gate."
     ]
     (text,) = search(site, "--digest", "--since", "2026-12-26 03:00")
-    assert ("suitcase" in text, text.endswith("Nothing was seen to happen at gate.")) == (False, True)
+    assert ("suitcase" in text, "no footage at gate after 2026-12-26 00:00" in text) == (False, True)
+
+
+def test_the_digest_keeps_a_gap_that_began_earlier_and_both_things_that_two_folders_number_alike(tmp_path):
+    gap = event(2, None, None, 0, kind="gap", end=3600, end_timestamp="2026-07-01T21:00:00+00:00")
+    for name, events in (("a", [gap, event(1, "left", "suitcase", 70)]), ("b", [event(1, "left", "backpack", 90)])):
+        (tmp_path / name).mkdir()
+        write_list(tmp_path / name, events)
+    (text,) = search(tmp_path, "--digest", "--since", "2026-07-01T20:30Z")
+    assert all(words in text for words in ("suitcase was left", "backpack was left", "no footage for 60 minutes"))
 
 
 def test_the_digest_counts_what_is_too_much_to_tell_and_says_when_a_camera_saw_nothing():

@@ -7,6 +7,7 @@ import threading
 from contextlib import closing, contextmanager, suppress
 
 import pytest
+from paho.mqtt import publish
 
 import streams
 from served import wait_until
@@ -64,6 +65,35 @@ def test_a_webhook_with_an_at_sign_in_its_query_is_posted_to_its_own_host():
     assert (len(posted), leaked) == (1, [])
 
 
+def test_a_webhooks_password_may_have_any_letters():
+    with streams.webhook() as (hook, posted):
+        Webhook(Address.read(hook.replace("//", "//me:pa€s@"), "it", ["http"])).send(LEFT, "key", None)
+    assert len(posted) == 1
+
+
+def test_home_assistant_gets_the_alerts_that_it_missed_while_it_was_away_and_no_others(port):
+    def alerts():
+        return [json.loads(text)["id"] for topic, text in messages if topic.endswith("/alert")]
+
+    def send(id):
+        camera.send(LEFT.model_copy(update={"id": id}), id, None)
+
+    def say(status):
+        publish.single("homeassistant/status", status, qos=1, port=port, hostname="127.0.0.1")
+
+    with broker(port) as camera, streams.subscribed(port) as messages:
+        send("before its start")
+        say("online")
+        wait_until(lambda: len(alerts()) == 2)
+        send("heard")
+        say("offline")
+        send("fence")  # once this is acknowledged, the status has arrived
+        send("missed")
+        say("online")
+        wait_until(lambda: alerts().count("missed") == 2)
+    assert (alerts().count("before its start"), alerts().count("heard")) == (2, 1)
+
+
 def test_home_assistant_finds_a_device_whose_entities_have_their_states(port, picture):
     with broker(port, "Tür #1", "Tür #2") as camera:
         with streams.subscribed(port) as live:
@@ -90,6 +120,9 @@ def test_home_assistant_finds_a_device_whose_entities_have_their_states(port, pi
 
     with streams.subscribed(port, "#") as messages, broker(port, "Tür #1"):
         wait_until(lambda: set(entities(messages)) == set(found) - {"Resting in Tür #2"} and messages[13:])
+    address = Address.read(f"mqtt://127.0.0.1:{port}", "it", ["mqtt"])
+    with streams.subscribed(port, "#") as messages, closing(Broker(address, "front gate", "identity")):
+        wait_until(lambda: messages[12:] and not entities(messages))
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import time
 from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import quote
 
 import av
@@ -31,6 +32,7 @@ from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
 from tabcap_clients.jobs.cameras.live.site import watch
 from tabcap_clients.jobs.cameras.outputs.receivers import Webhook
 from tabcap_clients.jobs.cameras.records import stored_events
+from tabcap_clients.jobs.cameras.sources import stream
 from tabcap_clients.jobs.findings import Findings
 from tabcap_clients.jobs.folder import open_folder
 from tabcap_clients.jobs.publishing import publisher_for
@@ -252,6 +254,35 @@ def test_what_is_like_a_rejected_event_raises_no_alert_here_or_where_it_is_learn
             view.pixels = scene(bag())
             wait_until(lambda: set_aside(second))
     assert (happened(posted), rows(first, "events.jsonl"), rows(second, "events.jsonl")) == (["left"], [], [])
+
+
+def test_what_rests_outlasts_other_settings_takes_their_zones_and_ends_if_it_is_ignored(tmp_path):
+    def resting():
+        with open_folder(out) as store:
+            return [event.zones for event in stored_events(store) if event.event == "left" and event.ongoing]
+
+    view, out = View(), tmp_path / "out"
+    with streams.mjpeg(view) as camera:
+        with watching(camera, out):
+            view.pixels = scene(bag())
+            wait_until(resting)
+        with watching(camera, out, ignore=["0,0,0.2,0.1"], tiles=3, zones={"door": "0.4,0.7,0.6,0.9"}):
+            pass
+        assert resting() == [["door"]]
+        with watching(camera, out, ignore=["0.4,0.6,0.6,0.9"]):
+            wait_until(lambda: not resting())
+
+
+def test_a_live_cameras_clock_goes_on_when_the_machines_is_set_back(monkeypatch):
+    def at(time_of_day, ticks):
+        monkeypatch.setattr(stream, "time", SimpleNamespace(time=lambda: time_of_day, monotonic=lambda: ticks))
+
+    at(5000, 0)
+    clock, times = stream.SteadyClock(0), []
+    for moment in ((5000, 0), (1410, 10), (41_400, 40_000)):
+        at(*moment)
+        times.append(clock())
+    assert times == [5000, pytest.approx(5010, abs=1.5), 41_400]
 
 
 def from_8a23236(folder):

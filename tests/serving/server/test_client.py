@@ -66,7 +66,10 @@ def test_the_other_options_give_what_they_give_in_process(server, client, two_ve
     before, after = read_pair(*example_pairs()["arrival"])
     pair, pipeline, errors = (before, after[20:, 25:]), Pipeline(two_versions), metric(server, "tabcap_errors_total")
     names = [f"thing {number}" for number in range(20)]  # more than one try's worth
-    for options in ({"view": "land", "align": False, "followed": [(0, 0, 9, 9)]}, {"view": "cameras", "embeddings": True, "classes": names}):
+    for options in (
+        {"view": "land", "align": False, "followed": [(0, 0, 9, 9)]},
+        {"view": "cameras", "embeddings": True, "classes": names},
+    ):
         result = client.caption(*pair, **options)
         assert_same_answer(result, pipeline.caption(*pair, **options))
         assert (result.alignment is not None) == options.get("align", True)

@@ -35,7 +35,8 @@ def standing(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def raked(x: np.ndarray, upright: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """What is upright catches the sun or hides from it, and throws a shadow: short at noon, long in the evening."""
-    size, solid = len(x), upright.astype(np.float32)
+    size = len(x)
+    solid: np.ndarray = upright.astype(np.float32)
     heading = rng.uniform(0, 2 * np.pi)
     reach = size * log_uniform(0.015, 0.2, rng) * np.array([np.cos(heading), 0.3 + 0.5 * np.sin(heading)])
     shifts = (np.column_stack([np.eye(2), share * reach]) for share in np.linspace(0.2, 1, 6))

@@ -73,6 +73,11 @@ class Event(BaseModel):
     clip: str | None = None
     clip_start: float | None = None
 
+    @property
+    def what(self) -> str:
+        """One of `KINDS`."""
+        return self.event or self.kind
+
 
 def rest_of(category: str | None, categories: Categories) -> Happening:
     if categories.lives(category):

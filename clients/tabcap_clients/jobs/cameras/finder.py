@@ -74,6 +74,12 @@ class EventFinder:
         untold = [history for history in self.memory.open.values() if not history.told and history.latest.credible]
         return [self._unfinished(history, end) for history in untold]
 
+    def place_rests(self) -> None:
+        """In the present zones, which may have been drawn since they were told."""
+        for event in self.memory.ongoing():
+            if event.box:
+                event.zones = self.rules.zones.along(event.box, event.box)
+
     def lose_camera(self, cause: str, last: Mark, now: float) -> list[Event]:
         self.memory.camera_lost = True
         people = list(self._last_seen(before=now))

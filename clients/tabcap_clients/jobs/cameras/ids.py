@@ -79,4 +79,4 @@ def number_of(id: str) -> int:
 def _slot(event: Event, shift: float = 0) -> Slot:
     """What happened and about when. Stills without times have only their names to go by."""
     when = event.first if event.start is None else int((event.start + shift) // SLACK)
-    return event.event or event.kind, when
+    return event.what, when

@@ -102,7 +102,7 @@ class Naming(Stage):
         """Which regions need no close-up for their category: what footprints outline, and whom the caller follows."""
         if _view(row) == "land" and "region_footprints" in row:
             return row["region_footprints"][: len(cells)].max(axis=(1, 2)) >= self._sizes.naming.outlined
-        if _view(row) == "land" or not len(cells) or not np.any(row.get("followed_patches")):
+        if _view(row) == "land" or not len(cells) or not np.any(row.get("followed_patches", False)):
             return np.zeros(len(cells), bool)
         blank = np.zeros((len(cells), 2, self._vocabulary.stored.embeddings.shape[1]), np.float32)
         logits = self.sessions["naming"].run({"vectors": _vectors(row), "embeddings": blank})["categories"]

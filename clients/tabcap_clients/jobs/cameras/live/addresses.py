@@ -12,7 +12,8 @@ from tabcap import SetupError
 _HOST = re.compile(r"[\w.-]+|[\da-f:.]+(%\w+)?")
 _AUTHORITY = re.compile(r"[^/?#]*")
 _QUERY_VALUES = re.compile(r"/[^@?#]*\?[^@#]*=[^#]*")  # /hook?to=me@home
-_NO_HOST = re.compile(r"[^:@\[]*:\d*[^\d@/?#][^@/?#]*[/?#]|[^@/?#]*:[^/?#]*@[^.:@/?#]*#")  # admin:pa/ and admin:p@ss#
+_NO_HOST = re.compile(r"[^:@\[]*:\d*[^\d@/?#][^@/?#]*[/?#]")  # admin:pa/
+_NO_FRAGMENT = re.compile(r"[^@/?#]*:[^/?#]*@[^.:@/?#]*#")  # admin:p@ss#; only the web has fragments
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Address:
         malformed = SetupError(f"{what} must be {forms} and a host, with USER:PASSWORD@ before it if it needs them")
         if scheme not in schemes or not rest.isprintable():
             raise malformed
-        authority, tail = _split(rest, what)
+        authority, tail = _split(rest, scheme, what)
         login, has_login, place = authority.rpartition("@")
         try:
             parts = urlsplit(f"//{place}")
@@ -67,14 +68,15 @@ def expanded(template: str) -> str:
     return re.sub(r"\$\{(\w+)\}", variable, template)
 
 
-def _split(rest: str, what: str) -> tuple[str, str]:
+def _split(rest: str, scheme: str, what: str) -> tuple[str, str]:
     """The login with the host, and what follows. A later @ may instead end a password that has a / ? or # in it."""
     tail = _AUTHORITY.sub("", rest, count=1)
     authority = rest.removesuffix(tail)
     could_be_a_login = ":" in rest.rpartition("@")[0]
     if "@" not in tail or not could_be_a_login or _QUERY_VALUES.fullmatch(tail):
         return authority, tail
-    if _NO_HOST.match(rest) and tail.count("@") == 1:  # the standard's reading is no address, which leaves one
+    is_no_address = _NO_HOST.match(rest) or (_NO_FRAGMENT.match(rest) and not scheme.startswith("http"))
+    if is_no_address and tail.count("@") == 1:  # the standard's reading is no address, which leaves one
         tail = _AUTHORITY.sub("", rest.rpartition("@")[2], count=1)
         return rest.removesuffix(tail), tail
     raise SetupError(

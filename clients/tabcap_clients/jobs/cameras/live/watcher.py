@@ -23,9 +23,11 @@ from tabcap_clients.jobs.cameras.live.archive import Housekeeper
 from tabcap_clients.jobs.cameras.live.config import LiveCamera
 from tabcap_clients.jobs.cameras.live.courier import Courier
 from tabcap_clients.jobs.cameras.live.metrics import WatchMetrics
+from tabcap_clients.jobs.cameras.options import CameraOptions
 from tabcap_clients.jobs.cameras.outputs.receivers import open_receivers
 from tabcap_clients.jobs.cameras.publisher import WatchPublisher
 from tabcap_clients.jobs.cameras.samples import Mark
+from tabcap_clients.jobs.cameras.scene.areas import ignored_pixels
 from tabcap_clients.jobs.cameras.sources.footage import Frame, Silence
 from tabcap_clients.jobs.cameras.sources.listing import CLIPS, SNAPSHOTS
 from tabcap_clients.jobs.cameras.sources.stream import LiveStream
@@ -68,7 +70,9 @@ class Watcher:
         camera, options, engine = self.camera, self.camera.options, self._engine
         held = min(max(options.dwell + 2 * ARRIVAL, 2 * LONGEST_CLIP), 600)
         with self._opened as opened:
-            self._stream = LiveStream(camera.address, options.every or 0, held)
+            last = engine.camera.last
+            not_before = self._origin.timestamp() + last.time if last else 0
+            self._stream = LiveStream(camera.address, options.every or 0, held, not_before)
             opened.callback(self._stream.close)
             self._housekeeper.start()
             opened.callback(self._housekeeper.close)
@@ -76,7 +80,6 @@ class Watcher:
                 self._couriers.append(Courier(receiver, self._store, camera.name, self._metrics, self._say))
                 opened.callback(self._couriers[-1].close)
             opened.callback(self._set_available, False)
-            last = engine.camera.last
             for frame in self._stream.frames(self._origin, last.time if last else None, stop):
                 self._tell(self._lose(frame) if isinstance(frame, Silence) else self._look(frame))
                 self._stream.sooner = engine.sooner
@@ -103,11 +106,16 @@ class Watcher:
         known.name = known.subject = camera.name
         self._origin = known.origin = known.origin or datetime.now().astimezone().replace(microsecond=0)
         if progress.settings != (shaping := digest(json.dumps(options.settings()))):
-            progress.settings, progress.observer, known.size = shaping, None, None
+            progress.settings = shaping
+            if not _can_go_on(progress, known, options):
+                progress.observer, known.size = None, None
         store.save(state.CAMERA, known)
         self._runner = opened.enter_context(Runner(captioner, 1, camera.retry_for, self._metrics.retries.inc))
         ids, live = EventIds(Findings(store), progress.reading), Live(self._note_disk_error, self._cut_clip)
         self._engine = Engine(store, self._runner, options, known, progress, ids, options.tiles**2, live)
+        self._engine.finder.place_rests()
+        with suppress(OSError):  # a full disk is told of later
+            self._engine.commit()
         self._publisher = WatchPublisher(store)
         self._ongoing = {event.id for event in self._engine.finder.memory.ongoing()}
         self._housekeeper = Housekeeper(store, camera.keep, lambda: self._ongoing, self._warn, self._note_disk_error)
@@ -172,7 +180,7 @@ class Watcher:
         alerts = engine.shown(events)
         self._commit(alerts, whole=is_due)
         for event in alerts:
-            self._metrics.events.labels(self.camera.name, event.event or event.kind).inc()
+            self._metrics.events.labels(self.camera.name, event.what).inc()
             with suppress(OSError):  # the log may be on the full disk too
                 self._on_event(event)
         if events or has_other_rests:
@@ -252,3 +260,14 @@ class Watcher:
     def _say(self, message: str) -> None:
         with suppress(OSError):
             self._log(f"{self.camera.name}: {message}")
+
+
+def _can_go_on(progress: state.Progress, camera: state.Camera, options: CameraOptions) -> bool:
+    """Whether the settled picture, and so what rests in it, still holds under other settings."""
+    if not progress.observer or not camera.size or progress.observer.baseline or options.baseline:
+        return False
+    try:
+        ignored_pixels(options.ignore, camera.size)
+    except TabcapError:  # they may be for another stream of the camera
+        return False
+    return True

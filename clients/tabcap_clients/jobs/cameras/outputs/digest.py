@@ -28,7 +28,7 @@ _TROUBLES = {
 class _Rests:
     """Of one subject. The first few are kept, each with the event in which it went."""
 
-    told: dict[tuple[str | None, str], list[Event]] = field(default_factory=dict)
+    told: list[list[Event]] = field(default_factory=list)
     nouns: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
     """For each happening."""
     places: Counter[str] = field(default_factory=Counter)
@@ -39,10 +39,12 @@ class _Rests:
         self.nouns[event.event or ""][event.object or UNNAMED] += 1
         self.places[event.camera or ""] += 1
         self.still_there += event.ongoing
-        if event.follows and (event.camera, event.follows) in self.told:
-            self.told[event.camera, event.follows].append(event)
+        # Two folders of one camera have the same ids, so the latest counts.
+        arrivals = [one for one in self.told if (one[-1].camera, one[-1].id) == (event.camera, event.follows)]
+        if arrivals:
+            arrivals[-1].append(event)
         elif len(self.told) < MOST_TOLD:
-            self.told[event.camera, event.id] = [event]
+            self.told.append([event])
         else:
             self.has_more = True
 
@@ -64,16 +66,19 @@ class Digest:
         for event in events:
             self._add(event)
 
-    def text(self, cameras: Sequence[str] = (), is_filtered: bool = False) -> str:
-        """`cameras` are all that were looked through."""
+    def text(self, cameras: Sequence[str] = (), is_filtered: bool = False, ended: Mapping[str, datetime] = {}) -> str:
+        """`cameras` are all that were looked through, and `ended` those whose footage stops too soon."""
         cameras = list(dict.fromkeys([*cameras, *self._cameras]))
         self._names_cameras = len(cameras) > 1
         sentences = [self._opening()]
         for rests in self._rests.values():
             sentences += self._of_rests(rests)
         sentences += [self._of_passers(), self._of_troubles()]
-        if quiet := [camera for camera in cameras if not self._cameras[camera]]:
+        if quiet := [camera for camera in cameras if not self._cameras[camera] and camera not in ended]:
             sentences.append(f"{'no event fits' if is_filtered else 'nothing was seen to happen'} at {_listed(quiet)}")
+        if ended:
+            ends = [f"at {camera} after {moment:%Y-%m-%d %H:%M}" for camera, moment in ended.items()]
+            sentences.append(f"there is no footage {_listed(ends)}")
         return " ".join(f"{sentence[0].upper()}{sentence[1:]}." for sentence in sentences if sentence)
 
     def _add(self, event: Event) -> None:
@@ -109,7 +114,7 @@ class Digest:
         return f"from {first} to {last.removeprefix(first[:11])} {events}"
 
     def _of_rests(self, rests: _Rests) -> list[str]:
-        sentences = [self._of_one_rest(*events) for events in rests.told.values()]
+        sentences = [self._of_one_rest(*events) for events in rests.told]
         if not rests.has_more and len(set(sentences)) == len(sentences):
             return sentences
         sentence = ", and ".join(

@@ -8,6 +8,7 @@ from typing import Any
 from tabcap_clients.jobs.cameras.events import KINDS, Event
 from tabcap_clients.jobs.rows import digest, to_json
 
+STATUS = "homeassistant/status"
 _ALERT_FIELDS = {"id", "camera", "label", "category", "object", "zones", "start_timestamp", "by"}
 
 
@@ -15,7 +16,6 @@ class Device:
     def __init__(self, camera: str, zones: Sequence[str]) -> None:
         self._camera, self._zones = camera, list(dict.fromkeys(zones))
         self._topic, self._id = f"tabcap/{camera}", f"tabcap_{_slug(camera)}"
-        self.config_topics = f"homeassistant/+/{self._id}/+/config"
 
     def configs(self) -> dict[str, bytes]:
         """The picture and the events stay available, since one of the events is that the camera is lost."""
@@ -64,11 +64,15 @@ class Device:
         return states
 
     def alert(self, event: Event, has_picture: bool) -> dict[str, bytes]:
-        fields = {"event_type": event.event or event.kind, "has_picture": has_picture}
+        fields = {"event_type": event.what, "has_picture": has_picture}
         return {f"{self._topic}/alert": to_json(fields | event.model_dump(include=_ALERT_FIELDS))}
 
     def _zone_topic(self, zone: str) -> str:
         return f"{self._topic}/resting/{_slug(zone)}"
+
+
+def config_topics(camera: str) -> str:
+    return f"homeassistant/+/tabcap_{_slug(camera)}/+/config"
 
 
 def _slug(name: str) -> str:

@@ -66,12 +66,17 @@ class Query:
     until: Limit | None = None
     now: bool = False
     """Only what still rests there."""
+    lasting: bool = False
+    """Also a gap or a blind spell that began before the period and reaches into it."""
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.events.names if name not in KINDS]:
             raise SetupError(f'--event "{unknown[0]}" is not one of {", ".join(KINDS)}')
         if self._is_reversed and not isinstance(self.since, time):
             raise SetupError("--since is later than --until")
+        since, until = self.since, self.until
+        if isinstance(since, datetime) and isinstance(until, time) and since.astimezone().time() > until:
+            raise SetupError(f"--until {until:%H:%M} may mean the next day or every day; give its date too")
 
     @property
     def chooses_kinds(self) -> bool:
@@ -82,7 +87,7 @@ class Query:
             (not self.now or (event.ongoing and event.event in RESTS))
             and (not self.categories or bool(self.categories.matching(event.category)))
             and (not self.objects or bool(self.objects.matching(event.object)))
-            and (not self.events or bool(self.events.matching(event.event or event.kind)))
+            and (not self.events or bool(self.events.matching(event.what)))
             and _is_among(event.zones, self.zones)
             and self.takes_camera(event.camera or "")
             and self.can_time(event)
@@ -117,6 +122,8 @@ class Query:
     def _is_in_time(self, event: Event) -> bool:
         """By its start."""
         is_late_enough = self.since is None or _start_of(event, self.since) >= _seconds(self.since)
+        if self.lasting and event.kind != "change" and event.end_timestamp and isinstance(self.since, datetime):
+            is_late_enough = local(event.end_timestamp).timestamp() >= self.since.timestamp()
         is_early_enough = self.until is None or _start_of(event, self.until) <= _seconds(self.until)
         if self._is_reversed:  # over midnight
             return is_late_enough or is_early_enough

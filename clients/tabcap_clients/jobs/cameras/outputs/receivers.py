@@ -1,8 +1,10 @@
 """The ways to send an event on: a webhook, and an MQTT broker."""
 
 import base64
+import math
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -11,16 +13,19 @@ from typing import Any
 import requests
 from paho.mqtt import client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion
+from requests.auth import HTTPBasicAuth
 
 from tabcap_clients.jobs.cameras.events import Event
 from tabcap_clients.jobs.cameras.live.addresses import Address
 from tabcap_clients.jobs.cameras.live.config import LiveCamera
-from tabcap_clients.jobs.cameras.outputs.home_assistant import Device
+from tabcap_clients.jobs.cameras.outputs.home_assistant import STATUS, Device, config_topics
 from tabcap_clients.jobs.cameras.scene.areas import split_zone
 from tabcap_clients.jobs.rows import digest, to_json
 
 TIMEOUT = 10.0
 LONGEST_PAUSE = 8  # seconds between attempts to reach a broker
+HUB_START = 600.0  # seconds after the broker's return in which Home Assistant may still be starting
+MOST_UNHEARD = 100
 REFUSING = (400, 409, 413, 415, 422)  # the statuses that reject one event as such
 
 
@@ -73,10 +78,18 @@ class Webhook(Receiver):
             jpeg = _content(picture)
             fields["picture_jpeg"] = base64.b64encode(jpeg).decode() if jpeg else None
         headers = {"Content-Type": "application/json", "Idempotency-Key": key}
+        user, password = self.address.user, self.address.password or ""
+        login = None if user is None else HTTPBasicAuth(user.encode(), password.encode())  # str is Latin-1 only
         try:
             # A redirect would turn the POST into a GET, and the event would be lost with a 200.
             with requests.post(
-                self.address.url, to_json(fields), headers=headers, timeout=TIMEOUT, allow_redirects=False, stream=True
+                self.address.url,
+                to_json(fields),
+                headers=headers,
+                auth=login,
+                timeout=TIMEOUT,
+                allow_redirects=False,
+                stream=True,
             ) as response:
                 status = response.status_code
         except requests.Timeout:  # the errors' messages quote the address
@@ -98,7 +111,10 @@ class Broker(Receiver):
         self._retained = device.configs() if device else {}
         self._lock, self._connected = threading.Lock(), threading.Event()
         self._in_flight: tuple[str, list[mqtt.MQTTMessageInfo]] | None = None
-        self._cause = "no connection"
+        self._cause, self._config_topics = "no connection", config_topics(camera)
+        self._unheard: deque[tuple[str, bytes]] = deque(maxlen=MOST_UNHEARD)
+        self._doubtful_until = 0.0
+        """Until when Home Assistant may not be listening. A broker keeps nothing for it."""
         self._client = client = mqtt.Client(CallbackAPIVersion.VERSION2, client_id=f"tabcap{identity}")
         if address.user:
             client.username_pw_set(address.user, address.password)
@@ -106,6 +122,7 @@ class Broker(Receiver):
             client.tls_set()
         client.will_set(f"{self._topic}/available", "offline", qos=1, retain=True)
         client.on_connect, client.on_message = self._on_connect, self._on_config
+        client.message_callback_add(STATUS, self._on_status)
         client.on_disconnect = lambda *_: self._connected.clear()
         client.reconnect_delay_set(1, LONGEST_PAUSE)
         client.connect_async(address.host, address.port or (8883 if address.scheme == "mqtts" else 1883), keepalive=20)
@@ -142,7 +159,9 @@ class Broker(Receiver):
         messages = [self._client.publish(f"{self._topic}/snapshot", jpeg, qos=1, retain=True)] if jpeg else []
         payloads = {f"{self._topic}/events": to_json(event.model_dump())}
         if self._device:
-            payloads |= self._device.alert(event, has_picture=bool(jpeg))
+            payloads |= (alert := self._device.alert(event, has_picture=bool(jpeg)))
+            with self._lock:
+                self._unheard.extend(alert.items() if time.monotonic() < self._doubtful_until else ())
         return messages + [self._client.publish(topic, payload, qos=1) for topic, payload in payloads.items()]
 
     def _retain(self, payloads: dict[str, bytes]) -> None:
@@ -160,12 +179,24 @@ class Broker(Receiver):
         with self._lock:
             for topic, payload in self._retained.items():
                 client.publish(topic, payload, retain=True)
+            client.subscribe([(self._config_topics, 0), (STATUS, 1)])
+            if time.monotonic() > self._doubtful_until:
+                self._unheard.clear()
+            self._doubtful_until = max(self._doubtful_until, time.monotonic() + HUB_START)
             self._connected.set()
-        if self._device:
-            client.subscribe(self._device.config_topics)
+
+    def _on_status(self, client: mqtt.Client, data: Any, message: mqtt.MQTTMessage) -> None:
+        """Home Assistant says when it goes and when it is back. It then gets the alerts that it has missed."""
+        is_back = message.payload == b"online"
+        with self._lock:
+            for topic, payload in self._unheard if is_back and not message.retain else ():
+                client.publish(topic, payload, qos=1)
+            if is_back or not message.retain:
+                self._unheard.clear()
+            self._doubtful_until = 0 if is_back else math.inf
 
     def _on_config(self, client: mqtt.Client, data: Any, message: mqtt.MQTTMessage) -> None:
-        """Withdraw the sensor of a zone that the camera no longer has."""
+        """Withdraw what the camera no longer announces, such as the sensor of a zone that has gone."""
         if message.retain and message.topic not in self._retained:
             client.publish(message.topic, b"", retain=True)
 

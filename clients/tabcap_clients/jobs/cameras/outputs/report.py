@@ -116,7 +116,7 @@ class _Cards:
         )
         related = {"zones": ", ".join(event.zones), "by": event.by, "follows": event.follows}
         entry.facts += [(name, value) for name, value in related.items() if value]
-        happening = event.event or event.kind
+        happening = event.what
         entry.facets = [{"event": happening, "category": event.category, "object": event.object, "zone": event.zones}]
         if event.clip:
             into_clip = 0 if event.clip_start is None else (event.start or 0) - event.clip_start

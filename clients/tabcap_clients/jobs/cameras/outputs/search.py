@@ -2,9 +2,11 @@
 
 import os
 import sqlite3
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from tabcap import SetupError
@@ -18,6 +20,8 @@ from tabcap_clients.jobs.migrate import read_lines
 from tabcap_clients.jobs.rows import from_json, to_json
 from tabcap_clients.jobs.run import RUN_FILE
 from tabcap_clients.jobs.store import FILE
+
+LATE = 300  # seconds by which a live camera's latest stored sample may lag
 
 
 @dataclass
@@ -51,6 +55,16 @@ class Search:
             self._check_names()
             for number, text in spool.execute("SELECT source, event FROM found ORDER BY is_undated, start, rowid"):
                 yield self.sources[number].path.parent, from_json(text, Event)
+
+    def ended(self) -> dict[str, datetime]:
+        """The cameras whose footage stops well before the end of a dated period, and when it does."""
+        since, until = self._query.since, self._query.until
+        if not isinstance(since, datetime):
+            return {}
+        stamps = ((local(one.last_seen), one.camera) for one in self.sources if one.last_seen)
+        latest = {camera: moment for moment, camera in sorted(stamps) if self._query.takes_camera(camera)}
+        end = until.timestamp() if isinstance(until, datetime) else time.time()
+        return {camera: moment for camera, moment in latest.items() if moment.timestamp() < end - LATE}
 
     def _fitting(self, source: Searched) -> Iterator[Event]:
         folder, untimed = source.path.parent, 0

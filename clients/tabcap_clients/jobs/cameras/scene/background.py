@@ -70,8 +70,10 @@ class Background:
         return {name: getattr(self, name) for name in self.STORED} | {"previous": self._cells}
 
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Under another number of tiles the cells differ, and what they knew starts afresh."""
         for name in self.STORED:
-            setattr(self, name, arrays.get(name, getattr(self, name)))
+            if name in arrays and arrays[name].shape == getattr(self, name).shape:
+                setattr(self, name, arrays[name])
         self._cells, self.foreground = self.previous, np.isfinite(self.differs_since)
         self._settled, self._bare = self._reduce(self.picture), self._reduce(self.bare)
 
@@ -93,6 +95,9 @@ class Background:
 
     def share_differing(self, box: Box) -> float:
         return float(self.foreground[self._region(box)].mean())
+
+    def watches(self, box: Box) -> bool:
+        return bool(self._watched[self._region(box)].mean() > 0.5)
 
     def differs_in(self, box: Box) -> bool:
         return bool(self.foreground[self._region(box)].any())

@@ -90,6 +90,7 @@ class Observer:
             return background
 
         self.memory, self.background = memory, restored("")
+        memory.tracks.tracks = [track for track in memory.tracks.tracks if self.background.watches(track.box)]
         self._former = restored(_FORMER) if memory.former_tracks else None
 
     @property

@@ -27,6 +27,7 @@ TIMEOUT = 10.0  # seconds of silence after which a connection is given up
 LOST = 5.0  # seconds that a sample is overdue when the camera counts as lost
 FIRST_FRAME = 15.0  # the same at the start, when a key frame must be waited for
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 4.0
+SLOWEST = 0.9
 MOST_BYTES = 64 * 2**20  # of packets held for clips
 # Without the last two, FFmpeg listens for five seconds before it gives a frame.
 _OPTIONS = {"rtsp_transport": "tcp", "allowed_media_types": "video", "probesize": "32", "analyzeduration": "0"}
@@ -40,6 +41,18 @@ class _Received:
     time: float
     """By this machine's clock, since an MJPEG stream's own times assume 25 frames a second."""
     packet: av.Packet
+
+
+class SteadyClock:
+    """The time of day, which never goes back. After the machine's clock is set back, it runs slow until they meet."""
+
+    def __init__(self, not_before: float) -> None:
+        self._last, self._ticks = not_before, time.monotonic()
+
+    def __call__(self) -> float:
+        earlier, self._ticks = self._ticks, time.monotonic()
+        self._last = max(time.time(), self._last + SLOWEST * (self._ticks - earlier))
+        return self._last
 
 
 class _Connection:
@@ -88,8 +101,9 @@ class _Connection:
 
 
 class LiveStream:
-    def __init__(self, address: Address, every: float, held: float) -> None:
+    def __init__(self, address: Address, every: float, held: float, not_before: float = 0) -> None:
         """Packets are `held` for that many seconds."""
+        self._clock = SteadyClock(not_before)
         self._address, self._every, self._held = address, every, held
         self.sooner: float | None = None
         """While it is set, the next frame is also due that many seconds after the last."""
@@ -109,7 +123,7 @@ class LiveStream:
         while not stop.is_set():
             if found := self._next_frame(0.5):
                 arrived, pixels = found
-                now = round(max(arrived - origin.timestamp(), (last or 0) + 0.001), 3)  # even if the clock is set back
+                now = round(max(arrived - origin.timestamp(), (last or 0) + 0.001), 3)
                 is_gap = is_broken_off or now - (last or 0) > self._every + 2 * LOST
                 yield Frame(f"sample-{round(now * 1000)}", now, pixels, gap_from=last if is_gap else None)
                 last, overdue, is_broken_off = now, time.monotonic() + self._every + LOST, False
@@ -196,12 +210,12 @@ class LiveStream:
             stream = decoding.main_stream(container)
             if stream is None:
                 return "it sends no video"
-            connection, began = _Connection(stream), time.time()
+            connection, began = _Connection(stream), self._clock()
             is_untimed = stream.codec_context.name == "mjpeg"
             for number, original in enumerate(packet for packet in container.demux(stream) if packet.size):
                 if self._closed.is_set():
                     break
-                packet, now = decoding.copy_packet(original), time.time()
+                packet, now = decoding.copy_packet(original), self._clock()
                 if is_untimed:
                     packet.time_base, packet.is_keyframe, packet.duration = _CLOCK, True, 0
                     packet.pts = packet.dts = round((now - began) / _CLOCK)
