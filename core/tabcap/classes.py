@@ -13,8 +13,8 @@ from tabcap.captioner import ModelInfo
 from tabcap.errors import SetupError
 from tabcap.files import read_text
 from tabcap.request import MAX_CLASS_LENGTH, MAX_CLASSES
-from tabcap.results import Change, Result
-from tabcap.wording import several
+from tabcap.results import Box, Change, Result
+from tabcap.wording import NO_CHANGE, caption_of, several
 
 MAX_MIB = 1
 _BULLET_OR_REMARK = re.compile(r"^\s*([-*•]|\d+[.):])\s+|(^\s*#|\s#\s|^```).*")
@@ -99,22 +99,22 @@ class Only:
     def keeps(self, change: Change) -> bool:
         return not self or bool(self.matching_change(change))
 
-    def narrowed(self, changes: Sequence[Change]) -> dict[str, object]:
+    def narrowed(self, changes: Sequence[Change], frame: Box) -> dict[str, object]:
         """The fields of a result that differ once only the wanted ones among its changes count."""
         kept = [change for change in changes if self.keeps(change)]
         if len(kept) == len(changes):
             return {}
         if kept:
-            return {"changes": kept, "caption": kept[0].caption, "score": max(change.score for change in kept)}
+            return {"changes": kept, "caption": caption_of(kept, frame), "score": max(change.score for change in kept)}
         return {
             "changes": [],
-            "caption": f"there is no change of {' or '.join(self.names)}",
+            "caption": f"{NO_CHANGE} of {' or '.join(self.names)}",
             "score": 0.0,
             "changed": False,
         }
 
     def apply(self, result: Result) -> Result:
-        return result.model_copy(update=self.narrowed(result.changes))
+        return result.model_copy(update=self.narrowed(result.changes, (0, 0, *result.size)))
 
 
 def _read_list(path: Path) -> str:

@@ -190,16 +190,17 @@ class _Followed(Option):
 
     def encode(self, value: Sequence[Box], info: ModelInfo, size: tuple[int, int]) -> TensorRow:
         patches = [touched_patches(box, info.grid, size) for box in value]
-        return {"followed": np.any(patches, axis=0).ravel()} if patches else {}
+        return {"followed": np.append(False, np.any(patches, axis=0))} if patches else {}
 
     def outputs(self, info: ModelInfo) -> dict[str, TensorSpec]:
         return {"followed_patches": tensor("BOOL", info.grid**2)}
 
     def prepare(self, given: TensorRow, info: ModelInfo) -> TensorRow:
-        patches = given.get("followed", np.zeros(info.grid**2, bool))
-        if len(patches) != info.grid**2:
-            raise InputError(f"followed has {len(patches)} patches; this model needs {info.grid**2}", "invalid_input")
-        return {"followed_patches": patches}
+        needed = 1 + info.grid**2  # as in every map, CLS comes first
+        entries = given.get("followed", np.zeros(needed, bool))
+        if len(entries) != needed:
+            raise InputError(f"followed has {len(entries)} entries; this model needs {needed}", "invalid_input")
+        return {"followed_patches": entries[1:]}
 
 
 OPTIONS: dict[str, Option] = {

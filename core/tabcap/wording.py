@@ -1,14 +1,25 @@
 """A change in words, from its fields. Nothing goes the other way: no code reads a caption to learn a fact."""
 
+import math
 import re
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING
 
-from tabcap.categories import COLOURS
-from tabcap.results import UNNAMED, Change
+from tabcap.categories import COLOURS, OTHER
+from tabcap.findings import ninth
+from tabcap.results import UNNAMED, Box, Change
 
 if TYPE_CHECKING:
     import inflect
+
+NO_CHANGE = "there is no change"
+PLACES = (
+    *("in the top left", "at the top", "in the top right"),
+    *("on the left", "in the centre", "on the right"),
+    *("in the bottom left", "at the bottom", "in the bottom right"),
+)
+"""Of each ninth of an image."""
 
 _UNCOUNTED = {"water", "floodwater", "vegetation", "bare ground", "farmland", "grass", "sand", "snow", "rubble"}
 _UNCOUNTED |= {"luggage", "baggage", "debris", "equipment", "furniture", "gravel", "litter", "mud", "rubbish", "smoke"}
@@ -89,3 +100,24 @@ def label(change: Change) -> str:
             before, after = (change.object, after) if change.event == "disappeared" else (before, change.object)
         return f"{one(before)} has become {one(after)}"
     return f"{one(change.object, change.colour, change.category)} has {change.event}"
+
+
+def place_in(frame: Box, box: Box) -> str:
+    (left, top, right, bottom), (x, y) = frame, _centre(box)
+    return PLACES[ninth(max(0, x - left) / (right - left), max(0, y - top) / (bottom - top))]
+
+
+def caption_of(changes: Sequence[Change], frame: Box) -> str:
+    """For what a filter or a review leaves of a pair's changes: it tells of the first, with all of its kind."""
+    first = changes[0]
+    kind = [change for change in changes if (change.category, change.event) == (first.category, first.event)]
+    if len(kind) == 1 or not (first.event and first.category and first.object):
+        return first.caption
+    is_one_noun = all(change.object == first.object for change in kind)
+    noun = first.object if is_one_noun else UNNAMED if first.category == OTHER else first.category
+    central = min(kind, key=lambda change: sum(math.dist(_centre(change.box), _centre(other.box)) for other in kind))
+    return f"{counted(len(kind), noun)} have {first.event} {place_in(frame, central.box)}"
+
+
+def _centre(box: Box) -> tuple[float, float]:
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2

@@ -68,7 +68,7 @@ def test_followed_boxes_become_the_patches_that_they_touch():
     following = NAMING.model_copy(update={"follows": True, "grid": 4})
     row = encode_options({"followed": [(0, 0, 20, 5), (70, 35, 90, 50)]}, following, (80, 40))
     assert np.flatnonzero(prepare_options(row, following)["followed_patches"]).tolist() == [0, 15]
-    with pytest.raises(InputError, match="has 3 patches; this model needs 16"):
+    with pytest.raises(InputError, match="has 3 entries; this model needs 17"):
         prepare_options({"followed": np.ones(3, bool)}, following)
 
 

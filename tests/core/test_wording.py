@@ -1,7 +1,7 @@
 import pytest
 
 from tabcap import Change
-from tabcap.wording import counted, label
+from tabcap.wording import caption_of, counted, label
 
 
 @pytest.mark.parametrize(
@@ -48,3 +48,12 @@ def test_a_colour_comes_before_a_thing_and_is_worn_by_a_person():
     assert counted(1, "an object", "orange") == "an orange object"
     assert counted(2, "worker", "blue", "person") == "two workers in blue"
     assert counted(1, "red van", "red") == "a red van"
+
+
+def test_what_a_filter_leaves_is_counted_and_placed_by_its_most_central_change():
+    def change(noun, x, category="building"):
+        return Change(caption=noun, box=(x, 0, x + 9, 9), score=1, event="appeared", category=category, object=noun)
+
+    changes = [change("warehouse", 0), change("road", 0, "road"), change("building", 70), change("building", 80)]
+    assert caption_of(changes, (0, 0, 90, 90)) == "three buildings have appeared in the top right"
+    assert caption_of(changes[:2], (0, 0, 90, 90)) == "warehouse"

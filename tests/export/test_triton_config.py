@@ -25,7 +25,7 @@ def test_each_stage_batches_and_the_ensemble_takes_the_whole_request(tiny_outlin
         "override_weight": ([2], True),
         "patch_mask": ([2, 37], True),
         **dict.fromkeys(("classes", "view", "embeddings", "align"), ([1], True)),
-        "followed": ([-1], True),
+        "followed": ([model.spec.tokens], True),
     }
 
 

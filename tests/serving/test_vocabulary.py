@@ -89,7 +89,9 @@ def test_a_name_that_both_views_have_is_the_lands_own_on_land():
     land = Category(name="vehicle", view="land", nouns=("lorry",))
     sizes = OutlinerSpec(categories=(*SIZES.categories, land), footprints=("vehicle",))
     vocabulary = Vocabulary(sizes, axes := np.eye(len(sizes.nouns)))
-    logits = vocabulary.footprint_logits(np.array([[0.0], [1.0]]))
+    logits = vocabulary.footprint_logits(np.array([[0.0], [1.0]]), np.zeros((2, 1)))
     assert logits[1].argmax() == 7
+    beside_others = vocabulary.footprint_logits(np.array([[0.0], [1.0]]), np.array([[0.0], [0.2]]))
+    assert beside_others[0, 7] < logits[0, 7] < 0
     found = vocabulary.name(logits + 9 * np.eye(8)[[6, 7]], 20 * axes[[-1, -1]], np.ones(2, bool), "land", None)
     assert (found.event, found.category, found.object) == ("appeared", "vehicle", "lorry")

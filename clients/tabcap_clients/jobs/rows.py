@@ -12,13 +12,12 @@ from pydantic_core import to_jsonable_python
 
 from tabcap import Change, Result, TabcapError
 from tabcap.classes import Only
-from tabcap.results import Alignment, Attention, ModelRef, Notice, PatchValues
+from tabcap.results import Alignment, Attention, Box, ModelRef, Notice, PatchValues
 
 Status = Literal["changed", "scene_change", "unchanged", "no_data", "error"]
 
 Record = TypeVar("Record", bound=BaseModel)
 
-NO_CHANGE = "there is no change"
 FAINTEST_SCORE = 0.05  # below it a map shows nothing, and would be nine tenths of the row
 
 
@@ -75,9 +74,14 @@ class Row(BaseModel):
     def failed(self, error: TabcapError) -> Self:
         return self.model_copy(update={"status": "error", "error": Notice(code=error.code, message=error.message)})
 
+    @property
+    def frame(self) -> Box:
+        """What was compared, in the pixels of its changes."""
+        return 0, 0, *(self.size or (1, 1))
+
     def narrowed(self, only: Only) -> Self:
         """The row as the outputs show it. `whole` undoes this."""
-        fields = only.narrowed(self.changes)
+        fields = only.narrowed(self.changes, self.frame)
         if not fields:
             return self
         if self.status == "scene_change":

@@ -77,7 +77,11 @@ class NamingRules(Strict):
     in_footprint: float = 5.0
     """The logits that a category gains on a date where its footprints cover the change …"""
     outside_footprint: float = 1.0
-    """… and loses where they do not."""
+    """… and loses where they do not; …"""
+    beside_footprints: float = 5.0
+    """… or this many, if its footprints cover …"""
+    resolved: float = 0.03
+    """… this share of the image on either date."""
 
 
 class ColourRules(Strict):

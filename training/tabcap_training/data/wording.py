@@ -9,14 +9,7 @@ import numpy as np
 
 from tabcap.findings import EVENTS, LINKS, ONE, OTHER_COVER, SECOND, SEVERAL, Findings, Second, ninth
 from tabcap.results import Transition
-from tabcap.wording import one, several
-
-NO_CHANGE = "there is no change"
-PLACES = (
-    ("in the top left", "at the top", "in the top right"),
-    ("on the left", "in the centre", "on the right"),
-    ("in the bottom left", "at the bottom", "in the bottom right"),
-)
+from tabcap.wording import NO_CHANGE, PLACES, one, several
 
 # Table 12 of the TAB paper.
 PAPER_TEMPLATES = {
@@ -49,7 +42,7 @@ class Fact:
 
 
 def place(x: float, y: float) -> str:
-    return _place_of(ninth(x, y))
+    return PLACES[ninth(x, y)]
 
 
 def main_change(facts: Sequence[Fact]) -> tuple[Fact, int]:
@@ -89,11 +82,11 @@ def slotted(findings: Findings) -> str:
     if findings.other_cover:
         link = {"appeared": "in place of", "disappeared": "to leave", "changed": "from", "moved": "from"}
         sentence += f" {link[findings.event]} {OTHER_COVER}"
-    sentence += f" {_place_of(findings.ninth)}"
+    sentence += f" {PLACES[findings.ninth]}"
     if second.link != "apart":
         return sentence
     verb = "" if second.event == findings.event else f" {'have' if second.several else 'has'} {second.event}"
-    return f"{sentence}, and {SECOND}{verb} {_place_of(second.ninth)}"
+    return f"{sentence}, and {SECOND}{verb} {PLACES[second.ninth]}"
 
 
 def random_findings(rng: np.random.Generator, detailed: bool) -> Findings:
@@ -108,11 +101,6 @@ def random_findings(rng: np.random.Generator, detailed: bool) -> Findings:
         return Findings(event, second=Second(link))
     second = Second(link, *clause()) if link == "apart" else Second(link)
     return Findings(event, many, bool(rng.integers(2)), where, second)
-
-
-def _place_of(index: int) -> str:
-    row, column = divmod(index, 3)
-    return PLACES[row][column]
 
 
 def paper_captions(facts: Sequence[Fact]) -> tuple[str, ...]:

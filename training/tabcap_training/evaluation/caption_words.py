@@ -2,8 +2,8 @@
 
 import re
 
-from tabcap.wording import several
-from tabcap_training.data.wording import NO_CHANGE, PAPER_TEMPLATES, PLACES
+from tabcap.wording import NO_CHANGE, PLACES, several
+from tabcap_training.data.wording import PAPER_TEMPLATES
 
 EVENT_WORDS = {
     "appeared": "appeared|added|placed|new|shows up",
@@ -34,5 +34,5 @@ def says_several(caption: str) -> bool:
 
 
 def first_place(caption: str) -> str | None:
-    found = re.search("|".join(place for row in PLACES for place in row), caption)
+    found = re.search("|".join(PLACES), caption)
     return found[0] if found else None

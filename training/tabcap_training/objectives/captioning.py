@@ -15,9 +15,9 @@ from torch.nn import functional as F
 from tabcap.errors import SetupError
 from tabcap.ngrams import Ngrams
 from tabcap.spec import MccformersSpec
+from tabcap.wording import NO_CHANGE
 from tabcap_training.data.geometry import cover, focus_map, paper_map
 from tabcap_training.data.pairs import Pair
-from tabcap_training.data.wording import NO_CHANGE
 from tabcap_training.evaluation.caption_metrics import quick_cider
 from tabcap_training.models.mccformers import MccNetwork
 from tabcap_training.models.network import TabNetwork

@@ -12,17 +12,10 @@ from pydantic import Field
 from tabcap import Change
 from tabcap.categories import CLOUD
 from tabcap.results import Box
-from tabcap.wording import label
-from tabcap_clients.jobs.boxes import centre
+from tabcap.wording import NO_CHANGE, label, place_in
 from tabcap_clients.jobs.land.grid import Grid
-from tabcap_clients.jobs.rows import NO_CHANGE, Row, heat
+from tabcap_clients.jobs.rows import Row, heat
 from tabcap_clients.jobs.tiling import mosaic, tile_starts
-
-PLACES = (
-    ("in the top left", "at the top", "in the top right"),
-    ("on the left", "in the centre", "on the right"),
-    ("in the bottom left", "at the bottom", "in the bottom right"),
-)
 
 
 class TileChange(Change):
@@ -51,6 +44,10 @@ class TileRow(Row):
     """Parts of changes that are listed under another tile."""
     set_aside: Sequence[TileChange] = []
     """Clouds, and what the filters, the verdicts or the neighbouring tiles ruled out."""
+
+    @property
+    def frame(self) -> Box:
+        return self.window
 
     def whole(self) -> Self:
         row = super().whole()
@@ -93,16 +90,11 @@ def clouded_side(change: Change) -> int | None:
     return 1 if CLOUD in (change.after_object, change.object) else None
 
 
-def place_of(box: Box, grid: Grid) -> str:
-    column, row = np.clip(3 * np.divide(centre(box), grid.size), 0, 2).astype(int)
-    return PLACES[row][column]
-
-
 def worded(change: Change, grid: Grid) -> TileChange:
     """With a label, and a caption that gives its place in the scene. A model without nouns has only its own words."""
     fields = {"label": change.caption} | dict(change)
     if change.event and change.object:
-        fields |= {"label": label(change), "caption": f"{label(change)} {place_of(change.box, grid)}"}
+        fields |= {"label": label(change), "caption": f"{label(change)} {place_in(grid.box, change.box)}"}
     elif change.caption == NO_CHANGE:  # a decoder can deny the very change that its attention found
         fields |= dict.fromkeys(("label", "caption"), "something has changed")
     return TileChange.model_construct(None, **fields)

@@ -6,11 +6,11 @@ from itertools import groupby
 from pathlib import Path
 
 from tabcap import Change, Edit
+from tabcap.wording import NO_CHANGE, caption_of
 from tabcap_clients.jobs.judging import Judged
 from tabcap_clients.jobs.migrate import skip_given_ids
 from tabcap_clients.jobs.pairs.rows import PairRow, store_findings
 from tabcap_clients.jobs.publishing import Publisher
-from tabcap_clients.jobs.rows import NO_CHANGE
 from tabcap_clients.reports.page import Area, Comparison, Entry, Overview, Page, count, facets_of
 
 
@@ -48,7 +48,12 @@ def _reviewed(row: PairRow, judged: list[Judged]) -> PairRow:
     if not changes:
         fields |= {"status": "unchanged", "changed": False, "score": 0.0, "caption": NO_CHANGE}
     elif sorted(change.caption for change in changes) != sorted(change.caption for change in row.changes):
-        fields |= {"status": "changed", "changed": True, "score": changes[0].score, "caption": changes[0].caption}
+        fields |= {
+            "status": "changed",
+            "changed": True,
+            "score": changes[0].score,
+            "caption": caption_of(changes, row.frame),
+        }
         fields["pictures"] = row.pictures or judged[0].finding.pictures
     return row.model_copy(update=fields)
 

@@ -143,7 +143,8 @@ class Naming(Stage):
         read = graph.run({"vectors": vectors, "embeddings": embeddings * ~is_plain[:, None, None]})
         logits, seen = read["categories"], read["seen"]
         if _view(row) == "land" and "region_footprints" in row:
-            logits = logits + self._vocabulary.footprint_logits(row["region_footprints"][: len(logits)])
+            shares = row["region_footprints"][: len(logits)]
+            logits = logits + self._vocabulary.footprint_logits(shares, row["image_footprints"])
         if embeddings[is_plain].any():
             seen = graph.run({"vectors": vectors, "embeddings": embeddings})["seen"]
         return logits, seen

@@ -33,9 +33,10 @@ def region_tensors(spec: ModelSpec) -> dict[str, TensorSpec]:
 
 
 def footprint_tensors(spec: ModelSpec) -> dict[str, TensorSpec]:
-    """The share of each region that lies in footprints, for each date and kind; none for a model without them."""
-    kinds = len(sizes_of(spec).footprints)
-    return {"region_footprints": tensor("FP32", (spec.regions or Regions()).limit, 2, kinds)} if kinds else {}
+    """The share of each region, and of the whole image, that lies in footprints, for each date and kind."""
+    kinds, limit = len(sizes_of(spec).footprints), (spec.regions or Regions()).limit
+    shares = {"region_footprints": tensor("FP32", limit, 2, kinds), "image_footprints": tensor("FP32", 2, kinds)}
+    return shares if kinds else {}
 
 
 def _view_input(model: ServedModel) -> str:
@@ -92,6 +93,7 @@ class InstanceRegions(Stage):
         }
         if "footprints" in row:
             covered = self._footprints(row, side)[:, :-1] > sizes_of(self.spec).splitting.footprint
+            outputs["image_footprints"] = covered.mean(axis=(2, 3), dtype=np.float32)
             shares = outputs["region_footprints"] = np.zeros((limit, *covered.shape[:2]), np.float32)
             for index, region in enumerate(regions if land else []):
                 shares[index] = covered[..., region.either].mean(axis=-1)

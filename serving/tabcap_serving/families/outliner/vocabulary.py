@@ -114,9 +114,14 @@ class Vocabulary:
         moving = np.array([kind.lives or kind.drives for kind in self._sizes.categories])
         return moving[(logits + self._within("cameras")).argmax(axis=-1)]
 
-    def footprint_logits(self, shares: np.ndarray) -> np.ndarray:
-        """What a change's shares in footprints [2, kinds] add to its categories' logits."""
-        gains = self.rules.in_footprint * shares - self.rules.outside_footprint * (1 - shares)
+    def footprint_logits(self, shares: np.ndarray, image_shares: np.ndarray) -> np.ndarray:
+        """What a change's shares in footprints [2, kinds] add to its categories' logits.
+
+        A missing footprint says little, unless others show that the pixels are fine enough for them.
+        """
+        rules = self.rules
+        loss = np.where(image_shares.max(axis=0) >= rules.resolved, rules.beside_footprints, rules.outside_footprint)
+        gains = rules.in_footprint * shares - loss * (1 - shares)
         kinds = [(name, "land") for name in self._sizes.footprints]
         return gains @ np.array([[(own.name, own.view) == kind for own in self._sizes.categories] for kind in kinds])
 

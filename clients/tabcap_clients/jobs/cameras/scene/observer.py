@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from tabcap import Captioner, Result
 from tabcap.results import Notice
+from tabcap.wording import NO_CHANGE
 from tabcap_clients.jobs.asking import model_ref
 from tabcap_clients.jobs.cameras.categories import Categories
 from tabcap_clients.jobs.cameras.samples import SampleRow
@@ -21,7 +22,6 @@ from tabcap_clients.jobs.cameras.tracking.parameters import Parameters
 from tabcap_clients.jobs.cameras.tracking.step import Step
 from tabcap_clients.jobs.cameras.tracking.tracker import Tracker
 from tabcap_clients.jobs.cameras.tracking.tracks import Tracks
-from tabcap_clients.jobs.rows import NO_CHANGE
 
 NEW_VIEW = 10.0  # seconds for which another view must last to be watched; a lorry passes sooner
 FORMER_VIEW = 6 * 3600.0  # seconds for which the view before it is remembered, in case it was only blocked

@@ -1,9 +1,9 @@
 """The tiles' rows as the results show them: in line with the polygons, the filters and the verdicts."""
 
 from tabcap.results import Notice
+from tabcap.wording import NO_CHANGE
 from tabcap_clients.jobs.land.tiles import TileChange, TileRow, worded
 from tabcap_clients.jobs.land.write.survey import LandChange, Survey
-from tabcap_clients.jobs.rows import NO_CHANGE
 
 MOSTLY = 0.5  # a tile of which more than this is unseen can show a change, but cannot vouch for "no change"
 WORDS = ("id", "caption", "label", "event", "category", "object", "object_score", "before_object", "after_object")

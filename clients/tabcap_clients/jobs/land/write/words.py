@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tabcap.files import replacing
-from tabcap_clients.jobs.land.tiles import place_of
+from tabcap.wording import place_in
 from tabcap_clients.jobs.land.write.survey import LandChange, Survey
 from tabcap_clients.jobs.land.write.tables import TOTALS, area_m2, grouped, totals
 from tabcap_clients.jobs.run import Run
@@ -88,7 +88,7 @@ def _found(survey: Survey) -> Iterator[str]:
     def whereabouts(one: LandChange) -> str:
         if survey.districts:
             return f"in {one.district}" if one.district else "outside the districts"
-        return place_of(one.change.box, scene.grid)
+        return place_in(scene.grid.box, one.change.box)
 
     places = [f"{_size(group)} {place}" for place, group in grouped(changes, whereabouts)]
     yield f"There are {_listed(places[:MOST_NAMED])}{', with the rest elsewhere' if places[MOST_NAMED:] else ''}."
