@@ -89,9 +89,17 @@ def is_a_person(track: Track, walkers: Sequence[Box], parameters: Parameters) ->
     return height >= parameters.largest_item and votes.share(PERSON) >= 1 - parameters.sure
 
 
-def is_a_speck(track: Track, walkers: Sequence[Box], parameters: Parameters) -> bool:
-    """Beside the people there, too small to be told from a crumb of noise or of something larger."""
-    return longer_side(track.box) < parameters.smallest_item * height_at(track.box[3], walkers)
+def is_a_fixture(track: Track, parameters: Parameters) -> bool:
+    """A thing that only looks different, with nobody at it, as a bush does when the sun comes out."""
+    is_an_item = track.category is not None and not parameters.categories.moves_itself(track.category)
+    return is_an_item and not (track.came or track.travelled or track.accompanied)
+
+
+def is_a_speck(track: Track, walkers: Sequence[Box], size: tuple[int, int], parameters: Parameters) -> bool:
+    """Too small beside the people there to be told from noise, or a sliver of something beyond the picture's edge."""
+    (x0, y0, x1, y1), (width, height) = track.box, size
+    is_a_sliver = min(x1, y1, width - x0, height - y0) <= parameters.thinnest * max(size)
+    return is_a_sliver or longer_side(track.box) < parameters.smallest_item * height_at(y1, walkers)
 
 
 def is_larger(box: Box, other: Box) -> bool:

@@ -35,6 +35,8 @@ class Parameters:
     """The certainties from which a name counts against a thing's behaviour."""
     smallest_item: float = 0.13
     """Of a walker's height, which makes it about 20 cm."""
+    thinnest: float = 0.02
+    """Of the picture's longer side, by which a thing must reach into it."""
     largest_item: float = 0.45
     """Of a walker's height. Someone who crouches is larger, and so is a bicycle."""
     standing_height: float = 0.75

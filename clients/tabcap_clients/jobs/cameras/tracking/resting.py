@@ -58,7 +58,8 @@ class Resting:
         if track.is_a_piece and not is_light and step.time - track.since < self._parameters.covered_patience:
             return  # what is around it may yet go, or come to rest as a thing of its own
         is_faint = not track.travelled and background.outline_gain(track.box) < self._parameters.faint_outline
-        is_ground = is_light or is_faint or track.is_a_piece or self._is_a_speck(track)
+        is_nothing = self._is_a_speck(track) or life.is_a_fixture(track, self._parameters)
+        is_ground = is_light or is_faint or is_nothing or track.is_a_piece
         undisturbed = background.differs_from(track.box) - INSTANT
         background.absorb(track.box, self._spared(track), as_ground=is_ground)
         if is_ground:
@@ -214,7 +215,7 @@ class Resting:
         return self._background.share_differing_around(track.box, people) > self._parameters.spill
 
     def _is_a_speck(self, track: Track) -> bool:
-        return life.is_a_speck(track, self._memory.walkers, self._parameters)
+        return life.is_a_speck(track, self._memory.walkers, self._background.size, self._parameters)
 
     def _spared(self, track: Track) -> list[Box]:
         """What is still in question around the track, and must not be taken in with it."""

@@ -156,7 +156,8 @@ class Tracker:
             return True
         if step.time - self._background.still_from(track.box) >= settle - INSTANT:
             return True
-        return step.time - track.since >= 2 * settle and self._background.keeps_its_texture(track.box)
+        needed = 2 * settle if self._parameters.categories.moves_itself(track.category) else settle
+        return step.time - track.since >= needed and self._background.keeps_its_texture(track.box)
 
     def _examined(self, track: Track) -> list[Track]:
         """What a closer look makes of it. Nothing, if this sample has had its share of those."""
@@ -201,7 +202,7 @@ class Tracker:
     def _part(self, whole: Track, detection: Detection) -> Track:
         part = self._step.start(detection)
         part.first_seen = part.since = whole.since
-        part.examined = True
+        part.examined, part.came = True, part.came or whole.came
         return part
 
     def _come_to_rest(self, track: Track) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from tabcap import Change
 from tabcap.categories import OTHER
 from tabcap.results import Box
-from tabcap_clients.jobs.boxes import centre, distance, longer_side, shifted, size_ratio
+from tabcap_clients.jobs.boxes import centre, distance, iou, longer_side, shifted, size_ratio
 from tabcap_clients.jobs.cameras.tracking.parameters import Parameters
 
 Colour = tuple[float, float, float]
@@ -28,6 +28,12 @@ class Detection:
     """Seen in a closer look, which names small things far better than the whole view does."""
     is_named: bool = True
     """Otherwise it was taken for someone who is being followed, and has only a category."""
+
+    @property
+    def is_in_place(self) -> bool:
+        """The model sees something in that place in both pictures."""
+        before, after = self.change.before_box, self.change.after_box
+        return bool(before and after and iou(before, after) > 0.3) or self.change.event == "changed"
 
 
 class Votes(BaseModel):
@@ -103,6 +109,8 @@ class Track(BaseModel):
     in_a_crowd: bool = False
     """It began while other people were in view, of whom it may be a piece."""
     travelled: bool = False
+    came: bool = False
+    """The model has seen it where there was nothing before."""
     confirmed: bool = False
     """A closer look has seen it too."""
     anchor: Box
@@ -182,6 +190,7 @@ class Track(BaseModel):
     def vote(self, detection: Detection) -> None:
         self.votes = self.votes.plus(detection)
         self.votes_at_rest = self.votes_at_rest.plus(detection)
+        self.came |= not detection.is_in_place
         self.namings += detection.is_named
         self.confirmed |= detection.close
 
