@@ -100,6 +100,24 @@ def test_what_was_resting_is_remembered_while_the_view_is_blocked(tmp_path):
     ]
 
 
+@pytest.mark.parametrize(("is_in_place", "told"), [(True, []), (False, ["left"])])
+def test_an_item_that_only_looks_different_in_its_place_has_not_been_left(tmp_path, is_in_place, told):
+    class Relit(DifferenceCaptioner):
+        def caption(self, before, after, **options):
+            result = super().caption(before, after, **options)
+            for change in result.changes if is_in_place else ():
+                change.event, change.before_box, change.after_box = "changed", change.box, change.box
+            return result
+
+    film(tmp_path, stage(10, (2, [bag()] * 8)), Relit(), dwell=5)
+    assert [event for (event,) in events(tmp_path, "event")] == told
+
+
+def test_a_sliver_at_the_pictures_edge_is_no_item(tmp_path):
+    film(tmp_path, stage(10, (2, [bag((0, 64, 4, 112))] * 8), (2, [bag((232, 64, 256, 112))] * 8)), dwell=5)
+    assert events(tmp_path, "event", "box") == [("left", [232, 64, 256, 112])]
+
+
 def test_a_piece_of_a_larger_change_is_no_item(tmp_path):
     train = YARD.copy()
     train[110:180, 60:200] = ground(70, 140, seed=3) // 4

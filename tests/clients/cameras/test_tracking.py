@@ -66,6 +66,14 @@ def test_a_lying_item_outlasts_whoever_covers_it_and_a_walker_does_not():
     assert life.is_over(bag, 20, False, USUAL)
 
 
+@pytest.mark.parametrize(("box", "is_an_item"), [((0, 130, 40, 160), True), ((0, 110, 90, 160), False)])
+def test_a_doubtful_vehicle_that_never_drove_is_an_item_unless_it_is_larger_than_a_person(box, is_an_item):
+    doubtful = seen("vehicle", box)
+    doubtful.change.object_score = 0.5
+    assert life.is_an_item(track(doubtful), WALKERS, False, USUAL) == is_an_item
+    assert life.is_part_of_something_large(track(doubtful), WALKERS, False, USUAL) != is_an_item
+
+
 def test_what_a_category_can_do_comes_from_the_model():
     robot = track(seen("robot", (0, 0, 20, 20)), seen("robot", (30, 0, 50, 20)))
     assert not life.is_fast(robot, USUAL)

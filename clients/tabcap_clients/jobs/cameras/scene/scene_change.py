@@ -8,6 +8,7 @@ from PIL import Image
 
 BLOCKS, BLOCK = 8, 12
 DETAIL = 3.0  # the spread of grey levels from which a block, less its slope, shows something
+COLOUR = 2.5  # the same of colours, from which a picture has some
 MESSAGES = {
     "view_lost": "the view is gone: the lens is covered or blinded, or the scene is dark",
     "view_restored": "the view is back",
@@ -26,7 +27,8 @@ class FrameStatistics:
     texture: np.ndarray
     """Each block's grey levels without their mean and slope, [blocks, pixels]."""
     brightness: np.ndarray
-    colourfulness: float
+    colours: np.ndarray
+    """How colourful each block's pixels are."""
 
     @classmethod
     def of(cls, picture: Image.Image, ignored: np.ndarray | None) -> Self:
@@ -41,8 +43,8 @@ class FrameStatistics:
         powers = np.vander(grey.ravel() / 255, 3)
         untinted = colours - powers @ np.linalg.lstsq(powers, colours, rcond=None)[0]
         # As if at mid grey, since dimming alone shrinks colour differences.
-        colourfulness = float(np.percentile(np.linalg.norm(untinted, axis=1), 70) * 128 / max(grey.mean(), 40))
-        return cls(grey - grey @ _SLOPES @ _SLOPES.T, grey.mean(axis=1), colourfulness)
+        strengths = np.linalg.norm(untinted, axis=1).reshape(grey.shape) * 128 / max(grey.mean(), 40)
+        return cls(grey - grey @ _SLOPES @ _SLOPES.T, grey.mean(axis=1), strengths)
 
     @property
     def detail(self) -> np.ndarray:
@@ -58,7 +60,7 @@ def scene_change(before: FrameStatistics, after: FrameStatistics) -> str | None:
     if is_blind(before, after):
         return "view_restored"
     for code, coloured, grey in (("infrared_on", before, after), ("infrared_off", after, before)):
-        if coloured.colourfulness > 2.5 and grey.colourfulness < min(4, coloured.colourfulness / 2.5):
+        if has_lost_colour(coloured, grey):
             return code
     shift = after.brightness - before.brightness
     alike = likeness(before, after)
@@ -68,6 +70,16 @@ def scene_change(before: FrameStatistics, after: FrameStatistics) -> str | None:
     if np.percentile(ratio, 25) > np.log(1.5) and abs(np.median(shift)) > 25:
         return "lighting"
     return None
+
+
+def has_lost_colour(coloured: FrameStatistics, grey: FrameStatistics) -> bool:
+    """Nearly everywhere. In a grey room, one colourful thing that goes takes most of the colour with it."""
+    had, has = (np.percentile(frame.colours, 70) for frame in (coloured, grey))
+    if had <= COLOUR or has >= min(4, had / 2.5):
+        return False
+    then, now = coloured.colours.mean(axis=1), grey.colours.mean(axis=1)
+    strongest = then >= np.percentile(then, 75)
+    return bool((now[strongest] > 0.6 * then[strongest]).mean() < 0.15)
 
 
 def likeness(first: FrameStatistics, second: FrameStatistics) -> np.ndarray:

@@ -79,7 +79,8 @@ def is_shifted(known: Track, track: Track, time: float, parameters: Parameters) 
 
 def share_as_part(known: Track, track: Track, came_together: bool, grew: bool, parameters: Parameters) -> float:
     """How much of the track lies where a part of the resting thing could. `grew` says that it came with no step."""
-    if came_together and area(known.box) > 8 * area(track.box):  # a strap, a mirror or a shadow
+    times_smaller = 8 if parameters.categories.drives(known.category) else 3
+    if came_together and area(known.box) > times_smaller * area(track.box):  # a strap, a mirror or a shadow
         return share_inside(track.box, padded(known.box, 0.5))
     is_a_whole_vehicle = parameters.categories.drives(track.category) and 3 * area(track.box) > area(known.box)
     if is_a_whole_vehicle and iou(known.box, track.box) < 0.5:
@@ -112,6 +113,8 @@ def _cost(track: Track, detection: Detection, time: float, parameters: Parameter
     if track.missing != detection.missing or (ratio > 3 and (is_other_kind or may_be_put_down)):
         return NO_MATCH
     categories = parameters.categories
+    if not categories.moves_itself(track.category) and area(track.box) > 8 * area(box):  # only a piece of it
+        return NO_MATCH
     if track.misses and categories.lives(track.category) and categories.drives(detection.change.category):
         return NO_MATCH
     looks = unlikeness(track.colour, detection.colour, parameters) + 0.6 * is_other_kind + 0.4 * math.log(ratio)

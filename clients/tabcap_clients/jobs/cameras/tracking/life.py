@@ -1,10 +1,11 @@
 """A track's life: whether it is a real thing, what kind, and when it is over. It needs no pixels and no model."""
 
+import math
 from collections.abc import Sequence
 from statistics import median
 
 from tabcap.results import Box
-from tabcap_clients.jobs.boxes import area, longer_side, padded, share_inside
+from tabcap_clients.jobs.boxes import area, centre, longer_side, padded, share_inside
 from tabcap_clients.jobs.cameras.categories import PERSON
 from tabcap_clients.jobs.cameras.tracking.parameters import Parameters
 from tabcap_clients.jobs.cameras.tracking.tracks import Track
@@ -74,8 +75,22 @@ def is_an_item(track: Track, walkers: Sequence[Box], is_sparse: bool, parameters
     is_an_animal = categories.lives(votes.category) and votes.category != PERSON
     if is_small and not (is_an_animal and votes.certainty >= parameters.very_sure):
         return True
+    return _is_doubtful(track, is_sparse, parameters) and not _outgrows_a_person(track, walkers)
+
+
+def is_part_of_something_large(track: Track, walkers: Sequence[Box], is_sparse: bool, parameters: Parameters) -> bool:
+    """Too large for an item, and too doubtful for a vehicle, as the end of a train is."""
+    is_a_vehicle = parameters.categories.drives(track.category)
+    return is_a_vehicle and _is_doubtful(track, is_sparse, parameters) and _outgrows_a_person(track, walkers)
+
+
+def _is_doubtful(track: Track, is_sparse: bool, parameters: Parameters) -> bool:
     came_unseen = not (track.travelled or track.missing or is_sparse)
-    return came_unseen and votes.certainty < parameters.sure
+    return came_unseen and track.votes_at_rest.certainty < parameters.sure
+
+
+def _outgrows_a_person(track: Track, walkers: Sequence[Box]) -> bool:
+    return 0 < height_at(track.box[3], walkers) < longer_side(track.box)
 
 
 def is_a_person(track: Track, walkers: Sequence[Box], parameters: Parameters) -> bool:
@@ -87,6 +102,18 @@ def is_a_person(track: Track, walkers: Sequence[Box], parameters: Parameters) ->
     if is_upright(track.box) and parameters.standing_height <= height <= 1 / parameters.standing_height:
         return True
     return height >= parameters.largest_item and votes.share(PERSON) >= 1 - parameters.sure
+
+
+def is_surely_a_new_vehicle(track: Track, parameters: Parameters) -> bool:
+    is_sure = track.confirmed and track.votes.certainty >= parameters.very_sure
+    return is_sure and track.came and parameters.categories.drives(track.category)
+
+
+def is_several_vehicles(track: Track, others: Sequence[Track], parameters: Parameters) -> bool:
+    """Whether it may be, since it was not seen to drive and is much larger than the vehicles nearest to it."""
+    vehicles = [one.box for one in others if one is not track and parameters.categories.drives(one.category)]
+    nearest = sorted(vehicles, key=lambda box: math.dist(centre(box), centre(track.box)))[:5]
+    return not track.travelled and bool(nearest) and area(track.box) > parameters.row * median(map(area, nearest))
 
 
 def is_a_fixture(track: Track, parameters: Parameters) -> bool:

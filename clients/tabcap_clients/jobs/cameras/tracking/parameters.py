@@ -37,6 +37,10 @@ class Parameters:
     """Of a walker's height, which makes it about 20 cm."""
     thinnest: float = 0.02
     """Of the picture's longer side, by which a thing must reach into it."""
+    row: float = 1.4
+    """Times the area of the vehicles around it, from which one may be several."""
+    row_crop: int = 224
+    """The least side in pixels of a closer look at a vehicle, so that it shows the neighbours too."""
     largest_item: float = 0.45
     """Of a walker's height. Someone who crouches is larger, and so is a bicycle."""
     standing_height: float = 0.75

@@ -51,7 +51,8 @@ class Resting:
             return
         track.since = min(track.since, background.still_from(track.box, 0.7))
         self._gather_pieces(track)
-        is_light = background.is_only_light(track.box)
+        # The edges of bright neighbours, which stay as they were, can outweigh those of a dark car.
+        is_light = background.is_only_light(track.box) and not life.is_surely_a_new_vehicle(track, self._parameters)
         if self._joins_a_resting_thing(track, is_light):
             return
         track.is_a_piece = self._spills(track)
@@ -59,6 +60,7 @@ class Resting:
             return  # what is around it may yet go, or come to rest as a thing of its own
         is_faint = not track.travelled and background.outline_gain(track.box) < self._parameters.faint_outline
         is_nothing = self._is_a_speck(track) or life.is_a_fixture(track, self._parameters)
+        is_nothing |= life.is_part_of_something_large(track, self._memory.walkers, step.is_sparse, self._parameters)
         is_ground = is_light or is_faint or is_nothing or track.is_a_piece
         undisturbed = background.differs_from(track.box) - INSTANT
         background.absorb(track.box, self._spared(track), as_ground=is_ground)

@@ -8,7 +8,7 @@ from itertools import islice
 
 from tabcap import Change
 from tabcap.results import Box
-from tabcap_clients.jobs.boxes import area, distance, iou, padded, share_inside, size_ratio
+from tabcap_clients.jobs.boxes import area, distance, iou, longer_side, padded, share_inside, size_ratio
 from tabcap_clients.jobs.cameras.categories import ITEM, PERSON
 from tabcap_clients.jobs.cameras.samples import INSTANT
 from tabcap_clients.jobs.cameras.scene.background import Background
@@ -19,6 +19,7 @@ from tabcap_clients.jobs.cameras.tracking.step import CloserLook, Step
 from tabcap_clients.jobs.cameras.tracking.tracks import Detection, Track
 
 ZOOM = 2.5  # the side of a closer look at a track, in its lengths
+TIGHT_ZOOM = 1.6  # the same for a row of vehicles, which parts best where it fills the crop
 
 
 class Tracker:
@@ -165,7 +166,10 @@ class Tracker:
         is_plain = step.lives(track) and life.is_a_person(track, self._memory.walkers, parameters)
         if not is_plain and self._looks_left <= 0:
             return []
-        found = [] if is_plain else self._closer(track.box, ZOOM)
+        zoom = ZOOM
+        if parameters.categories.drives(track.category):
+            zoom = max(ZOOM, parameters.row_crop / longer_side(track.box))
+        found = [] if is_plain else self._closer(track.box, zoom)
         track.examined = True
         closer = self._vote(track, found)
         if life.is_a_person(track, self._memory.walkers, parameters):
@@ -174,7 +178,7 @@ class Tracker:
             track.votes_at_rest = track.votes_at_rest.overruled(ITEM)
             track.votes = track.votes if track.travelled else track.votes_at_rest
         if parameters.categories.drives(track.category):
-            return self._vehicles(track, found)
+            return self._vehicles(track, found, zoom)
         has_shrunk = track.travelled and size_ratio(track.first_box, track.box) >= 1.5
         if step.lives(track) and has_shrunk and not parameters.categories.lives(track.votes_at_rest.category):
             # The track of a person has stayed behind on what they put down.
@@ -184,20 +188,29 @@ class Tracker:
             return [thing]
         return [track]
 
-    def _vehicles(self, track: Track, found: Sequence[Detection]) -> list[Track]:
+    def _vehicles(self, track: Track, found: Sequence[Detection], zoom: float) -> list[Track]:
         """The whole view joins vehicles that stand side by side, or sees only one of them."""
-        drives = self._parameters.categories.drives
-        vehicles = [one for one in found if drives(one.change.category) and one.missing == track.missing]
-        whole = [one for one in vehicles if share_inside(one.box, padded(track.box, 0.7)) == 1]
+        step, parts = self._step, []
+        for part in self._parted(track, found):
+            is_several = life.is_several_vehicles(part, self._memory.tracks, self._parameters)
+            parts += self._parted(part, self._closer(part.box, TIGHT_ZOOM)) if is_several else [part]
+        for one in self._vehicles_within(padded(track.box, zoom / 2 - 0.55), track, found):
+            if not any(_overlap(one.box, other.box) for other in self._memory.tracks):
+                step.observe(step.start(one), "seen")
+        return parts
+
+    def _parted(self, track: Track, found: Sequence[Detection]) -> list[Track]:
+        whole = self._vehicles_within(padded(track.box, 0.7), track, found)
         inside = [one for one in whole if share_inside(one.box, track.box) > 0.6]
         inside = [one for one in inside if 6 * area(one.box) > area(track.box)]
-        if len(inside) > 1 and not track.travelled:
-            self._step.drop(track)
-            return [self._part(track, one) for one in inside]
-        for one in whole:
-            if not any(_overlap(one.box, other.box) for other in self._memory.tracks):
-                self._step.observe(self._step.start(one), "seen")
-        return [track]
+        if len(inside) < 2 or track.travelled:
+            return [track]
+        self._step.drop(track)
+        return [self._part(track, one) for one in inside]
+
+    def _vehicles_within(self, box: Box, like: Track, found: Sequence[Detection]) -> list[Detection]:
+        vehicles = (one for one in found if self._parameters.categories.drives(one.change.category))
+        return [one for one in vehicles if one.missing == like.missing and share_inside(one.box, box) == 1]
 
     def _part(self, whole: Track, detection: Detection) -> Track:
         part = self._step.start(detection)
