@@ -83,6 +83,13 @@ def test_each_parked_vehicle_is_a_change_of_its_own_where_the_images_differ(kind
     assert max(len(pair.changes) for pair in pairs) > 3 and np.median(contrasts) > 1.5
 
 
+def test_a_lot_is_one_tile_of_open_ground_with_its_vehicles(tmp_path):
+    folders = {"open": {"path": labels.masked_folder(tmp_path / "in") / "images", "plain": True}}
+    tiles = make("lots", folders, tmp_path / "out", 6)
+    assert all(tile.before == tile.after for tile in tiles)
+    assert {change.object for tile in tiles for change in tile.changes} == {"vehicle"}
+
+
 def test_a_source_for_validation_gives_only_validation_pairs_at_its_own_size(tmp_path):
     folders = {"mine": {"path": labels.masked_folder(tmp_path / "in"), "classes": {"*": "crate"}}}
     source = {"kind": "camera", "folders": ["mine"], "scenes": 2, "size": 128, "for_validation": True}

@@ -6,6 +6,8 @@ from tabcap.documents import Strict
 
 
 class SplittingRules(Strict):
+    land: float = 0.0
+    """The logit above which a pair is taken to be seen from above, if the caller does not say."""
     smallest: PositiveInt = 5
     """Cells: less than this is no instance, and less than twice this is no seed of one."""
     border: float = 0.0

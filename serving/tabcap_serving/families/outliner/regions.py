@@ -117,7 +117,7 @@ class InstanceRegions(Stage):
         asked = {
             view for view in known if view in map(str.casefold, json.loads(row[_view_input(self.model)][0]))
         } or known
-        return "land" in asked if len(asked) == 1 else bool(row["land"][0] > 0)
+        return "land" in asked if len(asked) == 1 else bool(row["land"][0] > sizes_of(self.spec).splitting.land)
 
     def _things(self, drawn: np.ndarray, borders: np.ndarray) -> list[Region]:
         """On a camera, a thing lies in the image that shows it."""

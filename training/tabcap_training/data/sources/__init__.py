@@ -40,7 +40,19 @@ SOURCES: dict[str, Callable[[list[list[Labelled]]], Source]] = {
     "towns": towns.Towns,
     "car-parks": car_parks.CarParks,
     "yards": car_parks.Yards,
+    "lots": car_parks.Lots,
     "footprints": footprints.Footprints,
 }
-USE_GROUND = {"overhead", "surveillance", "land", "covers", "settlements", "towns", "footprints", "car-parks", "yards"}
+USE_GROUND = {
+    "overhead",
+    "surveillance",
+    "land",
+    "covers",
+    "settlements",
+    "towns",
+    "footprints",
+    "car-parks",
+    "yards",
+    "lots",
+}
 """The sources that have a use for a folder without objects: its ground, seasons and weather."""

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from tabcap.errors import SetupError
 from tabcap_training.data.conditions import weathered
 from tabcap_training.data.cutouts import Cutout, Window, cut_out, log_uniform, pick
 from tabcap_training.data.labelled import Labelled
@@ -95,6 +96,22 @@ class Yards(CarParks):
             }
             views.append(registered(View(pixels, parcels=parcels), rng))
         return Scene(origin, views, CLEAR)
+
+
+class Lots(Yards):
+    """One view of a yard on open ground, for the footprints: its vehicles are things, and its paving is no roof."""
+
+    def __init__(self, folders: list[list[Labelled]]) -> None:
+        super().__init__(folders)
+        self.folders = [folder for folder in folders if folder[0].mask_path is None]
+        if not self.folders:
+            raise SetupError("lots need a folder of open ground, without masks")
+
+    def scene(self, size: int, rng: np.random.Generator) -> Scene:
+        camera = Camera(size, log_uniform(45, 130, rng), rng.uniform(0, 2 * np.pi), np.radians(rng.uniform(78, 90)))
+        origin, pictures, parked = self._staged(camera, rng)
+        things = {key: Thing(VEHICLE, one.mask) for key, one in enumerate(parked) if one.present[0]}
+        return Scene(origin, [View(pictures[0], things, warp=np.eye(2, 3))], clear=1e-4)
 
 
 def _bays(camera: Camera, most: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:

@@ -72,8 +72,8 @@ def is_an_item(track: Track, walkers: Sequence[Box], is_sparse: bool, parameters
     if track.missing and categories.lives(track.category):  # it is what was not hidden of someone who has walked on
         return False
     is_small = longer_side(track.box) < parameters.largest_item * height_at(track.box[3], walkers)
-    is_an_animal = categories.lives(votes.category) and votes.category != PERSON
-    if is_small and not (is_an_animal and votes.certainty >= parameters.very_sure):
+    is_surely_alive = categories.lives(votes.category) and votes.certainty >= parameters.very_sure
+    if is_small and not is_surely_alive:  # a cat is small, and so is someone behind a counter
         return True
     return _is_doubtful(track, is_sparse, parameters) and not _outgrows_a_person(track, walkers)
 

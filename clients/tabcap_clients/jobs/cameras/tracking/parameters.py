@@ -33,8 +33,8 @@ class Parameters:
     sure: float = 0.65
     very_sure: float = 0.9
     """The certainties from which a name counts against a thing's behaviour."""
-    smallest_item: float = 0.13
-    """Of a walker's height, which makes it about 20 cm."""
+    smallest_item: float = 0.08
+    """Of a walker's height, which makes it about 14 cm."""
     thinnest: float = 0.02
     """Of the picture's longer side, by which a thing must reach into it."""
     row: float = 1.4
