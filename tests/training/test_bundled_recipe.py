@@ -5,8 +5,10 @@ import pytest
 
 import labels
 import needs
+from tabcap.bundled import BUNDLED_CHECKPOINT
 from tabcap.categories import COVERS, lead
 from tabcap.images import read_image
+from tabcap.spec import ModelSpec
 from tabcap_training.config import read_config
 from tabcap_training.data.recipe import Recipe, make_set
 
@@ -25,6 +27,12 @@ def test_the_recipe_reads_only_training_data_and_holds_back_whole_cameras_and_so
     assert recipe.root.name == "train" and not any(".." in folder.path.parts for folder in recipe.folders.values())
     held_back = {folder.path.parts[0] for folder in recipe.folders.values() if folder.split == "held-back"}
     assert held_back == {"cameras", "hard-cameras", "aerial-pairs", "overhead"}
+
+
+def test_the_bundled_model_has_the_recipes_categories_and_thresholds():
+    recipe, bundled = read_config("bundled").model.architecture, ModelSpec.read(BUNDLED_CHECKPOINT / "spec.json")
+    learnt = {"backbone": {"sha256"}, "namer": {"sha256"}, "language": {"vocabulary"}}
+    assert bundled.architecture.model_dump(exclude=learnt) == recipe.model_dump(exclude=learnt)
 
 
 def test_land_names_a_change_by_both_of_its_covers(tmp_path):
