@@ -8,6 +8,9 @@ from hypothesis import strategies as st
 
 from tabcap import Change
 from tabcap_clients.jobs.cameras.categories import Categories
+from tabcap_clients.jobs.cameras.finder import EventFinder, FinderMemory, Rules
+from tabcap_clients.jobs.cameras.samples import Observation, SampleRow
+from tabcap_clients.jobs.cameras.scene.areas import Zones
 from tabcap_clients.jobs.cameras.tracking import association, life
 from tabcap_clients.jobs.cameras.tracking.parameters import Parameters
 from tabcap_clients.jobs.cameras.tracking.tracks import Detection, Track
@@ -72,6 +75,26 @@ def test_a_doubtful_vehicle_that_never_drove_is_an_item_unless_it_is_larger_than
     doubtful.change.object_score = 0.5
     assert life.is_an_item(track(doubtful), WALKERS, False, USUAL) == is_an_item
     assert life.is_part_of_something_large(track(doubtful), WALKERS, False, USUAL) != is_an_item
+
+
+def test_what_was_only_taken_for_someone_followed_does_not_make_a_resting_thing_a_person():
+    half_height = seen("person", (0, 128, 20, 160))
+    assert life.is_a_person(track(half_height), WALKERS, USUAL)
+    assert not life.is_a_person(track(replace(half_height, is_named=False)), WALKERS, USUAL)
+
+
+def test_someone_who_stayed_and_turns_out_to_be_an_item_is_told_as_left_and_removed():
+    finder = EventFinder(Rules(Zones([], (200, 200)), dwell=2), FinderMemory(), lambda _: "id")
+    course = [("seen", "person", 0), ("seen", "person", 0), ("resting", "item", 0), ("gone", "item", 9)]
+    told = []
+    for number, (state, category, since) in enumerate(course):
+        one = Observation(thing=1, state=state, box=(0, 0, 9, 9), since=since, category=category, object=category)
+        told += finder.add(SampleRow(id=str(number), time=3 * number, status="changed", observations=[one]))
+    assert [(event.event, event.object) for event in told] == [
+        ("stayed", "person"),
+        ("left", "item"),
+        ("removed", "item"),
+    ]
 
 
 def test_what_a_category_can_do_comes_from_the_model():

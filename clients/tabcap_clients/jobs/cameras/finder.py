@@ -152,6 +152,9 @@ class EventFinder:
                 history.last = now
             elif not is_staying:
                 continue
+            if history.rest and history.rest.event != rest_of(seen.category, categories) and not is_staying:
+                self._close(history.rest)  # what was taken for someone who stayed has turned out to be left
+                history.rest = None
             if history.rest:
                 history.rest.box = history.rest.box if is_staying else seen.box
                 self._extend(history.rest, history.last)

@@ -180,7 +180,8 @@ class Tracker:
         if parameters.categories.drives(track.category):
             return self._vehicles(track, found, zoom)
         has_shrunk = track.travelled and size_ratio(track.first_box, track.box) >= 1.5
-        if step.lives(track) and has_shrunk and not parameters.categories.lives(track.votes_at_rest.category):
+        now_called = track.votes_at_rest.category
+        if step.lives(track) and has_shrunk and now_called and not parameters.categories.lives(now_called):
             # The track of a person has stayed behind on what they put down.
             step.end(track, credible=True)
             thing = self._part(track, closer or Detection(track.change, track.box, track.missing, track.colour))

@@ -189,7 +189,8 @@ class Track(BaseModel):
 
     def vote(self, detection: Detection) -> None:
         self.votes = self.votes.plus(detection)
-        self.votes_at_rest = self.votes_at_rest.plus(detection)
+        if detection.is_named:  # or a bag in the place of someone who was followed would be taken for them
+            self.votes_at_rest = self.votes_at_rest.plus(detection)
         self.came |= not detection.is_in_place
         self.namings += detection.is_named
         self.confirmed |= detection.close
