@@ -71,7 +71,7 @@ class Tracker:
         known = [one.box for one in detections]
         known += [track.box for track in self._memory.resting if track.bare_samples]
         known += [track.box for track in self._memory.moving if self._is_unmoved(track)]
-        still_before = step.time if step.is_sparse else step.time - min(self._parameters.settle, step.interval)
+        still_before = step.time if step.is_sparse else step.time - self._parameters.settle + INSTANT
         for box in list(islice(background.unexplained(known, still_before, self._parameters.inspections), 2)):
             zoom = 5 if background.was_inspected(box) else 3
             background.note_inspection(box)
