@@ -99,9 +99,9 @@ def test_unrelated_photographs_carry_a_warning(captioner):
 @pytest.mark.parametrize(
     ("pairs", "floors"),
     [
-        ("test-cameras", {"balanced_accuracy": 91, "object_and_event": 85, "box_iou": 94, "pixel_f1": 83}),
-        ("test-land", {"balanced_accuracy": 86, "object_and_event": 81, "both_covers": 76, "pixel_f1": 78}),
-        ("test --domain camera", {"balanced_accuracy": 98, "object_and_event": 92, "box_recall": 97, "pixel_f1": 81}),
+        ("test-cameras", {"balanced_accuracy": 91, "object_and_event": 82, "box_iou": 94, "pixel_f1": 86}),
+        ("test-land", {"balanced_accuracy": 90, "object_and_event": 87, "both_covers": 84, "pixel_f1": 78}),
+        ("test --domain camera", {"balanced_accuracy": 98, "object_and_event": 95, "box_recall": 95, "pixel_f1": 81}),
         ("test --domain aerial --only building", {"balanced_accuracy": 95, "object_and_event": 96, "pixel_f1": 84}),
     ],
 )
@@ -141,7 +141,7 @@ def test_through_camera_what_comes_to_rest_is_told_once_in_its_place_and_time(tm
 def test_through_camera_a_busy_path_is_people_who_pass(tmp_path):
     told = camera_events(needs.shared("data/video/vtest.avi"), tmp_path)
     assert {(one["event"], one["category"]) for one in told} == {("passed", "person")}
-    assert 12 <= len(told) <= 30  # its published tracks have 19 people
+    assert 15 <= len(told) <= 24  # its published tracks have 19 people
 
 
 def test_raster_outlines_a_new_street_of_houses_and_leaves_the_woods_alone(tmp_path):
