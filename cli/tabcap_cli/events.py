@@ -37,19 +37,20 @@ def events(
     if digest and (now or json):
         raise SetupError("--digest is a text about a period, and goes with neither --now nor --json")
     from tabcap_clients.jobs.cameras.outputs.digest import Digest
-    from tabcap_clients.jobs.cameras.outputs.query import Query, read_limit
+    from tabcap_clients.jobs.cameras.outputs.query import Query, read_period
     from tabcap_clients.jobs.cameras.outputs.search import Search
     from tabcap_clients.jobs.rows import to_json
     from tabcap_clients.reports.page import count
 
+    first, last = read_period(since, until)
     query = Query(
         categories=Only.read(category or ()),
         objects=Only.read(object or ()),
         events=Only.read(event or ()),
         zones=zone or (),
         cameras=camera or (),
-        since=read_limit(since, "--since") if since else None,
-        until=read_limit(until, "--until") if until else None,
+        since=first,
+        until=last,
         now=now,
         lasting=digest,
     )

@@ -53,6 +53,7 @@ def search(*arguments):
         (["--until", "25 Dec 2026"], [LEFT]),
         (["--since", "26/12/2026 00:00:10", "--until", "2026-12-26T05:00"], [REMOVED]),
         (["--since", "22:00", "--until", "0:00:10"], [LEFT, PASSED]),
+        (["--since", "9999d", "--until", "0:00:10"], [PASSED]),
         (["--now"], [PARKED]),
         (["--now", "--category", "item"], []),
     ],

@@ -53,6 +53,15 @@ def read_limit(text: str, option: str) -> Limit:
     return moment + timedelta(days=1, microseconds=-1) if is_a_day else moment
 
 
+def read_period(since: str | None, until: str | None) -> tuple[Limit | None, Limit | None]:
+    first = read_limit(since, "--since") if since else None
+    last = read_limit(until, "--until") if until else None
+    is_overnight = isinstance(first, datetime) and isinstance(last, time) and first.astimezone().time() > last
+    if is_overnight and ":" in (since or ""):  # "7d" ends at an hour that nobody chose
+        raise SetupError(f"--until {until} may mean the next day or every day; give its date too")
+    return first, last
+
+
 @dataclass(frozen=True)
 class Query:
     """An event must fit every part, and any one of a part's names."""
@@ -74,9 +83,6 @@ class Query:
             raise SetupError(f'--event "{unknown[0]}" is not one of {", ".join(KINDS)}')
         if self._is_reversed and not isinstance(self.since, time):
             raise SetupError("--since is later than --until")
-        since, until = self.since, self.until
-        if isinstance(since, datetime) and isinstance(until, time) and since.astimezone().time() > until:
-            raise SetupError(f"--until {until:%H:%M} may mean the next day or every day; give its date too")
 
     @property
     def chooses_kinds(self) -> bool:
