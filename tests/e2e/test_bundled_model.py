@@ -145,7 +145,7 @@ def test_through_camera_a_busy_path_is_people_who_pass(tmp_path):
 
 
 def test_raster_outlines_a_new_street_of_houses_and_leaves_the_woods_alone(tmp_path):
-    """Of this part of the suburb, the left was built on and the right third stayed woodland."""
+    """Of this part of the suburb, the left was built on and the right third stayed woodland, but for a dig at its foot."""
     scene, out = needs.shared("data/rasters/suburb"), tmp_path / "out"
     dates = [
         write_raster(tmp_path / name, read_image(scene / name)[320:768, 448:896])
@@ -153,6 +153,7 @@ def test_raster_outlines_a_new_street_of_houses_and_leaves_the_woods_alone(tmp_p
     ]
     tabcap("raster", *dates, "--out", out, "--no-align")
     found = [feature["properties"] for feature in json.loads((out / "changes.geojson").read_text())["features"]]
+    found = [one for one in found if one["box"][1] < 375]  # the dig has grassed over, which may be told of
     houses = [one for one in found if (one["category"], one["event"]) == ("building", "appeared")]
     assert len(houses) >= max(6, 0.8 * len(found))
     assert 150 < np.median([one["area_m2"] for one in houses]) < 600
