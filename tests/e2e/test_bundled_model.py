@@ -145,7 +145,7 @@ def test_through_camera_a_busy_path_is_people_who_pass(tmp_path):
 
 
 def test_raster_outlines_a_new_street_of_houses_and_leaves_the_woods_alone(tmp_path):
-    """Of this part of the suburb, the left was built on and the right third stayed woodland, but for a dig at its foot."""
+    """The left of this part of the suburb was built on. Its right third stayed woodland, but for a dig."""
     scene, out = needs.shared("data/rasters/suburb"), tmp_path / "out"
     dates = [
         write_raster(tmp_path / name, read_image(scene / name)[320:768, 448:896])
