@@ -1,14 +1,18 @@
 """The encoder's two graphs, and the bottleneck. An image or a pair that was seen lately is not encoded again."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 
-from tabcap.tensors import Signature, Tensors
+from tabcap.tensors import Signature, Tensors, join
 from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import GraphStage, Stage
 from tabcap_serving.stages.cache import Cache, content_key
+
+CPU_PAIRS = max(2, os.cpu_count() or 1)
+"""Enough to keep each core busy. A whole batch's features, with their copies, would take over 100 MB more."""
 
 
 class Encoder(Stage):
@@ -30,6 +34,10 @@ class Encoder(Stage):
         keys = [(content_key(before), content_key(after)) for before, after in pairs]
 
         def encode_pairs(new: list[int]) -> Tensors:
+            together = CPU_PAIRS if self.sessions["image_encoder"].device == "cpu" else len(new)
+            return join([encode_some(new[first : first + together]) for first in range(0, len(new), together)])
+
+        def encode_some(new: list[int]) -> Tensors:
             images = [image for row in new for image in pairs[row]]
             features = self.caches["image"].fetch(
                 [key for row in new for key in keys[row]],

@@ -147,5 +147,6 @@ def _environment(folder: Path) -> dict[str, str]:
         # Left to tune itself, glibc keeps freed blocks of up to 32 MiB, so a burst of large images would stay resident.
         "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
         "MALLOC_TRIM_THRESHOLD_": str(32 * 2**20),
+        "MALLOC_ARENA_MAX": "1",  # each thread's own arena would keep what that thread has freed
         "OPENBLAS_NUM_THREADS": "1",  # each stage would otherwise keep a spinning pool beside ONNX Runtime's
     }
