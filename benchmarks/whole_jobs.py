@@ -22,7 +22,8 @@ import rasterio
 from rasterio.features import rasterize
 from rasterio.warp import transform_geom
 
-from tabcap_clients.jobs.boxes import area, centre
+from tabcap.results import centre
+from tabcap_clients.jobs.boxes import area
 
 Record = dict[str, Any]
 LABELLED = {"oscd": ("building", "road", "bare ground"), "fire": ()}

@@ -96,3 +96,7 @@ class Result(_Answer):
     """None if the images were compared as they came."""
     warnings: list[Notice] = []
     model: ModelRef
+
+
+def centre(box: Box) -> tuple[float, float]:
+    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tabcap.categories import COLOURS, OTHER
 from tabcap.findings import ninth
-from tabcap.results import UNNAMED, Box, Change
+from tabcap.results import UNNAMED, Box, Change, centre
 
 if TYPE_CHECKING:
     import inflect
@@ -103,7 +103,7 @@ def label(change: Change) -> str:
 
 
 def place_in(frame: Box, box: Box) -> str:
-    (left, top, right, bottom), (x, y) = frame, _centre(box)
+    (left, top, right, bottom), (x, y) = frame, centre(box)
     return PLACES[ninth(max(0, x - left) / (right - left), max(0, y - top) / (bottom - top))]
 
 
@@ -115,9 +115,5 @@ def caption_of(changes: Sequence[Change], frame: Box) -> str:
         return first.caption
     is_one_noun = all(change.object == first.object for change in kind)
     noun = first.object if is_one_noun else UNNAMED if first.category == OTHER else first.category
-    central = min(kind, key=lambda change: sum(math.dist(_centre(change.box), _centre(other.box)) for other in kind))
+    central = min(kind, key=lambda change: sum(math.dist(centre(change.box), centre(other.box)) for other in kind))
     return f"{counted(len(kind), noun)} have {first.event} {place_in(frame, central.box)}"
-
-
-def _centre(box: Box) -> tuple[float, float]:
-    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2

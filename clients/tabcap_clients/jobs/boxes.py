@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from tabcap.results import Box
+from tabcap.results import Box, centre
 
 
 def area(box: Box) -> int:
@@ -12,10 +12,6 @@ def area(box: Box) -> int:
 
 def longer_side(box: Box) -> int:
     return max(box[2] - box[0], box[3] - box[1], 1)
-
-
-def centre(box: Box) -> tuple[float, float]:
-    return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
 
 
 def distance(first: Box, second: Box) -> float:

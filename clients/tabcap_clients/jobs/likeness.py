@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from tabcap import Change
 from tabcap.categories import LIVING, Viewpoint
-from tabcap.results import Box
+from tabcap.results import Box, centre
 from tabcap_clients.jobs import boxes
 from tabcap_clients.jobs.findings import Finding
 
@@ -90,7 +90,7 @@ def traits_of(finding: Finding, view: Viewpoint) -> Traits | None:
     size = np.log(max(change.area or boxes.area(change.box), 1)) / scales.size
     spectrum = spectrum / scales.spectrum / np.sqrt(max(len(spectrum), 1))
     point = np.concatenate([look, spectrum, [size, change.score / scales.score]])
-    place = *boxes.centre(change.box), boxes.longer_side(change.box)
+    place = *centre(change.box), boxes.longer_side(change.box)
     return Traits(kind, point, place, (change.category, change.event if view == "land" else None))
 
 

@@ -202,9 +202,10 @@ class Background:
         labels, _ = ndimage.label(near & (np.abs(cells - self._bare).max(axis=0) > MOST_NOISE))
         if not thing.any() or not labels.any():
             return None
-        patch = labels == 1 + np.bincount(labels.ravel())[1:].argmax()
+        largest = np.bincount(labels.ravel())[1:].argmax()
+        patch, region = labels == largest + 1, ndimage.find_objects(labels)[largest]
         is_alike = np.abs(cells[:, patch].mean(axis=1) - self._settled[:, thing].mean(axis=1)).max() < MOST_NOISE
-        return self._box(_numbered(patch)[0][1]) if is_alike and 0.5 < patch.sum() / thing.sum() < 2.5 else None
+        return self._box(region) if is_alike and 0.5 < patch.sum() / thing.sum() < 2.5 else None
 
     def unexplained(self, explained: Iterable[Box], still_before: float, most_inspections: int) -> Iterator[Box]:
         """Patches that differ and hold still, outside the given boxes, the largest first."""
@@ -361,7 +362,7 @@ class Background:
 
 
 def _numbered(labels: np.ndarray) -> list[tuple[int, Region]]:
-    return list(enumerate(ndimage.find_objects(labels.astype(np.int32, copy=False)), 1))
+    return list(enumerate(ndimage.find_objects(labels), 1))
 
 
 def _mapped(pixels: np.ndarray, curves: np.ndarray) -> np.ndarray:

@@ -10,9 +10,9 @@ import numpy as np
 from PIL import Image
 
 from tabcap import Captioner, Change, Edit, Result, SetupError
-from tabcap.results import Attention, Box
+from tabcap.results import Attention, Box, centre
 from tabcap.wording import label
-from tabcap_clients.jobs.boxes import centre, longer_side, share_inside, shifted
+from tabcap_clients.jobs.boxes import longer_side, share_inside, shifted
 from tabcap_clients.jobs.cameras.scene.areas import ignored_pixels
 from tabcap_clients.jobs.rows import heat
 from tabcap_clients.jobs.tiling import (

@@ -27,7 +27,7 @@ TIMEOUT = 10.0  # seconds of silence after which a connection is given up
 LOST = 5.0  # seconds that a sample is overdue when the camera counts as lost
 FIRST_FRAME = 15.0  # the same at the start, when a key frame must be waited for
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 4.0
-SLOWEST = 0.9
+SLOWEST = 0.9  # the pace of a camera's clock while it is ahead of the machine's
 MOST_BYTES = 64 * 2**20  # of packets held for clips
 # Without the last two, FFmpeg listens for five seconds before it gives a frame.
 _OPTIONS = {"rtsp_transport": "tcp", "allowed_media_types": "video", "probesize": "32", "analyzeduration": "0"}

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from tabcap_clients.jobs.boxes import area, centre, distance, iou, longer_side, padded, share_inside, size_ratio
+from tabcap.results import centre
+from tabcap_clients.jobs.boxes import area, distance, iou, longer_side, padded, share_inside, size_ratio
 from tabcap_clients.jobs.cameras.tracking.parameters import Parameters
 from tabcap_clients.jobs.cameras.tracking.tracks import Colour, Detection, Track
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 from statistics import median
 
-from tabcap.results import Box
-from tabcap_clients.jobs.boxes import area, centre, longer_side, padded, share_inside
+from tabcap.results import Box, centre
+from tabcap_clients.jobs.boxes import area, longer_side, padded, share_inside
 from tabcap_clients.jobs.cameras.categories import PERSON
 from tabcap_clients.jobs.cameras.tracking.parameters import Parameters
 from tabcap_clients.jobs.cameras.tracking.tracks import Track

@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict
 
 from tabcap import Change
 from tabcap.categories import OTHER
-from tabcap.results import Box
-from tabcap_clients.jobs.boxes import centre, distance, iou, longer_side, shifted, size_ratio
+from tabcap.results import Box, centre
+from tabcap_clients.jobs.boxes import distance, iou, longer_side, shifted, size_ratio
 from tabcap_clients.jobs.cameras.tracking.parameters import Parameters
 
 Colour = tuple[float, float, float]

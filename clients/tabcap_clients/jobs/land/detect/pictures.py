@@ -6,8 +6,8 @@ from functools import cache, partial
 import numpy as np
 from PIL import Image
 
-from tabcap.results import Box
-from tabcap_clients.jobs.boxes import centre, longer_side
+from tabcap.results import Box, centre
+from tabcap_clients.jobs.boxes import longer_side
 from tabcap_clients.jobs.land.grid import Grid, shape_of
 from tabcap_clients.jobs.land.prepare.stack import Stack
 from tabcap_clients.reports.pictures import Pictures
