@@ -5,6 +5,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def each_graph_is_exported_once(tmp_path_factory, worker_id):
+    import exported_once
+
+    own = tmp_path_factory.getbasetemp()
+    folder = (own if worker_id == "master" else own.parent) / "graphs"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(exported_once.Graph, "to_onnx", exported_once.remembered_in(folder))
+        yield
+
+
 @pytest.fixture(scope="session")
 def tiny_checkpoint(tmp_path_factory):
     """TAB4IDC with a 4×4 grid."""

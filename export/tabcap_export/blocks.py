@@ -5,7 +5,7 @@ import operator
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tabcap_export.operators import FusedAttention
+from tabcap_export.operators import fused_attention
 from tabcap_training.models.blocks import Around, BlockParts, quick_gelu
 
 
@@ -38,7 +38,7 @@ class FusedBlock(nn.Module):
         return self.out(around(self._attend, self.query(x), self.key(context), self.value(context)))
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        return FusedAttention.apply(query, key, value, self.heads, self.width, self.causal)
+        return fused_attention(query, key, value, self.heads, self.causal)
 
     def _mlp(self, x: Tensor) -> Tensor:
         return self.down(self.activation(self.up(x)))

@@ -149,8 +149,8 @@ def _write_version(
     signatures = {}
     for name, graph in tuned_graphs(network, target).items():
         progress(f"writing {name}")
-        proto, signatures[name] = graph.trace()
-        (draft.path / f"{name}.onnx").write_bytes(proto.SerializeToString())
+        signatures[name] = graph.signature()
+        onnx.save(graph.to_onnx(), draft.path / f"{name}.onnx")
         if builder:
             builder.build(draft.path / f"{name}.onnx", graph)
     model = ServedModel(

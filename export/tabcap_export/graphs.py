@@ -1,6 +1,7 @@
 """A graph declares its inputs, outputs and dynamic axes once; ONNX, Triton and TensorRT all get them from here."""
 
-import io
+import inspect
+import logging
 import warnings
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from tabcap.bundled import example_pairs
@@ -18,7 +20,7 @@ from tabcap.tensors import DataType, Signature, TensorSpec
 from tabcap_training.models.network import Network
 
 OPSET = 20
-EXAMPLE_ROWS = 2  # tracing would take an axis of length 1 for a constant
+EXAMPLE_ROWS = 2  # the exporter would take an axis of length 1 for a constant
 
 _TYPES: dict[torch.dtype, DataType] = {
     torch.uint8: "UINT8",
@@ -63,28 +65,23 @@ class Graph:
     def signature(self) -> Signature:
         return Signature(inputs=self._specs(self.example), outputs=self._specs(self.run(self.example)))
 
-    def trace(self) -> tuple[onnx.ModelProto, Signature]:
-        signature, file = self.signature(), io.BytesIO()
-        # torch.export's exporter takes at least 3 s a graph, where this takes 0.2 s; a first run would wait for that.
-        with warnings.catch_warnings(), torch.no_grad():
-            warnings.simplefilter("ignore")
-            torch.onnx.export(
+    @torch.no_grad()
+    def to_onnx(self) -> onnx.ModelProto:
+        axes = inspect.signature(self.module.forward).bind(*map(self.axes_of, self.example)).arguments
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # or it warns that torchvision is not installed
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
                 self.module.eval(),
                 tuple(self.example.values()),
-                file,  # type: ignore[arg-type]
                 input_names=list(self.example),
                 output_names=list(self.outputs),
-                dynamic_axes={name: self.axes_of(name) for name in (*self.example, *self.outputs)},
+                dynamic_shapes=dict(axes),
                 opset_version=OPSET,
-                dynamo=False,
+                verbose=False,
             )
-        model = onnx.load_from_string(file.getvalue())
-        # The exporter leaves fixed axes symbolic, and Triton's native backends then refuse the configuration.
-        for output in model.graph.output:
-            sizes = enumerate((-1, *signature.outputs[output.name].shape))
-            shape = [self.axes_of(output.name).get(axis, size) for axis, size in sizes]
-            output.type.CopyFrom(onnx.helper.make_tensor_type_proto(output.type.tensor_type.elem_type, shape))
-        return model, signature
+        assert program is not None
+        ClearMetadataAndDocStringPass()(program.model)  # it holds stack traces, with the exporting machine's paths
+        return program.model_proto
 
     def _specs(self, tensors: dict[str, Tensor]) -> dict[str, TensorSpec]:
         return {

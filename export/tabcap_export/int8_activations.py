@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from tabcap_export.blocks import FusedBlock, linear
 from tabcap_export.graphs import Graph
-from tabcap_export.operators import Int8Product, RowInt8Product
+from tabcap_export.operators import int8_product, row_int8_product
 
 ROTATED_TOGETHER = 32  # channels; more would cost time and hardly lower the error
 
@@ -34,7 +34,7 @@ class Int8Linear(nn.Module):
         self.in_features, self.out_features = weight.shape
 
     def forward(self, x: Tensor) -> Tensor:
-        return Int8Product.apply(x, self.levels, self.scales, self.bias, self.out_features)
+        return int8_product(x, self.levels, self.scales, self.bias)
 
 
 class TokenInt8Linear(Int8Linear):
@@ -43,8 +43,8 @@ class TokenInt8Linear(Int8Linear):
     def forward(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, self.in_features)
         steps = torch.maximum(rows.amax(1), -rows.amin(1)).clamp_min(1e-12) / 127
-        y = RowInt8Product.apply(rows, steps, self.levels, self.scales, self.out_features)
-        return y.reshape(-1, int(x.shape[1]), self.out_features) + self.bias
+        y = row_int8_product(rows, steps, self.levels, self.scales)
+        return y.reshape(-1, x.shape[1], self.out_features) + self.bias
 
 
 class _Rotation(nn.Module):
@@ -58,7 +58,7 @@ class _Rotation(nn.Module):
         self.matrix, self.size = nn.Buffer(matrix), size
 
     def forward(self, x: Tensor) -> Tensor:
-        return (x.reshape(-1, self.size) @ self.matrix).reshape(-1, *map(int, x.shape[1:]))
+        return (x.reshape(-1, self.size) @ self.matrix).reshape(-1, *x.shape[1:])
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tabcap_export.graphs import Graph
-from tabcap_export.operators import BlockProduct, pack_blocks
+from tabcap_export.operators import block_product, pack_blocks
 
 BLOCK = 128
 
@@ -18,7 +18,7 @@ class BlockLinear(nn.Module):
         self.out_features, self.in_features = weight.shape
 
     def forward(self, x: Tensor) -> Tensor:
-        y = BlockProduct.apply(x, self.packed, self.scales, self.bits, BLOCK, (self.out_features, self.in_features))
+        y = block_product(x, self.packed, self.scales, self.bits)
         return y if self.bias is None else y + self.bias
 
 

@@ -106,13 +106,18 @@ def test_a_graph_that_differs_from_pytorch_is_not_published(
 def test_wrong_captions_are_not_published_though_each_graph_matches(
     repository, tiny_checkpoint, noise_pairs, monkeypatch, precision
 ):
-    best = BestWord.forward
+    class WorstWord(BestWord):
+        def forward(self, logits):
+            return logits.argmin(-1), super().forward(logits)[1]
 
-    def worst_once_exported(self, logits):
-        word, confidence = best(self, logits)
-        return logits.argmin(-1) if torch.jit.is_tracing() else word, confidence
+    tuned = exporter.tuned_graphs
 
-    monkeypatch.setattr(BestWord, "forward", worst_once_exported)
+    def spoilt(model, target):
+        made = tuned(model, target)
+        made["decoder_step"].module.choose.best_word = WorstWord()
+        return made
+
+    monkeypatch.setattr(exporter, "tuned_graphs", spoilt)
     with pytest.raises(SetupError, match="disagrees with PyTorch in 4 of 4 cases"):
         export(tiny_checkpoint, repository, precision=precision, verify_pairs=noise_pairs[:1])
     assert Repository(repository).versions() == [1]

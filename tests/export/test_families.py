@@ -132,6 +132,6 @@ def test_a_causal_block_stays_causal_when_it_is_fused(tmp_path):
     block, x = papers.randomised(Block(16, 2, causal=True)), torch.randn(2, 5, 16)
     fused = FusedBlock(block.parts())
     fused.register_forward_hook(lambda _, inputs, y: (y,))
-    onnx.save(Graph(nn.Sequential(fused), {"x": x}, ("y",)).trace()[0], tmp_path / "block.onnx")
+    onnx.save(Graph(nn.Sequential(fused), {"x": x}, ("y",)).to_onnx(), tmp_path / "block.onnx")
     found = runtime.CpuSession(tmp_path / "block.onnx", 1, 2).run({"x": x.numpy()})["y"]
     np.testing.assert_allclose(found, block(x).detach().numpy(), atol=1e-4)

@@ -93,7 +93,7 @@ def test_one_huge_token_does_not_take_the_others_bits():
     x[1, 1] = 0
     layer = TokenInt8Linear(linear, torch.zeros(64))
     layer.register_forward_hook(lambda _, inputs, y: (y,))
-    graph, _ = Graph(layer, {"x": x}, ("y",)).trace()
+    graph = Graph(layer, {"x": x}, ("y",)).to_onnx()
     (found,) = onnxruntime.InferenceSession(graph.SerializeToString()).run(None, {"x": x.numpy()})
     expected = linear(x).detach().numpy()
     assert (np.linalg.norm(found - expected, axis=-1) < 0.03 * np.linalg.norm(expected, axis=-1)).all()

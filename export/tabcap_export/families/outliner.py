@@ -36,8 +36,7 @@ class _Start(nn.Module):
 
 def graphs(model: Outliner) -> dict[str, Graph]:
     encoders, tokens = encoder_graphs(model)
-    bottleneck = bottleneck_graph(model, tokens)
-    vectors = bottleneck.run(bottleneck.example)["vectors"]
+    bottleneck, vectors = bottleneck_graph(model, tokens)
     decoder = decoder_graphs(model, vectors)
     findings = torch.tensor([Findings().ids(model.sizes.detailed)] * EXAMPLE_ROWS)
     decoder["decoder_start"] = Graph(

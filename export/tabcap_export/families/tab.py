@@ -10,11 +10,13 @@ from torch.nn import functional as F
 from tabcap_export.blocks import linear
 from tabcap_export.decoder_step import DecoderStep, Slots
 from tabcap_export.graphs import EXAMPLE_ROWS, Graph, encoder_graphs, numbered
-from tabcap_export.operators import ReshapeTokens
+from tabcap_export.operators import reshape_tokens
 from tabcap_export.words import WordChoice
 from tabcap_training.models.bottleneck import Bottleneck
 from tabcap_training.models.language import Attention, LanguageModel, Layer
 from tabcap_training.models.network import TabNetwork
+
+EXAMPLE_EDITS = 3  # as with EXAMPLE_ROWS, 1 would be taken for a constant
 
 
 class _Bottleneck(nn.Module):
@@ -67,7 +69,7 @@ class _FastLayer(_PlainLayer):
 
     def _heads(self, x: Tensor, parts: int) -> Tensor:
         """[batch, window, parts × width] → [batch, parts, heads, window, width / heads]."""
-        return ReshapeTokens.apply(x, (parts, self.heads, self.head_width)).permute(0, 2, 3, 1, 4)
+        return reshape_tokens(x, parts, self.heads, self.head_width).permute(0, 2, 3, 1, 4)
 
     def _attend(
         self, attention: Attention, y: Tensor, query: Tensor, keys_values: Tensor, mask: Tensor | None
@@ -75,7 +77,7 @@ class _FastLayer(_PlainLayer):
         keys, values = keys_values.split([1, 1], dim=1)
         scores = query * self.head_width**-0.5 @ keys.transpose(3, 4)
         mixed = (scores if mask is None else scores + mask).softmax(-1) @ values
-        joined = ReshapeTokens.apply(mixed.permute(0, 3, 1, 2, 4), (self.heads * self.head_width,))
+        joined = reshape_tokens(mixed.permute(0, 3, 1, 2, 4), self.heads * self.head_width)
         return attention.norm(y + attention.out(joined))
 
 
@@ -99,24 +101,25 @@ class _Step(DecoderStep):
 
 def graphs(model: TabNetwork) -> dict[str, Graph]:
     encoders, tokens = encoder_graphs(model)
-    bottleneck = bottleneck_graph(model, tokens)
-    vectors = bottleneck.run(bottleneck.example)["vectors"]
+    bottleneck, vectors = bottleneck_graph(model, tokens)
     return encoders | {"bottleneck": bottleneck} | decoder_graphs(model, vectors)
 
 
-def bottleneck_graph(model: TabNetwork, tokens: Tensor) -> Graph:
-    entries = model.spec.tokens
-    return Graph(
+def bottleneck_graph(model: TabNetwork, tokens: Tensor) -> tuple[Graph, Tensor]:
+    """The graph, and an example of one edit's `vectors`."""
+    entries, maps = model.spec.tokens, 2 * EXAMPLE_EDITS
+    graph = Graph(
         _Bottleneck(model.bottleneck),
         {
             "tokens": tokens,
-            "attention_override": torch.zeros(EXAMPLE_ROWS, 2, entries),
-            "override_weight": torch.zeros(EXAMPLE_ROWS, 2),
+            "attention_override": torch.zeros(EXAMPLE_ROWS, maps, entries),
+            "override_weight": torch.zeros(EXAMPLE_ROWS, maps),
             "patch_mask": torch.ones(EXAMPLE_ROWS, 2, entries),
         },
         ("attention", "vectors"),
         {name: {0: "batch", 1: "maps"} for name in ("attention_override", "override_weight", "attention", "vectors")},
     )
+    return graph, graph.run(graph.example)["vectors"][:, :2].contiguous()
 
 
 def decoder_graphs(model: TabNetwork, vectors: Tensor) -> dict[str, Graph]:

@@ -23,11 +23,6 @@ def tanh_gelu(x: Tensor) -> Tensor:
     return F.gelu(x, approximate="tanh")
 
 
-def attention_scale(width: int, heads: int) -> float:
-    """PyTorch's default, as a constant. Exported from shapes it is computed on the host, which CUDA graphs refuse."""
-    return float((width // heads) ** -0.5)
-
-
 def split_heads(x: Tensor, heads: int) -> Tensor:
     """[batch, tokens, width] → [batch, heads, tokens, width / heads]."""
     return x.reshape(x.shape[0], x.shape[1], heads, -1).transpose(1, 2)
@@ -97,8 +92,7 @@ class Block(TransformerBlock):
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         query, key, value = (split_heads(part, self.heads) for part in (query, key, value))
-        scale = attention_scale(self.out.in_features, self.heads)
-        return merge_heads(F.scaled_dot_product_attention(query, key, value, is_causal=self.causal, scale=scale))
+        return merge_heads(F.scaled_dot_product_attention(query, key, value, is_causal=self.causal))
 
     def parts(self) -> BlockParts:
         return BlockParts(

@@ -71,8 +71,7 @@ class Bottleneck(nn.Module):
         patches = scores[..., 1:].masked_fill(patch_mask[..., 1:] <= 0, HIDDEN)
         own = torch.cat([scores[..., :1], patches], dim=-1).softmax(-1)
 
-        batch, _, entries = scores.shape
-        weight = override_weight.reshape(batch, -1, 2, 1)
-        attention = (1 - weight) * own.unsqueeze(1) + weight * attention_override.reshape(batch, -1, 2, entries)
+        weight = override_weight.unflatten(1, (-1, 2)).unsqueeze(-1)
+        attention = (1 - weight) * own.unsqueeze(1) + weight * attention_override.unflatten(1, (-1, 2))
         vectors = self.read(normed, attention.transpose(1, 2)).transpose(1, 2)
         return attention.flatten(1, 2), vectors.flatten(1, 2)

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tabcap.spec import Decoding, LanguageSpec
-from tabcap_training.models.blocks import Mlp, attention_scale, merge_heads, split_heads
+from tabcap_training.models.blocks import Mlp, merge_heads, split_heads
 
 EPS = 1e-12
 
@@ -30,7 +30,6 @@ class Attention(nn.Module):
             mask,
             dropout_p=self.dropout.p if self.training else 0.0,
             is_causal=causal,
-            scale=attention_scale(self.out.in_features, self.heads),
         )
         return self.norm(x + self.dropout(self.out(merge_heads(mixed))))
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tabcap.spec import Decoding, LanguageSpec, MccformersSpec, ModelSpec
-from tabcap_training.models.blocks import BlockParts, TransformerBlock, attention_scale, merge_heads, split_heads
+from tabcap_training.models.blocks import BlockParts, TransformerBlock, merge_heads, split_heads
 from tabcap_training.models.network import Network
 from tabcap_training.models.resnet import ResNet
 
@@ -31,10 +31,7 @@ class Attention(nn.Module):
     def forward(self, x: Tensor, keys_values: Tensor, causal: bool = False, mask: Tensor | None = None) -> Tensor:
         rate = self.dropout.p if self.training else 0.0
         query, (keys, values) = split_heads(self.query(x), self.heads), keys_values.unbind(1)
-        # ONNX export turns is_causal into a float32 mask, which breaks a float16 graph.
-        mask = query.new_full((x.shape[1],) * 2, -torch.inf).triu(1) if causal else mask
-        scale = attention_scale(self.out.in_features, self.heads)
-        mixed = F.scaled_dot_product_attention(query, keys, values, mask, dropout_p=rate, scale=scale)
+        mixed = F.scaled_dot_product_attention(query, keys, values, mask, dropout_p=rate, is_causal=causal)
         return self.norm(x + self.dropout(self.out(merge_heads(mixed))))
 
     def weights(self, x: Tensor, keys_values: Tensor) -> Tensor:

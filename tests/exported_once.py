@@ -1,0 +1,36 @@
+"""PyTorch's exporter takes seconds for even a tiny graph, and the tests export the same few graphs many times."""
+
+import hashlib
+
+import onnx
+import torch
+from filelock import FileLock
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from tabcap_export.graphs import Graph
+
+EXPORT = Graph.to_onnx
+
+
+def remembered_in(folder):
+    """A replacement for `Graph.to_onnx` that exports each different graph once, for all workers of one run."""
+
+    def to_onnx(graph):
+        path = folder / f"{identity(graph)}.onnx"
+        with FileLock(path.with_suffix(".lock")):
+            if not path.exists():
+                onnx.save(EXPORT(graph), path)
+        return onnx.load(path)
+
+    return to_onnx
+
+
+@torch.no_grad()
+def identity(graph):
+    """A hash of the operators that the graph runs, of the weights that they read, and of its interface."""
+    traced = make_fx(graph.module.eval())(*graph.example.values())
+    digest = hashlib.sha256(f"{traced.code} {graph.signature()} {graph.axes}".encode())
+    for node in traced.graph.find_nodes(op="get_attr"):
+        value = getattr(traced, node.target).detach().numpy()
+        digest.update(f"{value.dtype} {value.shape}".encode() + value.tobytes())
+    return digest.hexdigest()
