@@ -1,8 +1,6 @@
 """Where the captioning commands send their pairs: a server, a repository, or the bundled model."""
 
-import ctypes
 import os
-import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -40,15 +38,10 @@ def open_captioner(url: str | None, repository: Path | None, timeout: float = 12
             yield client
     else:
         from tabcap_serving import Pipeline
+        from tabcap_serving.heap import share_one_heap
 
-        _share_one_heap()
+        share_one_heap()
         yield Pipeline(repository or bundled_repository())
-
-
-def _share_one_heap() -> None:
-    """A job's threads take turns to run the model. glibc would keep a batch's worth of freed memory for each."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(-8, 1)  # M_ARENA_MAX
 
 
 def bundled_repository() -> Path:
@@ -61,7 +54,7 @@ def bundled_repository() -> Path:
     weights = checkpoint_hash(BUNDLED_CHECKPOINT)[:12]
     folder = cache / f"bundled-{version('tabcap')}-format{ServedModel.NEWEST}-{weights}"
     if not _is_whole(folder):
-        say(f"Exporting the bundled model to {folder}; this is done once.")
+        say(f"Exporting the bundled model to {folder}; this is done once, and takes a minute or two.")
         from filelock import FileLock
 
         from tabcap_export import export

@@ -40,7 +40,8 @@ def read_template(name: str) -> Any:
 def stage_config(name: str, stage: type[Stage], model: ServedModel) -> Any:
     config, signature = _start(name, model), stage.signature(model)
     config.name = model_name(name, model.version)
-    config.dynamic_batching.preferred_batch_size[:] = [model.max_batch]
+    preferred = config.dynamic_batching.preferred_batch_size
+    preferred[:] = [min([*preferred, model.max_batch])]
     _declare(config.input, signature.inputs)
     _declare(config.output, signature.outputs)
     if model.backend == "native" and issubclass(stage, GraphStage):

@@ -1,5 +1,8 @@
 """The tracked Triton configuration, and what export makes of it."""
 
+import subprocess
+import sys
+
 import pytest
 import tritonclient.grpc as triton
 from google.protobuf import text_format
@@ -10,6 +13,28 @@ from tabcap_export.triton_config import TEMPLATES, ensemble_config, read_templat
 from tabcap_serving import Pipeline
 from tabcap_serving.families import stage_classes
 from tabcap_serving.repository import Repository
+
+
+@pytest.mark.parametrize(("max_batch", "expected"), [(16, [4, 16, 8, 16]), (2, [2, 2, 2, 2])])
+def test_a_stage_that_gains_nothing_from_a_large_batch_asks_for_a_small_one(
+    tiny_outliner_repository, max_batch, expected
+):
+    model = Repository(tiny_outliner_repository).manifest().model.model_copy(update={"max_batch": max_batch})
+    stages = stage_classes(model)
+    configs = [stage_config(name, stages[name], model) for name in ("preprocess", "encoder", "naming", "decoder")]
+    assert [size for config in configs for size in config.dynamic_batching.preferred_batch_size] == expected
+
+
+def test_a_stage_that_runs_no_graph_does_not_load_onnx_runtime(tiny_outliner_repository):
+    script = """
+import pathlib, sys
+from tabcap_serving.families import load_stage
+for name in ("preprocess", "regions", "result", "bottleneck"):
+    load_stage(name, pathlib.Path(sys.argv[1], f"{name}_v1", "1"))
+    print("onnxruntime" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, tiny_outliner_repository], text=True)
+    assert printed.split() == ["False", "False", "False", "True"]
 
 
 def test_each_stage_batches_and_the_ensemble_takes_the_whole_request(tiny_outliner_repository):

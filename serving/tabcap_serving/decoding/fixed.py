@@ -10,7 +10,6 @@ from collections import Counter
 from itertools import cycle
 
 import numpy as np
-from onnxruntime import OrtValue
 
 from tabcap.ngrams import Ngrams
 from tabcap.spec import Decoding
@@ -19,7 +18,7 @@ from tabcap_serving.decoding.sentence import Sentence
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.runtimes import Session
 from tabcap_serving.runtimes.replay import Replay, allocate
-from tabcap_serving.runtimes.session import fill
+from tabcap_serving.runtimes.session import Buffer, fill
 
 WIDEST_WINDOW = 12
 TOKENS_A_STEP = {"cuda": 768, "cpu": 6, "cpu int8": 4}
@@ -51,7 +50,7 @@ class FixedSteps:
             sentences += self.write(row_count(part), counts)
         return sentences
 
-    def context(self, count: int) -> dict[str, OrtValue]:
+    def context(self, count: int) -> dict[str, Buffer]:
         """The start graph's inputs, on the device. Put `count` rows first in each, and then call `write`."""
         return self._bucket(count).context
 
@@ -85,7 +84,7 @@ class _Bucket:
     """The buffers for one number of rows. There are two caches, and each step reads one and writes the other."""
 
     def __init__(self, model: ServedModel, start: Session, step: Session, size: int) -> None:
-        def buffers(graph: str, prefix: str = "") -> dict[str, OrtValue]:
+        def buffers(graph: str, prefix: str = "") -> dict[str, Buffer]:
             return {
                 name: allocate(step, np.zeros((size, *spec.shape), NUMPY_TYPES[spec.dtype]))
                 for name, spec in model.graphs[graph].inputs.items()

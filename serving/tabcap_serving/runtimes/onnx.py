@@ -14,6 +14,7 @@ import onnxruntime as ort
 from tabcap.errors import SetupError
 from tabcap.family import GraphTraits
 from tabcap.tensors import Tensors, join, row_count, rows, split
+from tabcap_serving.heap import return_freed_memory
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.runtimes.session import Session
 
@@ -179,4 +180,5 @@ def _load(path: Path, threads: int, providers: list[Any]) -> ort.InferenceSessio
     except Exception as error:  # its errors share no base class
         raise SetupError(f"ONNX Runtime {ort.__version__} cannot load {path}: {error}") from error
     session.disable_fallback()
+    return_freed_memory()  # the weights have been repacked, and their first copies freed
     return session

@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from onnxruntime import OrtValue
 
 from tabcap.tensors import Tensors
-from tabcap_serving.runtimes.session import Session
+from tabcap_serving.runtimes.session import Buffer, Session
 
 
-def allocate(session: Session, values: np.ndarray) -> OrtValue:
+def allocate(session: Session, values: np.ndarray) -> Buffer:
     """A buffer of its own on the session's device; one made from an array on the CPU would borrow its memory."""
+    from onnxruntime import OrtValue
+
     buffer = OrtValue.ortvalue_from_shape_and_type(list(values.shape), values.dtype.type, session.device, 0)
     buffer.update_inplace(np.ascontiguousarray(values))
     return buffer
@@ -19,10 +20,10 @@ def allocate(session: Session, values: np.ndarray) -> OrtValue:
 class Replay:
     """`reads` and `writes` are inputs and outputs that stay on the device. The others are arrays of fixed shapes."""
 
-    def __init__(self, session: Session, reads: Mapping[str, OrtValue], writes: Mapping[str, OrtValue]) -> None:
+    def __init__(self, session: Session, reads: Mapping[str, Buffer], writes: Mapping[str, Buffer]) -> None:
         self._session, self._reads, self._writes = session, reads, writes
-        self._given: dict[str, OrtValue] = {}
-        self._taken: dict[str, OrtValue] = {}
+        self._given: dict[str, Buffer] = {}
+        self._taken: dict[str, Buffer] = {}
         self._launch: Callable[[], None] | None = None
 
     def __call__(self, given: Tensors) -> Tensors:

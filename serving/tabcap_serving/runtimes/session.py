@@ -10,11 +10,14 @@ import numpy as np
 
 from tabcap.tensors import Tensors, chunks, join
 
+Buffer = Any
+"""An `OrtValue`. Importing that would cost 20 MB in each stage that runs no graph."""
+
 _ELEMENTS = {"tensor(float)": np.float32, "tensor(float16)": np.float16, "tensor(int64)": np.int64}
 
 
-def fill(buffer: Any, values: np.ndarray) -> None:
-    """Copy rows to the start of an `OrtValue`, and zero the others."""
+def fill(buffer: Buffer, values: np.ndarray) -> None:
+    """Copy rows to the start of a buffer, and zero the others."""
     whole = np.zeros(buffer.shape(), _ELEMENTS[buffer.data_type()])  # the copy is of bytes, whatever their type
     whole[: len(values)] = values
     buffer.update_inplace(whole)
@@ -34,15 +37,15 @@ class Session(ABC):
         """Any number of rows."""
         return join([self.run_on_device(part) for part in chunks(batch, self.rows_per_call)])
 
-    def run_into(self, inputs: Mapping[str, Any], buffers: Mapping[str, Any]) -> Tensors:
-        """One call. The outputs named in `buffers` go to the first rows of those `OrtValue`s; the rest are arrays."""
+    def run_into(self, inputs: Mapping[str, Any], buffers: Mapping[str, Buffer]) -> Tensors:
+        """One call. The outputs named in `buffers` go to the first rows of those buffers; the rest are arrays."""
         outputs = self.run_on_device(inputs)
         for name, buffer in buffers.items():
             fill(buffer, outputs.pop(name))
         return outputs
 
-    def bind(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> Callable[[], None]:
-        """A call that reads and fills these `OrtValue`s, which the caller keeps alive."""
+    def bind(self, inputs: Mapping[str, Buffer], outputs: Mapping[str, Buffer]) -> Callable[[], None]:
+        """A call that reads and fills these buffers, which the caller keeps alive."""
 
         def launch() -> None:
             for name, values in self.run_on_device({name: each.numpy() for name, each in inputs.items()}).items():

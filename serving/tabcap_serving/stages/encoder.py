@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tabcap.tensors import Signature, Tensors, join
+from tabcap.tensors import Signature, Tensors, chunks, join, row_count
 from tabcap_serving.options import Options
 from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import GraphStage, Stage
@@ -30,14 +30,14 @@ class Encoder(Stage):
         )
 
     def __call__(self, batch: Tensors) -> Tensors:
+        together = CPU_PAIRS if self.sessions["image_encoder"].device == "cpu" else row_count(batch)
+        return join([self._encode(part) for part in chunks(batch, together)])
+
+    def _encode(self, batch: Tensors) -> Tensors:
         pairs = list(zip(batch["before_image"], batch["after_image"], strict=True))
         keys = [(content_key(before), content_key(after)) for before, after in pairs]
 
         def encode_pairs(new: list[int]) -> Tensors:
-            together = CPU_PAIRS if self.sessions["image_encoder"].device == "cpu" else len(new)
-            return join([encode_some(new[first : first + together]) for first in range(0, len(new), together)])
-
-        def encode_some(new: list[int]) -> Tensors:
             images = [image for row in new for image in pairs[row]]
             features = self.caches["image"].fetch(
                 [key for row in new for key in keys[row]],
