@@ -11,9 +11,7 @@ def each_graph_is_exported_once(tmp_path_factory, worker_id):
 
     own = tmp_path_factory.getbasetemp()
     folder = (own if worker_id == "master" else own.parent) / "graphs"
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exported_once.Graph, "to_onnx", exported_once.remembered_in(folder))
-        yield
+    exported_once.install({exported_once.FOLDER_VARIABLE: str(folder)})
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,8 @@
 """PyTorch's exporter takes seconds for even a tiny graph, and the tests export the same few graphs many times."""
 
 import hashlib
+import os
+from pathlib import Path
 
 import onnx
 import torch
@@ -10,19 +12,22 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from tabcap_export.graphs import Graph
 
 EXPORT = Graph.to_onnx
+FOLDER_VARIABLE = "EXPORTED_ONCE"
+IN_A_SCRIPT = f"import runpy; runpy.run_path({__file__!r})['install']()\n"
 
 
-def remembered_in(folder):
-    """A replacement for `Graph.to_onnx` that exports each different graph once, for all workers of one run."""
+def install(variables=None):
+    """From now on this process shares the run's exports. `variables` are set first."""
+    os.environ.update(variables or {})
+    Graph.to_onnx = to_onnx
 
-    def to_onnx(graph):
-        path = folder / f"{identity(graph)}.onnx"
-        with FileLock(path.with_suffix(".lock")):
-            if not path.exists():
-                onnx.save(EXPORT(graph), path)
-        return onnx.load(path)
 
-    return to_onnx
+def to_onnx(graph):
+    path = Path(os.environ[FOLDER_VARIABLE], f"{identity(graph)}.onnx")
+    with FileLock(path.with_suffix(".lock")):
+        if not path.exists():
+            onnx.save(EXPORT(graph), path)
+    return onnx.load(path)
 
 
 @torch.no_grad()

@@ -81,7 +81,11 @@ class Graph:
             )
         assert program is not None
         ClearMetadataAndDocStringPass()(program.model)  # it holds stack traces, with the exporting machine's paths
-        return program.model_proto
+        model = program.model_proto
+        for output in model.graph.output:  # the exporter names these axes by formulas, such as 2*(maps//2)
+            for axis, name in self.axes_of(output.name).items():
+                output.type.tensor_type.shape.dim[axis].dim_param = name
+        return model
 
     def _specs(self, tensors: dict[str, Tensor]) -> dict[str, TensorSpec]:
         return {

@@ -5,6 +5,7 @@ import pytest
 import torch
 from benchmarks.resampling import resampled
 
+import exported_once
 import needs
 from benchmarks import gpu_check
 from tabcap_serving.triton import has_triton
@@ -15,6 +16,7 @@ def test_a_rehearsal_records_every_check_and_goes_on_after_one_that_fails(tiny_c
     if not has_triton():
         needs.lacking("Triton is not installed")
     monkeypatch.setattr(gpu_check, "WAYS", [("fp16", "onnx")])
+    monkeypatch.setattr(gpu_check, "_set_variables", exported_once.install)
     monkeypatch.setattr("benchmarks.subjects.SHIFTS", 2)
     checkpoints = [f"--checkpoint={tmp_path / 'absent'}", f"--checkpoint={tiny_checkpoint}"]
     monkeypatch.setattr(sys, "argv", ["", "--rehearse", "--seconds=0", f"--out={tmp_path / 'out.json'}", *checkpoints])

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+import exported_once
 from tabcap import SetupError
 from tabcap.bundled import example_pairs
 from tabcap_cli import connection
@@ -41,15 +42,16 @@ def test_a_folder_named_bundled_is_not_taken_for_the_bundled_model(tiny_checkpoi
 
 
 def test_two_first_runs_export_once_and_a_warm_one_imports_no_torch(tiny_checkpoint, tmp_path):
-    def start():
-        command = [sys.executable, "-c", FIRST_RUN, tiny_checkpoint, "caption", *example_pairs()["arrival"], "--json"]
+    def start(script):
+        command = [sys.executable, "-c", script, tiny_checkpoint, "caption", *example_pairs()["arrival"], "--json"]
         environment = os.environ | {"TABCAP_CACHE": str(tmp_path)}
         return subprocess.Popen(command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
-    cold = [process.communicate() for process in (start(), start())]
+    racing = [start(exported_once.IN_A_SCRIPT + FIRST_RUN) for _ in range(2)]
+    cold = [process.communicate() for process in racing]
     assert sum("writing bottleneck" in messages for _, messages in cold) == 1
     assert len(list(tmp_path.glob("*/manifest_v*.json"))) == 1
-    output, messages = start().communicate()
+    output, messages = start(FIRST_RUN).communicate()
     assert (output.splitlines()[-1], messages) == ("False", "")
     assert {printed.splitlines()[0] for printed, _ in cold} == {output.splitlines()[0]}
 

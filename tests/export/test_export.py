@@ -10,6 +10,7 @@ import onnx
 import pytest
 import torch
 
+import exported_once
 from tabcap import SetupError
 from tabcap.fingerprints import checkpoint_hash
 from tabcap_export import export, exporter
@@ -154,6 +155,7 @@ rename = pathlib.Path.rename
 pathlib.Path.rename = lambda old, new: os._exit(9) if old.name.startswith("manifest") else rename(old, new)
 tabcap_export.export(sys.argv[1], sys.argv[2], activate=True)
 """
+    script = exported_once.IN_A_SCRIPT + script
     assert subprocess.run([sys.executable, "-c", script, tiny_checkpoint, repository]).returncode == 9
     assert (repository / "encoder_v2").exists()
     assert Pipeline(repository).info().version == 1
