@@ -38,6 +38,7 @@ def test_an_address_with_one_reading_is_taken(text, shown, password):
         "http://u:1234#Secret@127.0.0.1",
         "http://u:/Secret@127.0.0.1",
         "http://u:1234@Secret/x@127.0.0.1",
+        "http://u:1234@Secret/x?y=1@127.0.0.1/live",
         "http://u:Secret@127.0.0.1:1234#@127.0.0.2",
         "http://u:Secret@localhost#to@127.0.0.2",
         "http://1234/u:Secret@127.0.0.1",

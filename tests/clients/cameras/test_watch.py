@@ -285,6 +285,16 @@ def test_a_live_cameras_clock_goes_on_when_the_machines_is_set_back(monkeypatch)
     assert times == [5000, pytest.approx(5010, abs=1.5), 41_400]
 
 
+def test_a_camera_is_not_lost_before_its_last_sample_though_the_machines_clock_was_set_back(monkeypatch):
+    monkeypatch.setattr(stream, "FIRST_FRAME", 0)
+    origin, last = datetime.now().astimezone(), 3600
+    with streams.webhook() as (no_camera, _):
+        live = stream.LiveStream(Address.read(no_camera, "it", ["http"]), 1, 10, origin.timestamp() + last)
+        silence = next(live.frames(origin, last, threading.Event()))
+        live.close()
+    assert last <= silence.time < last + 60
+
+
 def from_8a23236(folder):
     """That release saw a suitcase left, removed and left again. Its webhook took only the first."""
     shutil.copytree(Path(__file__).with_name("8a23236") / "watch", folder)
@@ -317,14 +327,17 @@ def test_a_state_that_is_older_than_the_log_repeats_no_id(tmp_path):
         assert not any(event.ongoing for event in stored_events(store))
 
 
-def test_keep_deletes_what_is_old_but_for_what_a_receiver_is_still_owed(tmp_path):
+@pytest.mark.parametrize(("receiver", "kept"), [("webhook", ["event-2", "event-3"]), ("mqtt", [])])
+def test_keep_deletes_what_is_old_but_for_what_a_present_receiver_is_still_owed(tmp_path, receiver, kept):
     out = from_8a23236(tmp_path / "out")
     old = rows(out, "events.jsonl")
+    oldest = max(time.time(), datetime.fromisoformat(old[-1]["end_timestamp"]).timestamp()) + 60
     with open_folder(out, write=True) as store:
-        prune(store, max(time.time(), datetime.fromisoformat(old[-1]["end_timestamp"]).timestamp()) + 60, ongoing=set())
+        prune(store, oldest, ongoing=set(), receivers=[receiver])
         publisher_for(store).publish()
-    assert ([event["id"] for event in rows(out, "events.jsonl")], len(rows(out))) == (["event-2", "event-3"], 1)
-    assert [(out / event["picture"]).exists() for event in old] == [False, True, True]
+        assert sorted(id for (id,) in store.execute("SELECT id FROM deliveries")) == kept
+    assert ([event["id"] for event in rows(out, "events.jsonl")], len(rows(out))) == (kept, 1)
+    assert [event["id"] for event in old if (out / event["picture"]).exists()] == kept
 
 
 def test_an_event_that_is_refused_holds_up_no_other_and_is_offered_until_it_is_taken(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from tabcap import SetupError
 _HOST = re.compile(r"[\w.-]+|[\da-f:.]+(%\w+)?")
 _AUTHORITY = re.compile(r"[^/?#]*")
 _QUERY_VALUES = re.compile(r"/[^@?#]*\?[^@#]*=[^#]*")  # /hook?to=me@home
+_BARE_HOST = re.compile(r".*@[^.:@]*")  # admin:p@ss, whose last part could as well be of the password
 _NO_HOST = re.compile(r"[^:@\[]*:\d*[^\d@/?#][^@/?#]*[/?#]")  # admin:pa/
 _NO_FRAGMENT = re.compile(r"[^@/?#]*:[^/?#]*@[^.:@/?#]*#")  # admin:p@ss#; only the web has fragments
 
@@ -73,7 +74,8 @@ def _split(rest: str, scheme: str, what: str) -> tuple[str, str]:
     tail = _AUTHORITY.sub("", rest, count=1)
     authority = rest.removesuffix(tail)
     could_be_a_login = ":" in rest.rpartition("@")[0]
-    if "@" not in tail or not could_be_a_login or _QUERY_VALUES.fullmatch(tail):
+    is_in_a_query = _QUERY_VALUES.fullmatch(tail) and not _BARE_HOST.fullmatch(authority)
+    if "@" not in tail or not could_be_a_login or is_in_a_query:
         return authority, tail
     is_no_address = _NO_HOST.match(rest) or (_NO_FRAGMENT.match(rest) and not scheme.startswith("http"))
     if is_no_address and tail.count("@") == 1:  # the standard's reading is no address, which leaves one

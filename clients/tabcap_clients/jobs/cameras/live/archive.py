@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from tabcap_clients.jobs.cameras.live.growing import PRUNINGS
@@ -35,9 +35,10 @@ class Housekeeper:
         self._on_warning, self._on_disk_error = on_warning, on_disk_error
         self._pruned = -math.inf
         self._is_behind, self._closed = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="tabcap-archive", daemon=True)
 
-    def start(self) -> None:
+    def start(self, receivers: Collection[str]) -> None:
+        """`receivers` are the kinds that the camera has now."""
+        self._thread = threading.Thread(target=self._run, args=[receivers], name="tabcap-archive", daemon=True)
         self._is_behind.set()
         self._thread.start()
 
@@ -50,13 +51,13 @@ class Housekeeper:
         self._closed.set()
         self._thread.join()
 
-    def _run(self) -> None:
+    def _run(self, receivers: Collection[str]) -> None:
         publisher, reports_from, is_last = WatchPublisher(self._store), 0.0, False
         while not is_last:
             is_last, began = self._closed.wait(1), time.monotonic()
             try:
                 if began - self._pruned > self._keep / PRUNINGS_IN_KEEP:
-                    if prune(self._store, time.time() - self._keep, self._ongoing()):
+                    if prune(self._store, time.time() - self._keep, self._ongoing(), receivers):
                         self._is_behind.set()
                     self._pruned = began
                 publisher.write_results()
@@ -72,11 +73,12 @@ class Housekeeper:
                 self._closed.wait(4)
 
 
-def prune(store: Store, oldest: float, ongoing: set[str]) -> bool:
-    """Delete what is from before that time of day, but for events that go on or that a receiver is still owed."""
+def prune(store: Store, oldest: float, ongoing: set[str], receivers: Collection[str]) -> bool:
+    """Delete what is from before that time of day, but for events that go on or that these receivers are owed."""
     origin = load_camera(store).origin
     before = oldest - origin.timestamp() if origin else -math.inf
-    spared = ongoing | {id for (id,) in store.execute("SELECT DISTINCT id FROM deliveries")}
+    owed = {id for kind, id in store.execute("SELECT receiver, id FROM deliveries") if kind in receivers}
+    spared = ongoing | owed
     old = "end < ? OR NOT current"
     expired = [id for id in store.scan("findings", "id", old, [before]) if id not in spared]
     in_use = set()
@@ -98,5 +100,6 @@ def prune(store: Store, oldest: float, ongoing: set[str]) -> bool:
         store.execute(f"DELETE {old_rows}", before)
         for id in expired:
             store.execute("DELETE FROM findings WHERE id = ?", id)
+        store.execute("DELETE FROM deliveries WHERE id NOT IN (SELECT id FROM findings)")
         store.count(PRUNINGS)
     return True

@@ -74,9 +74,10 @@ class Watcher:
             not_before = self._origin.timestamp() + last.time if last else 0
             self._stream = LiveStream(camera.address, options.every or 0, held, not_before)
             opened.callback(self._stream.close)
-            self._housekeeper.start()
+            receivers = open_receivers(camera)
+            self._housekeeper.start([receiver.kind for receiver in receivers])
             opened.callback(self._housekeeper.close)
-            for receiver in open_receivers(camera):
+            for receiver in receivers:
                 self._couriers.append(Courier(receiver, self._store, camera.name, self._metrics, self._say))
                 opened.callback(self._couriers[-1].close)
             opened.callback(self._set_available, False)
@@ -245,7 +246,7 @@ class Watcher:
 
     def _now(self) -> Mark:
         last = self._engine.camera.last
-        return Mark(id=last.id if last else "start", time=time.time() - self._origin.timestamp())
+        return Mark(id=last.id if last else "start", time=self._stream.clock() - self._origin.timestamp())
 
     def _set_available(self, is_available: bool) -> None:
         self._metrics.up.labels(self.camera.name).set(is_available)

@@ -48,11 +48,13 @@ class SteadyClock:
 
     def __init__(self, not_before: float) -> None:
         self._last, self._ticks = not_before, time.monotonic()
+        self._lock = threading.Lock()
 
     def __call__(self) -> float:
-        earlier, self._ticks = self._ticks, time.monotonic()
-        self._last = max(time.time(), self._last + SLOWEST * (self._ticks - earlier))
-        return self._last
+        with self._lock:
+            earlier, self._ticks = self._ticks, time.monotonic()
+            self._last = max(time.time(), self._last + SLOWEST * (self._ticks - earlier))
+            return self._last
 
 
 class _Connection:
@@ -103,7 +105,7 @@ class _Connection:
 class LiveStream:
     def __init__(self, address: Address, every: float, held: float, not_before: float = 0) -> None:
         """Packets are `held` for that many seconds."""
-        self._clock = SteadyClock(not_before)
+        self.clock = SteadyClock(not_before)
         self._address, self._every, self._held = address, every, held
         self.sooner: float | None = None
         """While it is set, the next frame is also due that many seconds after the last."""
@@ -128,7 +130,7 @@ class LiveStream:
                 yield Frame(f"sample-{round(now * 1000)}", now, pixels, gap_from=last if is_gap else None)
                 last, overdue, is_broken_off = now, time.monotonic() + self._every + LOST, False
             elif time.monotonic() > overdue:
-                yield Silence(time.time() - origin.timestamp(), self._fault)
+                yield Silence(self.clock() - origin.timestamp(), self._fault)
                 overdue, is_broken_off = math.inf, True
 
     def _next_frame(self, timeout: float) -> tuple[float, np.ndarray] | None:
@@ -210,12 +212,12 @@ class LiveStream:
             stream = decoding.main_stream(container)
             if stream is None:
                 return "it sends no video"
-            connection, began = _Connection(stream), self._clock()
+            connection, began = _Connection(stream), self.clock()
             is_untimed = stream.codec_context.name == "mjpeg"
             for number, original in enumerate(packet for packet in container.demux(stream) if packet.size):
                 if self._closed.is_set():
                     break
-                packet, now = decoding.copy_packet(original), self._clock()
+                packet, now = decoding.copy_packet(original), self.clock()
                 if is_untimed:
                     packet.time_base, packet.is_keyframe, packet.duration = _CLOCK, True, 0
                     packet.pts = packet.dts = round((now - began) / _CLOCK)
