@@ -13,6 +13,7 @@ from tabcap.request import RequestOptions
 from tabcap.results import Result
 from tabcap.tensors import Tensors, join
 from tabcap_serving.families import ensemble_steps, stage_classes
+from tabcap_serving.heap import return_freed_memory
 from tabcap_serving.options import Options
 from tabcap_serving.repository import Repository, ServedModel
 from tabcap_serving.runtimes import Opener, open_session
@@ -95,6 +96,8 @@ class Pipeline:
             self._waiting.append((row, answer))
         while batch := self._take_turn(answer):
             self._run(batch)
+            if len(batch) > 1:  # each thread that takes a turn would keep a batch's worth in a heap of its own
+                return_freed_memory()
         return answer.result()
 
     def _take_turn(self, answer: Future[bytes]) -> list[tuple[Tensors, Future[bytes]]]:
