@@ -1,13 +1,16 @@
 """PyTorch's exporter takes seconds for even a tiny graph, and the tests export the same few graphs many times."""
 
+import gc
 import hashlib
 import os
+from functools import cache
 from pathlib import Path
 
 import onnx
 import torch
 from filelock import FileLock
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 from tabcap_export.graphs import Graph
 
@@ -20,13 +23,18 @@ def install(variables=None):
     """From now on this process shares the run's exports. `variables` are set first."""
     os.environ.update(variables or {})
     Graph.to_onnx = to_onnx
+    ONNXRegistry.from_torchlib = staticmethod(cache(ONNXRegistry.from_torchlib))  # or half a second for each graph
 
 
 def to_onnx(graph):
     path = Path(os.environ[FOLDER_VARIABLE], f"{identity(graph)}.onnx")
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
-            onnx.save(EXPORT(graph), path)
+            gc.disable()  # a test worker holds millions of objects, and the exporter sets off many collections
+            try:
+                onnx.save(EXPORT(graph), path)
+            finally:
+                gc.enable()
     return onnx.load(path)
 
 
