@@ -15,7 +15,6 @@ class BlockLinear(nn.Module):
         packed, scales = pack_blocks(weight, bits, BLOCK)
         self.packed, self.scales, self.bias = nn.Buffer(packed), nn.Buffer(scales), bias
         self.bits = bits
-        self.out_features, self.in_features = weight.shape
 
     def forward(self, x: Tensor) -> Tensor:
         y = block_product(x, self.packed, self.scales, self.bits)

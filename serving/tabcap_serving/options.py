@@ -20,6 +20,12 @@ class Options(Strict):
     cuda_graphs: bool = True
     """On a GPU, record the decoder's steps once and replay them."""
 
+    @property
+    def cores(self) -> int:
+        """Left to itself ONNX Runtime counts the host's cores, whichever this process is confined to."""
+        usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.threads or usable or 1
+
     @classmethod
     def from_environment(cls) -> Self:
         """Read TABCAP_DEVICE, TABCAP_THREADS, TABCAP_CACHE_MB and TABCAP_CUDA_GRAPHS."""

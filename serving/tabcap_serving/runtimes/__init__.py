@@ -1,6 +1,5 @@
 """The libraries that run graphs. Each is imported only by the stages that need it."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -24,10 +23,5 @@ def open_session(folder: Path, graph: str, model: ServedModel, options: Options)
         return EngineSession(folder / model.graph_file(graph), model, replayed)
     from tabcap_serving.runtimes.onnx import CudaSession, open_on_cpu
 
-    path, threads = folder / f"{graph}.onnx", options.threads or _cores()
+    path, threads = folder / f"{graph}.onnx", options.cores
     return CudaSession(path, model, threads, replayed) if on_gpu else open_on_cpu(path, traits, model, threads)
-
-
-def _cores() -> int:
-    """Left to itself ONNX Runtime counts the host's cores, whichever this process is confined to."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

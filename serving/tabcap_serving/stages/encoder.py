@@ -1,6 +1,5 @@
 """The encoder's two graphs, and the bottleneck. An image or a pair that was seen lately is not encoded again."""
 
-import os
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +10,6 @@ from tabcap_serving.repository import ServedModel
 from tabcap_serving.stages.base import GraphStage, Stage
 from tabcap_serving.stages.cache import Cache, content_key
 
-CPU_PAIRS = max(2, os.cpu_count() or 1)
-"""Enough to keep each core busy. A whole batch's features, with their copies, would take over 100 MB more."""
-
 
 class Encoder(Stage):
     graphs = ("image_encoder", "pair_encoder")
@@ -21,6 +17,8 @@ class Encoder(Stage):
     def __init__(self, folder: Path, model: ServedModel, options: Options) -> None:
         super().__init__(folder, model, options)
         self.caches |= {"image": Cache(options.cache_mb * 4 / 8), "pair": Cache(options.cache_mb * 3 / 8)}
+        self._cpu_pairs = max(2, options.cores)
+        """Enough to keep each core busy. A whole batch's features, with their copies, would take over 100 MB more."""
 
     @classmethod
     def signature(cls, model: ServedModel) -> Signature:
@@ -30,7 +28,7 @@ class Encoder(Stage):
         )
 
     def __call__(self, batch: Tensors) -> Tensors:
-        together = CPU_PAIRS if self.sessions["image_encoder"].device == "cpu" else row_count(batch)
+        together = self._cpu_pairs if self.sessions["image_encoder"].device == "cpu" else row_count(batch)
         return join([self._encode(part) for part in chunks(batch, together)])
 
     def _encode(self, batch: Tensors) -> Tensors:
